@@ -1,0 +1,38 @@
+PYTHON ?= python3
+MODEL ?= smol
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
+
+.PHONY: demo test lint lock
+
+# Exit code 4 says that a reply reached `max_tokens`, which a small model's often does.
+demo: .venv/installed
+	$(BIN)/hotseat run -a review --config examples/review/hotseat.toml --model "$(MODEL)" --stats \
+		--file examples/review/agreement.md "Review this agreement for the bakery." \
+		</dev/null || test $$? -eq 4
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra dev pyproject.toml -o requirements.lock
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Hotseat needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) -e ".[dev]"
+	@touch $@ .venv/installed

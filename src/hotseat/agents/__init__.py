@@ -1,0 +1,1 @@
+"""An agent, and the run that streams its work."""

@@ -1,0 +1,1 @@
+"""hotseat.toml, turned into objects."""

@@ -1,0 +1,92 @@
+"""The shape of hotseat.toml."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from hotseat.core.errors import InputError
+from hotseat.core.model import Sampling
+from hotseat.core.settings import Settings, suggest
+from hotseat.core.text import decode
+from hotseat.host.settings import HostSettings
+from hotseat.weights.sources import ALIASES, DEFAULT_SOURCE, parse_source
+
+FILENAME = "hotseat.toml"
+
+_any_case = BeforeValidator(lambda v: v.lower().replace("-", "_") if isinstance(v, str) else v)
+
+
+class AgentConfig(Sampling):
+    model: str | None = None
+    instructions: str = ""
+    priority: int = 0
+
+
+class TeamConfig(Settings):
+    agents: list[str]
+    mode: Annotated[Literal["parallel", "round_robin"], _any_case] = "parallel"
+    rounds: int = Field(default=1, ge=1)
+    transcript: Annotated[Literal["private", "shared"], _any_case] = "private"
+    context: str = ""
+
+
+class ModelConfig(HostSettings):
+    source: str  # a table that names none is a mistake, and no reason to download the default
+
+
+class Config(Settings):
+    model: str | None = None
+    models: dict[str, ModelConfig] = Field(default_factory=dict)
+    agents: dict[str, AgentConfig] = Field(default_factory=dict)
+    teams: dict[str, TeamConfig] = Field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            text = decode(path.read_bytes(), str(path))
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+        try:
+            return cls.parse(tomllib.loads(text))
+        except (tomllib.TOMLDecodeError, RecursionError, InputError) as error:
+            raise InputError(f"{path}: {error}") from error
+
+    @property
+    def default_model(self) -> str:
+        """What `model` names, or else the first [models] entry, or else the default source."""
+        return self.model or next(iter(self.models), DEFAULT_SOURCE)
+
+    def host_settings(self, name: str, folder: Path) -> HostSettings:
+        """The settings of a [models] entry or a source, with paths taken from `folder`."""
+        model = self.models.get(name) or ModelConfig.parse({"source": name})
+        source, binary = parse_source(model.source, folder), model.binary
+        if isinstance(source, Path) and name not in self.models and not source.exists():
+            raise InputError(
+                f"no model `{name}`: it is not a [models] entry, a file, hf:OWNER/REPO[:QUANT] or "
+                f"an alias ({suggest(name, [*self.models, *ALIASES])})"
+            )
+        if binary and Path(binary).name != binary:  # a bare name is looked for on the PATH
+            binary = str(folder / Path(binary).expanduser())
+        located = source if isinstance(source, Path) else model.source
+        return HostSettings.parse(dict(model) | {"source": located, "binary": binary})
+
+    def with_model(self, name: str) -> Self:
+        """The same, with every agent on one model. A source gets the default model's settings."""
+        models = dict(self.models)
+        if name not in models and (default := models.get(self.default_model)):
+            models[name] = default.model_copy(update={"source": name})
+        agents = {n: agent.model_copy(update={"model": None}) for n, agent in self.agents.items()}
+        return self.model_copy(update={"model": name, "models": models, "agents": agents})
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for name, team in self.teams.items():
+            if name in self.agents:
+                raise ValueError(f"`{name}` is the name of both an agent and a team")
+            for member in team.agents:
+                if member not in self.agents:
+                    hint = suggest(member, self.agents)
+                    raise ValueError(f"teams.{name}: no agent `{member}`: {hint}")
+        return self

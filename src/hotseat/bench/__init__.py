@@ -1,0 +1,1 @@
+"""Hotseat beside the same engine at its stock settings."""

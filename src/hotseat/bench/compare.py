@@ -1,0 +1,129 @@
+"""Runs each piece of work on Hotseat and on the stock engine, both freshly started."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from hotseat.agents.agent import Agent
+from hotseat.agents.result import Result
+from hotseat.agents.run import Runnable
+from hotseat.bench.stock import Stock, stock
+from hotseat.bench.workload import FOLLOW_UP, ROLES, ROUNDS, TASK, Measure, agreement, fixed_reply
+from hotseat.core.home import Home
+from hotseat.core.messages import Message
+from hotseat.engine.launch import Launch
+from hotseat.host.host import ModelHost
+from hotseat.host.settings import HostSettings
+from hotseat.prompt.attachments import Attachment
+from hotseat.sessions.session import Session
+from hotseat.teams.round_robin import RoundRobin
+from hotseat.teams.team import Team
+from hotseat.weights.header import Header
+
+# The stock engine takes a model's whole trained length, which may not fit. The work needs less.
+_STOCK_CONTEXT = 16_384
+_RESIDENT_TURNS = 12
+_NAME, _ROLE = next(iter(ROLES.items()))
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    stock: Measure
+    hotseat: Measure
+
+    @property
+    def speedup(self) -> float:
+        return self.stock.seconds / self.hotseat.seconds
+
+
+async def compare(
+    settings: HostSettings, header: Header, home: Home, document_tokens: int
+) -> AsyncIterator[Row]:
+    """Yield each row as it is measured. The user's own cache is neither read nor written."""
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=home.root) as scratch:
+        options: dict[str, Any] = {**dict(settings), "source": header.files[0], "home": scratch}
+        async with ModelHost(**options) as host:
+            document = await agreement(host, document_tokens)
+        context = min(header.get("context_length", _STOCK_CONTEXT), _STOCK_CONTEXT)
+        launch = Launch(header.files[0], context, None, settings.binary)
+        bench = _Bench(options, launch, home.folder("logs") / "stock-engine.log", document)
+
+        ours = await bench.team(16, None)
+        async with bench.stock() as engine:
+            yield Row("6 reviewers in parallel", await engine.parallel(), ours)
+        async with bench.stock() as engine:
+            yield Row("The same, stock hand-ordered", await engine.hand_ordered(), ours)
+        async with bench.stock() as engine:
+            theirs = await engine.round_robin()
+        yield Row("6 agents, 3 rounds, private", theirs, await bench.team(32, "private"))
+        yield Row("The same, shared transcript", theirs, await bench.team(32, "shared"))
+        yield await bench.restart()
+        yield await bench.resident()
+
+
+@dataclass(frozen=True)
+class _Bench:
+    options: dict[str, Any]
+    launch: Launch
+    log: Path
+    document: Attachment
+
+    def stock(self) -> AbstractAsyncContextManager[Stock]:
+        return stock(self.launch, self.log, self.document)
+
+    def cold_host(self) -> ModelHost:
+        shutil.rmtree(Path(self.options["home"], "kv"), ignore_errors=True)
+        return ModelHost(**self.options)
+
+    async def team(self, tokens: int, transcript: Literal["private", "shared"] | None) -> Measure:
+        async with self.cold_host() as host:
+            agents = [_agent(name, host, tokens) for name in ROLES]
+            mode = RoundRobin(ROUNDS) if transcript else None
+            team = Team("bench", agents, mode=mode, transcript=transcript or "private")
+            return (await self._timed(team, Session()))[1]
+
+    async def restart(self) -> Row:
+        session = Session()
+        async with self.cold_host() as host:
+            await self._timed(_agent(_NAME, host, 32), session)
+        async with ModelHost(**self.options) as host:
+            result, whole = await self._timed(_agent(_NAME, host, 32), session)
+        ours = result.model_calls[0].time_to_first_token or whole.seconds
+        async with self.stock() as engine:
+            theirs = await engine.ask(_ROLE, session.messages[:-1], 32)
+        return Row(
+            "First token after a restart",
+            Measure(theirs.first_token, theirs.measure.evaluated_tokens),
+            Measure(ours, whole.evaluated_tokens),
+        )
+
+    async def resident(self) -> Row:
+        """The two sides take turns, so that a change in the machine's pace falls on both."""
+        async with self.cold_host() as host, self.stock() as engine:
+            agent, session, history = _agent(_NAME, host, 32), Session(), [engine.task]
+            ours, theirs = [], []
+            for _ in range(1 + _RESIDENT_TURNS):
+                ours.append((await self._timed(agent, session))[1])
+                reply = await engine.ask(_ROLE, history, 32)
+                theirs.append(reply.measure)
+                history += [reply.message, Message("user", FOLLOW_UP)]
+        nothing = Measure(0, 0)
+        return Row("One agent, resident", sum(theirs[1:], nothing), sum(ours[1:], nothing))
+
+    async def _timed(self, runnable: Runnable, session: Session) -> tuple[Result, Measure]:
+        prompt, attachments = (FOLLOW_UP, []) if session.log else (TASK, [self.document])
+        started = time.perf_counter()
+        result = await runnable.run(prompt, attachments=attachments, session=session)
+        if result.error:
+            raise result.error
+        return result, Measure(time.perf_counter() - started, result.usage.evaluated_tokens)
+
+
+def _agent(name: str, host: ModelHost, tokens: int) -> Agent:
+    return Agent(name, host, instructions=ROLES[name], **dict(fixed_reply(tokens)))

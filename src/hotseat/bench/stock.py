@@ -1,0 +1,76 @@
+"""The baseline: the engine as it ships, driven as agent frameworks drive it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hotseat.bench.workload import ROLES, ROUNDS, TASK, Measure, fixed_reply
+from hotseat.core.events import ModelFinished, ReasoningDelta, TextDelta
+from hotseat.core.messages import Message
+from hotseat.core.model import Request
+from hotseat.engine.client import EngineClient, Timeouts
+from hotseat.engine.launch import Launch
+from hotseat.engine.process import run_engine
+from hotseat.prompt.attachments import Attachment
+from hotseat.prompt.layout import conversation, task_message, teammate_message
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    measure: Measure
+    first_token: float
+
+
+class Stock:
+    def __init__(self, client: EngineClient, document: Attachment) -> None:
+        self._client = client
+        self.task = task_message(TASK, [document])
+
+    async def ask(self, system: str, history: Sequence[Message], tokens: int) -> Reply:
+        request = Request(conversation(system, history), fixed_reply(tokens))
+        started, first_token = time.perf_counter(), 0.0
+        async with aclosing(self._client.chat(request)) as events:
+            async for event in events:
+                seconds = time.perf_counter() - started
+                if isinstance(event, TextDelta | ReasoningDelta):
+                    first_token = first_token or seconds
+        assert isinstance(event, ModelFinished)
+        measure = Measure(seconds, event.usage.evaluated_tokens)
+        return Reply(event.message, measure, first_token or seconds)
+
+    async def parallel(self) -> Measure:
+        started = time.perf_counter()
+        replies = await asyncio.gather(
+            *(self.ask(role, [self.task], 16) for role in ROLES.values())
+        )
+        evaluated = sum(reply.measure.evaluated_tokens for reply in replies)
+        return Measure(time.perf_counter() - started, evaluated)
+
+    async def hand_ordered(self) -> Measure:
+        """The best that care alone can do: each role after the document, one request at a time."""
+        total = Measure(0, 0)
+        for role in ROLES.values():
+            total += (await self.ask("", [self.task, Message("user", role)], 16)).measure
+        return total
+
+    async def round_robin(self) -> Measure:
+        histories = {name: [self.task] for name in ROLES}
+        total = Measure(0, 0)
+        for speaker in [*ROLES] * ROUNDS:
+            reply = await self.ask(ROLES[speaker], histories[speaker], 32)
+            total += reply.measure
+            heard = teammate_message(speaker, reply.message.content)
+            for name, history in histories.items():
+                history.append(reply.message if name == speaker else heard)
+        return total
+
+
+@asynccontextmanager
+async def stock(launch: Launch, log: Path, document: Attachment) -> AsyncIterator[Stock]:
+    # Requests that wait for one of its slots hear nothing, for as long as the others take.
+    async with run_engine(launch, log, Timeouts(read=86_400)) as engine:
+        yield Stock(engine.client, document)

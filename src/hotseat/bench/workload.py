@@ -1,0 +1,54 @@
+"""The work that both sides are given."""
+
+import itertools
+from dataclasses import dataclass
+
+from hotseat.core.messages import Message
+from hotseat.core.model import Model, Request, Sampling
+from hotseat.prompt.attachments import Attachment
+
+TASK = "Review this agreement."
+FOLLOW_UP = "Which clause matters most, and why?"
+ROUNDS = 3
+ROLES = {
+    "lawyer": "You are a lawyer. Find the clause with the greatest legal risk.",
+    "accountant": "You are an accountant. Find the costs that are easy to miss.",
+    "engineer": "You are an engineer. Find what cannot be built as it is written.",
+    "auditor": "You are an auditor. Find the promises that nobody could check.",
+    "buyer": "You are a buyer. Find the terms that are worth negotiating.",
+    "editor": "You are an editor. Find the sentence that is hardest to read.",
+}
+
+_PARTIES = ("supplier", "customer", "carrier", "warehouse", "insurer")
+_DUTIES = (
+    "inspect every delivery",
+    "report any damage in writing",
+    "pay each undisputed invoice",
+    "replace all faulty parts",
+    "return the empty containers",
+    "confirm the next forecast",
+    "renew its certificates",
+)
+
+
+@dataclass(frozen=True)
+class Measure:
+    seconds: float
+    evaluated_tokens: int
+
+    def __add__(self, other: "Measure") -> "Measure":
+        return Measure(self.seconds + other.seconds, self.evaluated_tokens + other.evaluated_tokens)
+
+
+def fixed_reply(tokens: int) -> Sampling:
+    return Sampling.parse({"max_tokens": tokens, "ignore_eos": True, "temperature": 0})
+
+
+async def agreement(model: Model, tokens: int) -> Attachment:
+    """A made-up contract, as many clauses long as it takes to reach a number of tokens."""
+    terms = zip(itertools.count(1), itertools.cycle(_PARTIES), itertools.cycle(_DUTIES))
+    text = ""
+    while await model.count(Request((Message("user", text or "."),))) < tokens:
+        number, party, duty = next(terms)
+        text += f"{number}. The {party} shall {duty} within {number % 9 + 2} working days.\n"
+    return Attachment("agreement.txt", text)

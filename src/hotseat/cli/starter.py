@@ -1,0 +1,26 @@
+"""`hotseat init`."""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from hotseat.app.config import FILENAME
+from hotseat.cli.terminal import note
+from hotseat.core.errors import InputError
+from hotseat.weights.sources import DEFAULT_SOURCE, parse_source
+
+
+def write_starter(source: str | None) -> None:
+    source = source or DEFAULT_SOURCE
+    parse_source(source)
+    template = Template(files("hotseat.cli").joinpath("starter.toml").read_text("utf-8"))
+    text = template.substitute(source=json.dumps(source, ensure_ascii=False))
+    try:
+        with Path(FILENAME).open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{FILENAME} is already here: edit it, or move it away first") from None
+    note(
+        f'Wrote {FILENAME}. Try: hotseat run -a pitch "A slogan for a bicycle repair shop"', "none"
+    )

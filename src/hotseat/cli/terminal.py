@@ -1,0 +1,60 @@
+"""Answers go to stdout and all else to stderr. Nobody's text can drive the terminal."""
+
+import io
+import logging
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def inert(text: str) -> str:
+    """The text without the control characters that begin escape sequences or hide lines."""
+    return _CONTROLS.sub("", text)
+
+
+def write(text: str) -> None:
+    sys.stdout.write(inert(text))
+    sys.stdout.flush()
+
+
+def note(text: str, style: str = "dim", end: str = "\n") -> None:
+    err.print(inert(text), style=style, end=end, soft_wrap=True)
+
+
+def report_error(error: Exception | str) -> None:
+    note(f"error: {error}", "red")
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Table:
+    """A column whose heading begins with ">" is aligned to the right."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in columns:
+        justify_right = heading.startswith(">")
+        grid.add_column(
+            heading.lstrip(">"), justify="right" if justify_right else "left", overflow="fold"
+        )
+    for row in rows:
+        grid.add_row(*(f"{cell:,}" if isinstance(cell, int) else inert(cell) for cell in row))
+    return grid
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"warning: {record.getMessage()}", "yellow")
+
+
+def prepare() -> None:
+    """Show warnings in our own form, and let no character be too rare to print."""
+    logging.getLogger("hotseat").addHandler(_Warnings(logging.WARNING))
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # what matters of it is raised
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")

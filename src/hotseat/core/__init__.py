@@ -1,0 +1,1 @@
+"""Messages, events, errors and the Model protocol. Imports nothing else of ours."""

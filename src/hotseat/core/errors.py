@@ -1,0 +1,37 @@
+"""Every error that Hotseat raises on purpose, named by its cause."""
+
+
+class HotseatError(Exception):
+    """The base of all Hotseat errors. The message says what happened and what to do."""
+
+
+class InputError(HotseatError):
+    """A prompt, file, argument or setting cannot be used as given."""
+
+
+class ContextOverflowError(InputError):
+    """A prompt leaves no room for a reply in the model's window."""
+
+    def __init__(self, tokens: int, context: int, *, exact: bool = True) -> None:
+        super().__init__(
+            f"the prompt is {'' if exact else 'at least '}{tokens:,} tokens and the window "
+            f"{context:,}: attach less, or raise `context` if the model and memory allow"
+        )
+        self.tokens = tokens
+        self.context = context
+
+
+class DownloadError(HotseatError):
+    """Weights could not be fetched."""
+
+
+class EngineError(HotseatError):
+    """The llama.cpp process failed to start, died, or could not serve a request."""
+
+
+class BusyError(HotseatError):
+    """A session already has a writer, or a model's queue is full."""
+
+
+class ClosedError(HotseatError):
+    """The host has been closed."""

@@ -1,0 +1,153 @@
+"""The one stream of events that a run produces.
+
+A model yields its events bare; the run that they pass through fills in `seq` and who they are from.
+"""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from hotseat.core.messages import Message
+
+
+class FinishReason(StrEnum):
+    """Why a run, or one model call, ended."""
+
+    COMPLETED = "completed"
+    LENGTH = "length"  # a reply was cut at `max_tokens` or at the end of the window
+    REJECTED = "rejected"  # the input cannot be used
+    FAILED = "failed"
+    ABORTED = "aborted"
+
+
+class CacheSource(StrEnum):
+    """The tier that a call's reused tokens came from."""
+
+    SLOT = "slot"
+    RAM = "ram"
+    DISK = "disk"
+    PROVIDER = "provider"
+    NONE = "none"
+
+
+class MissReason(StrEnum):
+    """Why a call read tokens that it might have reused."""
+
+    FIRST_USE = "first_use"
+    PREFIX_CHANGED = "prefix_changed"
+    EVICTED = "evicted"
+    MODEL_CHANGED = "model_changed"
+    DAMAGED = "damaged"
+    ENGINE_RESTARTED = "engine_restarted"
+    NOT_RESUMABLE = "not_resumable"
+
+
+@dataclass(frozen=True, slots=True)
+class CacheReport:
+    """What the cache did for one call. `changed_at` is the first token that differed."""
+
+    source: CacheSource = CacheSource.NONE
+    miss_reason: MissReason | None = None
+    changed_at: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. `input_tokens` includes the cached ones; `evaluated_tokens` were read."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    evaluated_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.output_tokens + other.output_tokens,
+            self.evaluated_tokens + other.evaluated_tokens,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Envelope:
+    type: ClassVar[str]
+    seq: int = 0
+    run_id: str = ""
+    parent_run_id: str | None = None
+    agent: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as `--json` prints it, without the fields that do not apply."""
+        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        return {"type": self.type, **fields}
+
+
+@dataclass(frozen=True)
+class RunStarted(_Envelope):
+    """An agent, a team or one of its members has begun."""
+
+    type = "run_started"
+    session_id: str
+
+
+@dataclass(frozen=True)
+class ModelStarted(_Envelope):
+    """A request has been handed to the model, where it may wait for a slot."""
+
+    type = "model_started"
+
+
+@dataclass(frozen=True)
+class PromptProgress(_Envelope):
+    """`processed` of the prompt's `total` tokens are in place, `cached` of them by reuse."""
+
+    type = "prompt_progress"
+    total: int
+    cached: int
+    processed: int
+
+
+@dataclass(frozen=True)
+class TextDelta(_Envelope):
+    """More of the answer. `logprobs` holds the likeliest tokens, if `top_logprobs` asked."""
+
+    type = "text_delta"
+    text: str
+    logprobs: tuple[tuple[str, float], ...] | None = None
+
+
+@dataclass(frozen=True)
+class ReasoningDelta(_Envelope):
+    """More of the model's thinking, which is no part of the answer."""
+
+    type = "reasoning_delta"
+    text: str
+
+
+@dataclass(frozen=True)
+class ModelFinished(_Envelope):
+    """A model call has ended. `time_to_first_token` is in seconds, any queueing included."""
+
+    type = "model_finished"
+    message: Message
+    finish_reason: FinishReason = FinishReason.COMPLETED
+    usage: Usage = field(default_factory=Usage)
+    cache: CacheReport = field(default_factory=CacheReport)
+    time_to_first_token: float | None = None
+
+
+@dataclass(frozen=True)
+class RunFinished(_Envelope):
+    """The last event of every run. `usage` includes that of the runs inside it."""
+
+    type = "run_finished"
+    finish_reason: FinishReason
+    output: str
+    session_id: str
+    usage: Usage
+    error: str | None = None
+
+
+ModelEvent = PromptProgress | TextDelta | ReasoningDelta | ModelFinished
+Event = RunStarted | ModelStarted | ModelEvent | RunFinished

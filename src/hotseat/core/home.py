@@ -1,0 +1,50 @@
+"""Where Hotseat keeps its state, and how it writes there."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import platformdirs
+
+from hotseat.core.errors import InputError
+
+PARTIAL = ".partial"
+
+
+@dataclass(frozen=True)
+class Home:
+    """The folder that holds all state. Several processes may share one."""
+
+    root: Path
+
+    @classmethod
+    def find(cls, root: str | Path | None = None) -> "Home":
+        root = root or os.environ.get("HOTSEAT_HOME") or platformdirs.user_data_path("hotseat")
+        return cls(Path(root).expanduser().absolute())
+
+    def folder(self, name: Literal["models", "digests", "kv", "logs"]) -> Path:
+        """One of the folders inside, which only this user may open."""
+        path = self.root / name
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"cannot create {path}: {error.strerror}; set HOTSEAT_HOME to a writable folder"
+            ) from error
+        return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a private file to fill, which takes the place of `path` only if the block succeeds."""
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL}")
+    try:
+        partial.touch(mode=0o600, exist_ok=False)
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,51 @@
+"""Frozen settings that read alike from keyword arguments and from a file."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from hotseat.core.errors import InputError
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Say which of the choices a mistyped word probably meant, or else list them."""
+    by_folded = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word.lower(), by_folded, n=1):
+        return f"did you mean `{by_folded[close[0]]}`?"
+    return f"choose from {', '.join(by_folded.values())}" if by_folded else "there are none"
+
+
+class Settings(BaseModel):
+    """Keys may be in any letter case; an unknown one is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Self:
+        """Validate the values, naming each faulty key in one `InputError`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = []
+            for fault in error.errors():
+                where = ".".join(map(str, fault["loc"]))
+                what = fault["msg"].removeprefix("Value error, ")
+                faults.append(f"{where}: {what}" if where else what)
+            raise InputError("; ".join(faults)) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        folded = {}
+        for key, value in values.items():
+            name = key.lower().replace("-", "_")
+            if name not in cls.model_fields:
+                raise ValueError(f"unknown key `{key}`: {suggest(name, cls.model_fields)}")
+            if name in folded:
+                raise ValueError(f"`{name}` is set twice")
+            folded[name] = value
+        return folded

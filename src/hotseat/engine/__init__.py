@@ -1,0 +1,1 @@
+"""One llama.cpp server process: its launch, its supervision and a client for it."""

@@ -1,0 +1,104 @@
+"""One description of a launch, for the embedded engine and for a `llama-server` binary."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+from hotseat.core.errors import InputError
+
+# -P keeps a user's own files in the working folder from shadowing what the engine imports.
+EMBEDDED = (sys.executable, "-P", str(Path(__file__).with_name("embedded.py")))
+
+
+class _Option(NamedTuple):
+    flag: str  # of the binary; one with a boolean value is given as it stands here
+    attribute: str  # of the embedded engine's CommonParams
+    value: object
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Private slots whose contents change only on our orders."""
+
+    count: int
+    folder: Path  # where the engine saves and restores them
+    batch: int  # tokens read between two chances to cancel
+    checkpoints: int  # per slot, on models that cannot rewind
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`context` is per slot. Without `slots` the engine runs as it ships, managing its own."""
+
+    model: Path
+    context: int
+    slots: Slots | None
+    binary: str | None = None
+    fit: bool = True  # let the engine work out how many layers a GPU can take
+
+    @property
+    def program(self) -> str:
+        """What tells this engine from other builds, whose own reports can all be "unknown"."""
+        if not self.binary:
+            return f"xllamacpp {version('xllamacpp')}"
+        file = Path(find_binary(self.binary)).stat()
+        return f"binary {file.st_size} {file.st_mtime_ns}"
+
+    def command(self, port: int) -> list[str]:
+        options = self._options(port)
+        if not self.binary:
+            return [*EMBEDDED, json.dumps({option.attribute: option.value for option in options})]
+        command = [find_binary(self.binary)]
+        for flag, _, value in options:
+            command += flag.split() if isinstance(value, bool) else [flag, str(value)]
+        return command
+
+    def _options(self, port: int) -> list[_Option]:
+        options = [
+            _Option("--model", "model.path", str(self.model.absolute())),
+            _Option("--port", "port", port),
+            _Option("--host", "hostnames", "127.0.0.1"),
+            _Option("--no-ui", "ui", False),
+            _Option("--log-verbosity", "verbosity", 4),  # the least that names devices and caches
+        ]
+        if not self.fit:
+            options.append(_Option("--fit off", "fit_params", False))
+        if not self.slots:
+            return [
+                *options,
+                _Option("--parallel", "n_parallel", 4),
+                _Option("--kv-unified", "kv_unified", True),
+                _Option("--ctx-size", "n_ctx", self.context),
+            ]
+        return [
+            *options,
+            _Option("--parallel", "n_parallel", self.slots.count),
+            _Option("--ctx-size", "n_ctx", self.context * self.slots.count),
+            _Option("--batch-size", "n_batch", self.slots.batch),
+            _Option("--ctx-checkpoints", "n_ctx_checkpoints", self.slots.checkpoints),
+            _Option("--slot-save-path", "slot_save_path", f"{self.slots.folder}{os.sep}"),
+            # Each of these would let the engine move or drop a slot's KV behind our back.
+            _Option("--no-kv-unified", "kv_unified", False),
+            _Option("--cache-ram", "cache_ram_mib", 0),
+            _Option("--no-cache-idle-slots", "cache_idle_slots", False),
+            _Option("--no-context-shift", "ctx_shift", False),
+        ]
+
+
+def find_binary(name: str) -> str:
+    if not (path := shutil.which(name)):
+        raise InputError(
+            f"`{name}` is not a program that can be run: correct `binary`, "
+            "or leave it out to use the embedded engine"
+        )
+    return path
+
+
+def environment() -> dict[str, str]:
+    """Ours, less the variables through which an engine takes settings that we did not choose."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_", "AIP_"))}

@@ -1,0 +1,52 @@
+"""Everything that differs between Linux, macOS and Windows."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD"}
+
+DETACHED: dict[str, Any]
+if sys.platform == "win32":
+    import subprocess
+
+    DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    _kill, _SIGNAL = os.kill, signal.SIGTERM
+else:
+    # A group of its own keeps the terminal's Ctrl-C from a child until we have saved its KV.
+    DETACHED = {"start_new_session": True, "umask": 0o077}
+    _kill, _SIGNAL = os.killpg, signal.SIGKILL
+
+
+def kill(pid: int) -> None:
+    """Kill a process that was started as DETACHED, with its children."""
+    with suppress(OSError):
+        _kill(pid, _SIGNAL)
+
+
+def guard_command(pid: int) -> list[str]:
+    """A program that does the same once its input closes, as it does when we die of anything."""
+    program = f"import os; os.read(0, 1); os.{_kill.__name__}({pid}, {int(_SIGNAL)})"
+    return [sys.executable, "-I", "-S", "-c", program]
+
+
+def ram_folders() -> list[Path]:
+    """Where files can stay in memory, best first. The last relies on the page cache."""
+    return [*filter(_writable, [Path("/dev/shm")]), Path(tempfile.gettempdir())]
+
+
+def _writable(folder: Path) -> bool:
+    return folder.is_dir() and os.access(folder, os.W_OK)
+
+
+def gpu_vendor(cards: Path = Path("/sys/class/drm")) -> str | None:
+    """The maker of a graphics card in this machine, whether or not an engine can use it."""
+    if shutil.which("nvidia-smi"):
+        return "NVIDIA"
+    present = {file.read_text().strip() for file in cards.glob("card*/device/vendor")}
+    return next((name for code, name in _VENDORS.items() if code in present), None)

@@ -1,0 +1,1 @@
+"""The owner of a loaded model: its memory plan, slots and KV tiers."""

@@ -1,0 +1,176 @@
+"""KV on disk, in a folder that several processes may share.
+
+An entry is two files: ID.kv as the engine wrote it, and ID.meta, which is written last and holds a
+checksum of each. Nothing is synced, because a file torn by a power cut is only a miss. Writers take
+a lock; readers need none. Every method blocks, and may be called from any thread.
+"""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from hotseat.core.checksum import checksum, file_checksum
+from hotseat.core.home import PARTIAL, replacing
+from hotseat.host.entries import Entry, Owner, Prompt, pack
+from hotseat.host.placement import Worth, overflow
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An entry's file in one tier."""
+
+    entry: Entry
+    path: Path
+    size: int
+    checksum: str
+    model: str  # for people to read; the entry's fingerprint is what identifies the model
+
+
+@dataclass(frozen=True)
+class _Meta:
+    model: str
+    size: int
+    checksum: str
+    tenant: str
+    fingerprint: str
+    owners: frozenset[Owner]
+    reply: int
+    stops: tuple[int, ...] | None
+    shared: bool
+    tokens: list[int]
+
+
+_META = TypeAdapter(_Meta)
+
+
+class DiskCache:
+    def __init__(self, folder: Path, budget: int = 0) -> None:
+        self.folder = folder
+        self.budget = budget
+        self.snapshots: dict[Entry, Snapshot] = {}  # replaced whole, so any thread may read it
+        self._indexing = threading.Lock()
+
+    def refresh(self) -> None:
+        """Bring the index up to date with what any process has written or removed."""
+        with self._indexing:
+            known = {snapshot.path.stem: snapshot for snapshot in self.snapshots.values()}
+            found = (known.get(meta.stem) or _load(meta) for meta in self.folder.glob("*.meta"))
+            self.snapshots = {snapshot.entry: snapshot for snapshot in found if snapshot}
+
+    def write(self, source: Snapshot, by_worth: Worth) -> None:
+        """Copy a snapshot here, unless making room would cost more than it is worth."""
+        entry = source.entry
+        with self._changing():
+            sizes = self._sizes() | {entry: source.size + len(_describe(source))}
+            outdated = [old for old in sizes if old.superseded_by(entry)]
+            for old in outdated:
+                del sizes[old]
+            leaving = overflow(sizes, self.budget, by_worth)
+            if entry in leaving:
+                return
+            self._delete([*outdated, *leaving])
+            path = self.folder / f"{entry.id}.kv"
+            with replacing(path) as partial, partial.open("wb") as copy:
+                if file_checksum(source.path, copy) != source.checksum:
+                    raise OSError(f"{source.path} has been damaged")
+            self._write_meta(source)
+
+    def update(self, entry: Entry) -> None:
+        """Record an entry's new owners and time of use."""
+        with self._changing():
+            if snapshot := self.snapshots.get(entry):
+                snapshot.entry.owners, snapshot.entry.used = entry.owners, entry.used
+                self._write_meta(snapshot)
+
+    def remove(self, entries: Iterable[Entry]) -> None:
+        with self._changing():
+            self._delete(entries)
+
+    def disown(self, agent: str) -> None:
+        """Take an agent off every entry, and delete those that are left with no owner."""
+        with self._changing():
+            for entry, snapshot in self.snapshots.items():
+                if all(owner.agent != agent for owner in entry.owners):
+                    continue
+                if entry.disown(agent):
+                    self._write_meta(snapshot)
+                else:
+                    self._delete([entry])
+
+    def tidy(self, by_worth: Worth) -> None:
+        """Delete what killed writers and other versions left, and whatever exceeds the budget."""
+        with self._changing():
+            whole = {entry.id for entry in self.snapshots}
+            for path in self.folder.iterdir():
+                if path.suffix in (".kv", ".meta", PARTIAL) and path.stem not in whole:
+                    path.unlink(missing_ok=True)
+            # No budget means that this host keeps nothing here, not that others may not.
+            if self.budget:
+                self._delete(overflow(self._sizes(), self.budget, by_worth))
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(self.folder / "lock", mode=0o600):
+            self.refresh()
+            try:
+                yield
+            finally:
+                self.refresh()
+
+    def _sizes(self) -> dict[Entry, int]:
+        sizes = {}
+        for entry, snapshot in self.snapshots.items():
+            with suppress(FileNotFoundError):
+                meta = snapshot.path.with_suffix(".meta").stat()
+                entry.used = max(entry.used, meta.st_mtime)  # another process may have used it
+                sizes[entry] = snapshot.size + meta.st_size
+        return sizes
+
+    def _write_meta(self, snapshot: Snapshot) -> None:
+        with replacing(self.folder / f"{snapshot.entry.id}.meta") as partial:
+            partial.write_bytes(_describe(snapshot))
+            os.utime(partial, (snapshot.entry.used, snapshot.entry.used))
+
+    def _delete(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            for suffix in (".meta", ".kv"):
+                (self.folder / f"{entry.id}{suffix}").unlink(missing_ok=True)
+
+
+def _describe(snapshot: Snapshot) -> bytes:
+    entry, prompt = snapshot.entry, snapshot.entry.prompt
+    meta = _Meta(
+        snapshot.model,
+        snapshot.size,
+        snapshot.checksum,
+        prompt.tenant,
+        prompt.fingerprint,
+        entry.owners,
+        entry.reply,
+        entry.stops,
+        entry.shared,
+        prompt.tokens.tolist(),
+    )
+    body = _META.dump_json(meta)
+    return checksum(body).encode() + b"\n" + body
+
+
+def _load(path: Path) -> Snapshot | None:
+    try:
+        used = path.stat().st_mtime
+        stated, _, body = path.read_bytes().partition(b"\n")
+        if stated != checksum(body).encode():
+            return None
+        meta = _META.validate_json(body)
+    except (OSError, ValueError):
+        return None
+    prompt = Prompt(meta.tenant, meta.fingerprint, pack(meta.tokens))
+    entry = Entry(prompt, meta.owners, meta.reply, meta.stops, meta.shared, used, path.stem)
+    return Snapshot(entry, path.with_suffix(".kv"), meta.size, meta.checksum, meta.model)

@@ -1,0 +1,111 @@
+"""What the host knows of a piece of KV, wherever that is kept."""
+
+import secrets
+import time
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+Tokens: TypeAlias = "array[int]"
+
+# Fewer tokens than this are cheaper to read again than to save, restore or report.
+WORTHWHILE = 32
+# A template may close a prompt with a few tokens that the next turn's history leaves out.
+_PROMPT_ENDING = 8
+
+
+def pack(tokens: Iterable[int]) -> Tokens:
+    return array("i", tokens)
+
+
+def common_prefix(first: Tokens, second: Tokens) -> int:
+    """How many tokens two sequences begin with alike, found by comparing halves in C."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    agent: str
+    session: str
+
+    @property
+    def conversation(self) -> str:
+        return self.session or self.agent
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """The address of KV: who may see it, the engine that made it, and the tokens that it holds."""
+
+    tenant: str
+    fingerprint: str
+    tokens: Tokens
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def head(self, length: int) -> "Prompt":
+        return Prompt(self.tenant, self.fingerprint, self.tokens[:length])
+
+    def shared_with(self, other: "Prompt") -> int:
+        if (self.tenant, self.fingerprint) != (other.tenant, other.fingerprint):
+            return 0
+        return common_prefix(self.tokens, other.tokens)
+
+
+@dataclass(unsafe_hash=True)
+class Entry:
+    """One state of a slot. Its copies in a slot, in RAM and on disk are all the same entry.
+
+    The engine does not say which tokens it generated, so only the prompt is indexed: `reply` counts
+    the tokens after it, which the engine reuses as far as they match.
+    """
+
+    prompt: Prompt = field(compare=False)
+    owners: frozenset[Owner] = field(compare=False)
+    reply: int = field(default=0, compare=False)
+    # Where reading can resume. None means anywhere, as on a dense model.
+    stops: tuple[int, ...] | None = field(default=None, compare=False)
+    # Whether it is a prefix kept for many conversations, rather than the state of one.
+    shared: bool = field(default=False, compare=False)
+    used: float = field(default_factory=time.time, compare=False)
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + self.reply
+
+    def reusable(self, prompt: Prompt) -> int:
+        """How much of a prompt need not be read, at the least. Its last token always must."""
+        common = min(self.prompt.shared_with(prompt), len(prompt) - 1)
+        if self.stops is None:
+            return common
+        return max((stop for stop in self.stops if stop <= common), default=0)
+
+    def continued_by(self, prompt: Prompt, conversation: str) -> bool:
+        """Whether a prompt is this conversation's next turn, whose KV will replace this."""
+        return (
+            not self.shared
+            and all(owner.conversation == conversation for owner in self.owners)
+            and self.prompt.shared_with(prompt) >= max(len(self.prompt) - _PROMPT_ENDING, 1)
+        )
+
+    def disown(self, agent: str) -> bool:
+        """Take an agent off the owners, and say whether any are left."""
+        self.owners = frozenset(owner for owner in self.owners if owner.agent != agent)
+        return bool(self.owners)
+
+    def superseded_by(self, other: "Entry") -> bool:
+        if self == other or self.shared != other.shared:
+            return False
+        if self.shared:
+            return self.prompt == other.prompt
+        return any(self.continued_by(other.prompt, owner.conversation) for owner in other.owners)

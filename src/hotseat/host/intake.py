@@ -1,0 +1,51 @@
+"""Turns a request into the exact tokens that the engine will see."""
+
+import asyncio
+from dataclasses import replace
+
+from hotseat.core.errors import ContextOverflowError, InputError
+from hotseat.core.model import Request
+from hotseat.engine.supervisor import Supervisor
+from hotseat.host.entries import Prompt, Tokens, common_prefix, pack
+from hotseat.host.spelling import Spellings
+
+
+class Intake:
+    def __init__(
+        self, supervisor: Supervisor, spellings: Spellings, fingerprint: str, context: int
+    ) -> None:
+        self._supervisor = supervisor
+        self._spellings = spellings
+        self._fingerprint = fingerprint
+        self._context = context
+        self._at_once = asyncio.Semaphore(4)  # the engine needs its other threads for replies
+
+    def escaped(self, request: Request) -> Request:
+        return replace(request, messages=tuple(map(self._spellings.as_text, request.messages)))
+
+    async def tokens(self, request: Request) -> Tokens:
+        if not request.messages:
+            raise InputError("a request needs at least one message")
+        async with self._at_once:
+            engine = await self._supervisor.engine()
+            return pack(await engine.client.prompt_tokens(self.escaped(request)))
+
+    async def prompt(self, request: Request) -> Prompt:
+        """The request's tokens, provided that they leave room for a reply."""
+        characters = sum(len(message.content) for message in request.messages)
+        if (fewest := characters // max(self._spellings.longest_token, 1)) >= self._context:
+            raise ContextOverflowError(fewest, self._context, exact=False)  # too long to count
+        tokens = await self.tokens(request)
+        if len(tokens) >= self._context:
+            raise ContextOverflowError(len(tokens), self._context)
+        return Prompt(request.tenant, self._fingerprint, tokens)
+
+    async def breakpoints(self, request: Request, prompt: Prompt) -> tuple[int, ...]:
+        """Where the last message's breakpoints fall among the tokens. Earlier ones have passed."""
+        *history, last = request.messages
+        points = []
+        for offset in last.breakpoints:
+            opening = (*history, replace(last, content=last.content[:offset]))
+            tokens = await self.tokens(replace(request, messages=opening))
+            points.append(common_prefix(tokens, prompt.tokens))
+        return tuple(points)

@@ -1,0 +1,43 @@
+"""A request on its way through the host, and the slot that serves it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hotseat.core.events import ModelEvent
+from hotseat.core.model import Request
+from hotseat.host.entries import Entry, Owner, Prompt
+
+
+@dataclass(eq=False)
+class Job:
+    request: Request  # as the engine must be sent it
+    prompt: Prompt
+    breakpoints: tuple[int, ...]  # in tokens
+    emit: Callable[[ModelEvent], object]
+    # Settled early by a cancel or a close, which tells whoever serves the job to stop.
+    outcome: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    turn: asyncio.Task[None] | None = None  # serves it, once it has a slot
+    sharing: bool = True  # it may still stop on its way to save a prefix for others
+    behind: "Job | None" = None  # a running job that is reading the start of this one's prompt
+    damaged: int = 0  # how many of its tokens were in files that proved unusable
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.request.agent, self.request.session)
+
+    def settle(self, error: Exception | None = None) -> None:
+        if self.outcome.done():
+            return
+        if error:
+            self.outcome.set_exception(error)
+        else:
+            self.outcome.set_result(None)
+
+
+@dataclass(eq=False)
+class Slot:
+    number: int
+    job: Job | None = None
+    entry: Entry | None = None  # None means that whatever the engine has there may not be reused
+    earlier: Entry | None = None  # a file with an earlier turn of the same conversation

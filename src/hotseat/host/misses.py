@@ -1,0 +1,98 @@
+"""Why a call had to read tokens that it might have reused."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hotseat.core.events import CacheReport, CacheSource, MissReason
+from hotseat.host.entries import WORTHWHILE, Entry, Owner, Prompt, common_prefix
+
+_REMEMBERED = 1024
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """How much a call could reuse at best, and the reason to give if it reuses less."""
+
+    tokens: int
+    reason: MissReason
+    changed_at: int | None = None
+
+    def report(self, source: CacheSource, cached: int) -> CacheReport:
+        """Judge by what the engine says that it reused, whatever we had planned."""
+        if cached and cached >= self.tokens - WORTHWHILE:
+            return CacheReport(source)
+        source = source if cached else CacheSource.NONE
+        if self.reason is not MissReason.PREFIX_CHANGED:
+            return CacheReport(source, self.reason)
+        return CacheReport(
+            source, self.reason, cached if self.changed_at is None else self.changed_at
+        )
+
+
+class Ledger:
+    """The latest entry of each recent conversation, remembered after its KV is gone."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, str], tuple[Entry, MissReason]] = {}
+
+    def record(self, entry: Entry, if_missing: MissReason = MissReason.EVICTED) -> None:
+        for owner in entry.owners:
+            key = entry.prompt.tenant, owner.conversation
+            self._latest.pop(key, None)
+            self._latest[key] = entry, if_missing
+        while len(self._latest) > _REMEMBERED:
+            del self._latest[next(iter(self._latest))]
+
+    def forget(self, agent: str) -> None:
+        self._latest = {
+            key: (entry, reason)
+            for key, (entry, reason) in self._latest.items()
+            if any(owner.agent != agent for owner in entry.owners)
+        }
+
+    def expect(
+        self, prompt: Prompt, owner: Owner, stored: Sequence[Entry], damaged: int = 0
+    ) -> Expectation:
+        """`damaged` is how many of the prompt's tokens were in files that proved unusable."""
+        latest = self._latest.get((prompt.tenant, owner.conversation))
+        expected = _continuing(prompt, *latest, stored) if latest else _starting(prompt, stored)
+        if damaged:
+            return Expectation(max(damaged, expected.tokens), MissReason.DAMAGED)
+        return expected
+
+
+def _starting(prompt: Prompt, stored: Sequence[Entry]) -> Expectation:
+    def longest(*, same_engine: bool) -> int:
+        lengths = (
+            common_prefix(entry.prompt.tokens, prompt.tokens)
+            for entry in stored
+            if entry.prompt.tenant == prompt.tenant
+            and (entry.prompt.fingerprint == prompt.fingerprint) == same_engine
+        )
+        return max(lengths, default=0)
+
+    held, stale = longest(same_engine=True), longest(same_engine=False)
+    if stale - held >= WORTHWHILE:
+        return Expectation(stale, MissReason.MODEL_CHANGED)
+    if held >= WORTHWHILE:
+        return Expectation(held, MissReason.NOT_RESUMABLE)
+    return Expectation(0, MissReason.FIRST_USE)
+
+
+def _continuing(
+    prompt: Prompt, last: Entry, if_missing: MissReason, stored: Sequence[Entry]
+) -> Expectation:
+    best = min(last.length, len(prompt))
+    if last.prompt.fingerprint != prompt.fingerprint:
+        return Expectation(best, MissReason.MODEL_CHANGED)
+    common = last.prompt.shared_with(prompt)
+    if last not in stored and common >= min(WORTHWHILE, len(last.prompt) // 2):
+        held = max((entry.prompt.shared_with(prompt) for entry in stored), default=0)
+        if common == len(last.prompt) or common - held >= WORTHWHILE:
+            return Expectation(best, if_missing)
+    if common < len(last.prompt):
+        return Expectation(best, MissReason.PREFIX_CHANGED, common)
+    # All of the last prompt is in place, so only its reply can be lost. A dense model then stops
+    # reusing exactly where the history departs from what it generated.
+    dense = last.stops is None
+    return Expectation(best, MissReason.PREFIX_CHANGED if dense else MissReason.NOT_RESUMABLE)

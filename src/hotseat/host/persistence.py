@@ -1,0 +1,76 @@
+"""Writes KV to disk at the moments when nobody is waiting."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from hotseat.core.errors import EngineError
+from hotseat.engine.supervisor import Supervisor
+from hotseat.host.entries import Entry
+from hotseat.host.scheduler import Scheduler
+from hotseat.host.tiers import Tiers
+
+log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 5
+_SECONDS_BETWEEN_SAVES = 60  # a long conversation is gigabytes, and disks wear
+_PATIENCE_SECONDS = 120  # with an engine that has stopped answering, on the way out
+
+
+class Persistence:
+    def __init__(self, supervisor: Supervisor, scheduler: Scheduler, tiers: Tiers) -> None:
+        self._supervisor = supervisor
+        self._scheduler = scheduler
+        self._tiers = tiers
+
+    async def save_when_idle(self) -> None:
+        """Bound what a kill can cost, until cancelled."""
+        scheduler, offered = self._scheduler, set[Entry]()
+        while True:
+            await asyncio.sleep(1)
+            if time.monotonic() - scheduler.last_active < _QUIET_SECONDS or not scheduler.idle:
+                continue
+            unsaved = self._unsaved()
+            offered &= set(unsaved)  # one that the disk had no room for is not offered again
+            fresh = [entry for entry in unsaved if entry not in offered]
+            for entry in fresh:
+                if scheduler.idle:
+                    await self._save(entry)
+                    offered.add(entry)
+            if fresh:
+                await asyncio.sleep(_SECONDS_BETWEEN_SAVES)
+
+    async def save_all(self) -> None:
+        """Once no more requests can come: let the last turns stop, then save everything."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._scheduler.drain(), _PATIENCE_SECONDS)
+        for entry in self._unsaved():
+            await self._save(entry)
+        await self._tiers.settle(self._scheduler.by_worth())
+
+    def _unsaved(self) -> list[Entry]:
+        """The most recent first, in case there is no time or room for all."""
+        if not self._tiers.disk.budget:
+            return []
+        resident = [slot.entry for slot in self._scheduler.slots if slot.entry]
+        stashed = [e for e in self._tiers.stashed if not any(map(e.superseded_by, resident))]
+        unsaved = {*resident, *stashed} - self._tiers.disk.snapshots.keys()
+        return sorted(unsaved, key=lambda entry: -entry.used)
+
+    async def _save(self, entry: Entry) -> None:
+        by_worth = self._scheduler.by_worth()
+        async with self._scheduler.paused():
+            for slot in self._scheduler.slots:
+                if slot.entry == entry and not slot.job:
+                    await self._stash(slot.number, entry)
+        await self._tiers.persist(entry, by_worth)
+        await self._tiers.settle(by_worth)
+
+    async def _stash(self, slot: int, entry: Entry) -> None:
+        if not (engine := self._supervisor.current):
+            return  # what the slots held has gone with it
+        try:
+            await asyncio.wait_for(self._tiers.save(engine.client, slot, entry), _PATIENCE_SECONDS)
+        except (EngineError, TimeoutError) as error:
+            log.warning("could not save a slot's KV: %s", str(error) or "the engine did not answer")

@@ -1,0 +1,88 @@
+"""The decisions about KV, without any I/O: what to start from, in which slot, and what to keep."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from hotseat.host.entries import WORTHWHILE, Entry, Owner, Prompt
+
+# A reply may take long, so one that has begun is waited for only to save this many tokens.
+WORTH_A_REPLY = 256
+
+Worth = Callable[[Entry], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Placement:
+    slot: int
+    source: Entry | None  # in this slot, in another, or in a file; None for a cold start
+    reusable: int
+
+
+def worth(upcoming: Sequence[str]) -> Worth:
+    """A sort key that puts first the entry to give up first.
+
+    That is the least recently used of those that nobody is about to need, and after them the one
+    that is needed last. `upcoming` names sessions or agents, soonest first.
+    """
+    turns = {name: turn for turn, name in reversed(list(enumerate(upcoming))) if name}
+
+    def key(entry: Entry) -> tuple[float, float]:
+        names = (name for owner in entry.owners for name in (owner.session, owner.agent))
+        return -min((turns[name] for name in names if name in turns), default=1e9), entry.used
+
+    return key
+
+
+def place(
+    prompt: Prompt,
+    owner: Owner,
+    free: Mapping[int, Entry | None],
+    files: Iterable[Entry],
+    by_worth: Worth,
+) -> Placement:
+    """Choose among the free slots and what they and the files hold. Faster files come first."""
+    resident = {entry: slot for slot, entry in free.items() if entry}
+
+    def continues(entry: Entry) -> bool:
+        return entry.continued_by(prompt, owner.conversation)
+
+    def value(entry: Entry) -> int:
+        reusable = entry.reusable(prompt)
+        if reusable and continues(entry):
+            return reusable + entry.reply + WORTHWHILE
+        if reusable < WORTHWHILE:
+            return 0
+        # Borrowing from a conversation in a slot means saving it first.
+        return reusable - WORTHWHILE // 2 if entry in resident and not entry.shared else reusable
+
+    source = max(filter(value, [*resident, *files]), key=value, default=None)
+    if source in resident and (source.shared or continues(source)):
+        slot = resident[source]
+    elif empty := [slot for slot, entry in free.items() if not entry]:
+        slot = min(empty)  # the engine batches only adjacent slots together
+    else:
+        slot = resident[min(resident, key=by_worth)]
+    return Placement(slot, source, source.reusable(prompt) if source else 0)
+
+
+def next_boundary(wanted: Iterable[int], read: int, length: int, *, rewinds: bool) -> int | None:
+    """Where to stop reading and save, given the prefix lengths that others will want.
+
+    One save serves every shorter prefix if the model rewinds. Otherwise each needs its own.
+    """
+    ahead = {min(point, length - 1) for point in wanted}
+    worthwhile = [point for point in ahead if point - read >= WORTHWHILE]
+    return (max if rewinds else min)(worthwhile, default=None)
+
+
+def overflow(sizes: Mapping[Entry, int], budget: int, by_worth: Worth) -> list[Entry]:
+    """The entries that must leave a tier for it to be within its budget."""
+    leaving = [entry for entry, size in sizes.items() if size > budget]
+    staying = sorted((entry for entry, size in sizes.items() if size <= budget), key=by_worth)
+    excess = sum(sizes[entry] for entry in staying) - budget
+    for entry in staying:
+        if excess <= 0:
+            break
+        leaving.append(entry)
+        excess -= sizes[entry]
+    return leaving

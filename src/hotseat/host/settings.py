@@ -1,0 +1,18 @@
+"""What a user may choose about a local model."""
+
+from pathlib import Path
+
+from pydantic import ByteSize, Field
+
+from hotseat.core.settings import Settings
+from hotseat.weights.sources import DEFAULT_SOURCE
+
+
+class HostSettings(Settings):
+    source: str | Path = DEFAULT_SOURCE
+    # A constant, because the slot count is part of a KV file's format.
+    slots: int = Field(default=2, ge=1, le=256)
+    context: int | None = Field(default=None, ge=256)
+    stash: ByteSize = Field(default=ByteSize(1 << 30), ge=0)
+    disk_cache: ByteSize = Field(default=ByteSize(20 << 30), ge=0)
+    binary: str | None = None

@@ -1,0 +1,52 @@
+"""Keeps text that spells one of a model's special tokens from becoming that token."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from hotseat.core.messages import Message
+from hotseat.weights.header import Header
+
+_BREAK = "\u200b"  # a zero-width space: the engine has no other way to switch the parsing off
+_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
+
+
+class Spellings:
+    """The ways to spell a model's special tokens."""
+
+    def __init__(self, header: Header) -> None:
+        vocabulary = header.metadata.get("tokenizer.ggml.tokens", [])
+        kinds = header.metadata.get("tokenizer.ggml.token_type", [])
+        tokens = list(zip(vocabulary, kinds, strict=False))
+        control = [text for text, kind in tokens if kind in (_UNKNOWN, _CONTROL)]
+        # Such as <think>. Other user-defined tokens, such as runs of spaces, are ordinary text.
+        markup = [text for text, kind in tokens if kind == _USER_DEFINED and text[:1] in "<["]
+        self.longest_token = max(map(len, vocabulary), default=0)
+        self._in_replies = _Breaker(control)  # markup that the model wrote was the real token
+        self._elsewhere = _Breaker(control + markup)
+
+    def as_text(self, message: Message) -> Message:
+        """The message as it must be sent. Its breakpoints no longer apply."""
+        breaker = self._in_replies if message.role == "assistant" else self._elsewhere
+        return replace(
+            message,
+            content=breaker.apply(message.content),
+            reasoning=breaker.apply(message.reasoning),
+            breakpoints=(),
+        )
+
+
+class _Breaker:
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._tokens = {token for token in tokens if len(token) > 1}
+        self._lengths = {len(token) for token in self._tokens}
+        openers = "".join({token[0] for token in self._tokens})
+        self._opener = re.compile(f"[{re.escape(openers)}]" if openers else "(?!)")
+
+    def apply(self, text: str) -> str:
+        def broken(opener: re.Match[str]) -> str:
+            at = opener.start()
+            spelt = any(text[at : at + length] in self._tokens for length in self._lengths)
+            return opener[0] + _BREAK if spelt else opener[0]
+
+        return self._opener.sub(broken, text)

@@ -1,0 +1,152 @@
+"""Moves KV between the engine's slots, the stash in RAM, and the disk.
+
+A cache is only an optimisation, so a file that cannot be written or read costs a warning and a hit.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import ParamSpec
+
+from hotseat.core.checksum import file_checksum
+from hotseat.core.events import CacheSource
+from hotseat.engine.client import EngineClient, RefusedError
+from hotseat.host.disk import DiskCache, Snapshot
+from hotseat.host.entries import Entry, Owner
+from hotseat.host.placement import Worth, overflow
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+
+
+class Tiers:
+    def __init__(self, folder: Path, budget: int, disk: DiskCache, model: str) -> None:
+        self.disk = disk
+        self.stashed: dict[Entry, Snapshot] = {}
+        self._folder = folder
+        self._budget = budget
+        self._model = model
+        self._touched: set[Entry] = set()  # their records on disk are out of date
+        self._restoring = asyncio.Lock()  # no file may leave the stash while this is held
+        self._writing = asyncio.Lock()
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Everything in a file, the stash first."""
+        return list(self.stashed | self.disk.snapshots)
+
+    @property
+    def stashed_bytes(self) -> int:
+        return sum(snapshot.size for snapshot in list(self.stashed.values()))
+
+    def __contains__(self, entry: Entry) -> bool:
+        return entry in self.stashed or entry in self.disk.snapshots
+
+    async def save(self, client: EngineClient, slot: int, entry: Entry) -> None:
+        """Copy a slot to the stash, which may then be over its budget until `settle`."""
+        if entry in self:
+            return
+        path = self._folder / entry.id
+        try:
+            size = await client.save(slot, path.name)
+            if not size or size != path.stat().st_size:
+                raise OSError("the engine wrote only part of the file")
+            summed = await asyncio.to_thread(file_checksum, path)
+            self.stashed[entry] = Snapshot(entry, path, size, summed, self._model)
+        except (RefusedError, OSError) as error:
+            log.warning("could not stash KV, so it will be read again: %s", error)
+            return
+        finally:
+            if entry not in self.stashed:
+                path.unlink(missing_ok=True)
+        for old in [old for old in self.stashed if old.superseded_by(entry)]:
+            await self._unstash(old)
+
+    async def restore(self, client: EngineClient, slot: int, entry: Entry) -> CacheSource | None:
+        """Fill a slot, and name the tier. A copy that proves unusable is deleted instead."""
+        async with self._restoring:
+            stashed = self.stashed.get(entry)
+            if not (snapshot := stashed or self.disk.snapshots.get(entry)):
+                return None
+            path = snapshot.path if stashed else self._folder / "incoming"
+            try:
+                await asyncio.to_thread(_verify, snapshot, path)
+                await client.restore(slot, path.name)
+                return CacheSource.RAM if stashed else CacheSource.DISK
+            except (RefusedError, OSError) as error:
+                log.warning("discarding cached KV that cannot be used: %s", error)
+            finally:
+                if not stashed:
+                    path.unlink(missing_ok=True)
+        await (self._unstash(entry) if stashed else on_disk(self.disk.remove, [entry]))
+        return None
+
+    def touch(self, entry: Entry, owner: Owner) -> None:
+        """Note that an owner has started from an entry."""
+        entry.used = time.time()
+        if entry.shared:
+            # An agent's latest session stands for its earlier ones, so that owners stay few.
+            entry.owners = frozenset({*(o for o in entry.owners if o.agent != owner.agent), owner})
+        self._touched.add(entry)
+
+    async def settle(self, by_worth: Worth, spare: Iterable[Entry] = ()) -> None:
+        """Spill what the stash cannot hold, and bring the records on disk up to date.
+
+        Spare entries matter only if the engine dies, so they go first and are not spilled.
+        """
+        async with self._writing:
+            for entry in spare:
+                if self.stashed_bytes > self._budget:
+                    await self._unstash(entry)
+            sizes = {entry: snapshot.size for entry, snapshot in self.stashed.items()}
+            for entry in overflow(sizes, self._budget, by_worth):
+                await self._copy_to_disk(entry, by_worth)
+                await self._unstash(entry)
+            while self._touched:
+                if (entry := self._touched.pop()) in self.disk.snapshots:
+                    await on_disk(self.disk.update, entry)
+
+    async def persist(self, entry: Entry, by_worth: Worth) -> None:
+        """Copy an entry from the stash to the disk."""
+        async with self._writing:
+            await self._copy_to_disk(entry, by_worth)
+
+    async def disown(self, agent: str) -> None:
+        """Take an agent off every stashed entry, and delete those that are left with no owner."""
+        async with self._writing:
+            for entry in list(self.stashed):
+                if not entry.disown(agent):
+                    await self._unstash(entry)
+
+    async def _copy_to_disk(self, entry: Entry, by_worth: Worth) -> None:
+        snapshot = self.stashed.get(entry)
+        if snapshot and self.disk.budget and entry not in self.disk.snapshots:
+            await on_disk(self.disk.write, snapshot, by_worth)
+
+    async def _unstash(self, entry: Entry) -> None:
+        async with self._restoring:
+            if snapshot := self.stashed.pop(entry, None):
+                snapshot.path.unlink(missing_ok=True)
+
+
+def _verify(snapshot: Snapshot, path: Path) -> None:
+    """Make sure that `path` holds a snapshot's bytes. The engine would accept damaged ones."""
+    if path == snapshot.path:
+        summed = file_checksum(path)
+    else:
+        path.touch(mode=0o600)
+        with path.open("wb") as copy:
+            summed = file_checksum(snapshot.path, copy)
+    if summed != snapshot.checksum:
+        raise OSError(f"{snapshot.path} is damaged")
+
+
+async def on_disk(operation: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+    """Change the disk cache on a worker thread."""
+    try:
+        await asyncio.to_thread(operation, *args, **kwargs)
+    except OSError as error:
+        log.warning("could not update the KV cache on disk: %s", error)

@@ -1,0 +1,116 @@
+"""One job's time in a slot: read the prefixes that others want, then answer."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from hotseat.core.events import CacheSource, ModelEvent, ModelFinished, PromptProgress, Usage
+from hotseat.engine.client import EngineClient
+from hotseat.host.entries import Entry, Owner
+from hotseat.host.job import Job, Slot
+from hotseat.host.misses import Expectation
+
+T = TypeVar("T", Usage, ModelFinished)
+
+_LAST_CHECKPOINT = 4  # the engine takes one this many tokens before a prompt's end
+
+
+class Abandoned(Exception):
+    """Nobody waits for the job any more. The engine may take until its next batch to notice."""
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """Where an engine can resume a model's KV."""
+
+    rewinds: bool
+    checkpoints: bool
+    batch: int
+
+    def stops(self, start: int, end: int) -> tuple[int, ...] | None:
+        """The stops of an entry whose last request read the tokens from `start` to `end`."""
+        if self.rewinds:
+            return None
+        before_end = (self.batch, _LAST_CHECKPOINT) if self.checkpoints else ()
+        return (*(max(start, end - distance) for distance in before_end), end)
+
+
+@dataclass
+class Turn:
+    """Keeps `slot.entry` true to the slot after every step, and counts what the steps cost."""
+
+    job: Job
+    slot: Slot
+    client: EngineClient
+    resumption: Resumption
+    source: CacheSource
+    expectation: Expectation
+    owners: frozenset[Owner]
+    position: int  # how many of the prompt's tokens the slot should hold
+    _evaluated: int = 0
+    _cached: int | None = None
+
+    async def read_to(self, boundary: int) -> Entry:
+        """Read exactly a prefix, and return it as an entry for many."""
+        tokens = self.job.prompt.tokens[:boundary]
+        stream = self.client.read(tokens, self.slot.number, reuse=self.position > 0)
+        usage = await self._follow(stream, Usage)
+        self._evaluated += usage.evaluated_tokens
+        self.position = boundary
+        self.slot.entry = replace(self._entry(usage.cached_tokens, boundary), shared=True)
+        return self.slot.entry
+
+    async def answer(self) -> ModelFinished:
+        stream = self.client.chat(self.job.request, self.slot.number, reuse=self.position > 0)
+        finished = await self._follow(stream, ModelFinished)
+        usage = finished.usage
+        # The last token of a reply is drawn but never read.
+        reply = max(usage.output_tokens - 1, 0)
+        self.slot.entry = self._entry(usage.cached_tokens, len(self.job.prompt), reply)
+
+        evaluated = self._evaluated + usage.evaluated_tokens
+        cached = min(self._cached or 0, usage.cached_tokens)
+        usage = replace(usage, cached_tokens=cached, evaluated_tokens=evaluated)
+        return replace(finished, usage=usage, cache=self.expectation.report(self.source, cached))
+
+    async def _follow(self, stream: AsyncGenerator[ModelEvent | Usage, None], end: type[T]) -> T:
+        """Pass a stream's events on to the caller, and return its last item."""
+        if self.job.outcome.done():
+            raise Abandoned
+        async with aclosing(stream):
+            # Hanging up before the engine has begun would leave its task to start at any time.
+            item = await anext(stream)
+            while not isinstance(item, end):
+                self._forward(item)
+                item = await self._unless_abandoned(stream)
+            return item
+
+    async def _unless_abandoned(
+        self, stream: AsyncGenerator[ModelEvent | Usage, None]
+    ) -> ModelEvent | Usage:
+        step = asyncio.ensure_future(anext(stream))
+        try:
+            either: list[asyncio.Future[Any]] = [step, self.job.outcome]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not step.done():
+                raise Abandoned
+            return step.result()
+        finally:
+            if step.cancel():
+                await asyncio.gather(step, return_exceptions=True)
+
+    def _forward(self, item: ModelEvent | Usage) -> None:
+        assert not isinstance(item, Usage)
+        if isinstance(item, PromptProgress):
+            if self._cached is None:
+                self._cached = item.cached
+            self.slot.entry = self._entry(item.cached, item.processed) if item.processed else None
+            item = replace(item, total=len(self.job.prompt), cached=min(self._cached, item.cached))
+        self.job.emit(item)
+
+    def _entry(self, start: int, end: int, reply: int = 0) -> Entry:
+        return Entry(
+            self.job.prompt.head(end), self.owners, reply, self.resumption.stops(start, end)
+        )

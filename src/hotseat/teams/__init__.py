@@ -1,0 +1,1 @@
+"""Several agents on one task: a small policy per mode, and one runner."""

@@ -1,0 +1,25 @@
+"""What a way of working together must decide."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from hotseat.core.errors import InputError
+from hotseat.sessions.log import Answer, Step
+
+
+class Mode(Protocol):
+    """A pure policy. `answers` are those of the current run, in the order of its steps."""
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether one member speaks at a time, as a shared transcript requires."""
+
+    def next_step(self, members: Sequence[str], answers: Sequence[Answer]) -> Step | None:
+        """Who speaks now, or None when the run is over."""
+
+    def output(self, answers: Sequence[Answer]) -> str: ...
+
+
+def check_rounds(rounds: int) -> None:
+    if rounds < 1:
+        raise InputError(f"`rounds` must be at least 1, not {rounds}")

@@ -1,0 +1,68 @@
+"""A stand-in for a model, to test what agents and teams do with replies."""
+
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from inspect import isawaitable
+from typing import Self
+
+from hotseat.core.events import ModelEvent, ModelFinished, ReasoningDelta, TextDelta, Usage
+from hotseat.core.messages import Message
+from hotseat.core.model import Request
+
+__all__ = ["ScriptedModel"]
+
+_Reply = str | Message | Exception
+_Step = _Reply | Callable[[Request], _Reply | Awaitable[_Reply]]
+
+
+class ScriptedModel:
+    """A `Model` that takes one step per request, and counts a word as a token.
+
+    A step is a text, an assistant `Message`, an exception to raise, or a function of the request
+    that returns one of those. Leaving a `with` block fails if steps were left over or missing.
+    """
+
+    def __init__(self, *steps: _Step, context: int = 8192) -> None:
+        self.context = context
+        self.requests: list[Request] = []
+        self._steps = deque(steps)
+        self._scripted = len(steps)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if not failure and len(self.requests) != self._scripted:
+            raise self._mismatch()
+
+    async def count(self, request: Request) -> int:
+        return sum(len(message.content.split()) for message in request.messages)
+
+    async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        self.requests.append(request)
+        if not self._steps:
+            raise self._mismatch()
+        step = self._steps.popleft()
+        made = step(request) if callable(step) else step
+        reply = await made if isawaitable(made) else made
+        if isinstance(reply, Exception):
+            raise reply
+        message = Message("assistant", reply) if isinstance(reply, str) else reply
+        deltas: list[ModelEvent] = [
+            *map(ReasoningDelta, _words(message.reasoning)),
+            *map(TextDelta, _words(message.content)),
+        ]
+        for delta in deltas:
+            yield delta
+        read = await self.count(request)
+        yield ModelFinished(message, usage=Usage(read, 0, len(deltas), read))
+
+    def _mismatch(self) -> AssertionError:
+        return AssertionError(
+            f"the script has {self._scripted} steps, but {len(self.requests)} requests came"
+        )
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\s*\S+|\s+", text)

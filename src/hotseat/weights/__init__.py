@@ -1,0 +1,1 @@
+"""Finding, downloading, importing and reading GGUF files."""

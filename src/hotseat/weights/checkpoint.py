@@ -1,0 +1,81 @@
+"""The description of a Hugging Face checkpoint, accepted only if we can import it faithfully."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hotseat.core.errors import InputError
+from hotseat.core.text import decode
+from hotseat.weights.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: dict[str, Any]
+    rope: dict[str, Any]
+    vocabulary: Vocabulary
+    template: str
+    weight_files: list[str]
+
+    @classmethod
+    def read(cls, folder: Path, name: str) -> "Checkpoint":
+        try:
+            config = _json(folder / "config.json")
+            rope = _rope(config)
+            _check_architecture(config, rope)
+            options = _json(folder / "tokenizer_config.json")
+            tokenizer = _json(folder / "tokenizer.json")
+            vocabulary = Vocabulary.read(tokenizer, options, config["vocab_size"])
+            return cls(config, rope, vocabulary, _template(folder, options), _weight_files(folder))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise refusal(name, error) from error
+
+
+def refusal(name: str, error: Exception) -> InputError:
+    cause = f"its description lacks {error}" if isinstance(error, KeyError) else error
+    return InputError(f"cannot import {name}: {cause}. Use a GGUF of this model instead")
+
+
+def _json(path: Path) -> Any:
+    if not path.is_file():
+        raise ValueError(f"it has no {path.name}")
+    try:
+        return json.loads(decode(path.read_bytes(), path.name))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path.name} is not valid JSON ({error})") from error
+
+
+def _rope(config: dict[str, Any]) -> dict[str, Any]:
+    # transformers 5 gathers in `rope_parameters` what earlier versions spread over two keys.
+    stated = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    theta = config.get("rope_theta", 10_000)
+    return {"rope_theta": theta, "rope_type": stated.get("type", "default"), **stated}
+
+
+def _check_architecture(config: dict[str, Any], rope: dict[str, Any]) -> None:
+    if (kind := config.get("model_type")) != "llama":
+        raise ValueError(f"its architecture is `{kind}`, and only `llama` is imported")
+    if "quantization_config" in config:
+        raise ValueError("its weights are already quantised")
+    if (activation := config.get("hidden_act", "silu")) != "silu":
+        raise ValueError(f"its activation is `{activation}`, not `silu`")
+    if rope["rope_type"] not in ("default", "llama3") or config.get("rope_interleaved"):
+        raise ValueError(f"its kind of RoPE (`{rope['rope_type']}`) is not imported")
+
+
+def _template(folder: Path, options: dict[str, Any]) -> str:
+    if (file := folder / "chat_template.jinja").is_file():
+        return decode(file.read_bytes(), file.name)
+    template = options.get("chat_template")
+    if isinstance(template, list):
+        template = {named["name"]: named["template"] for named in template}.get("default")
+    if not template:
+        raise ValueError("it has no chat template, so it is not a chat model")
+    return str(template)
+
+
+def _weight_files(folder: Path) -> list[str]:
+    if not (index := folder / "model.safetensors.index.json").is_file():
+        return ["model.safetensors"]
+    return sorted({Path(name).name for name in _json(index)["weight_map"].values()})

@@ -1,0 +1,137 @@
+"""A reader for the header of a GGUF file, many times faster than the `gguf` package's."""
+
+import math
+import mmap
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hotseat.core.errors import InputError
+
+SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class Header:
+    """A model's metadata, and the files that hold its weights."""
+
+    metadata: dict[str, Any]
+    files: tuple[Path, ...]
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata["general.architecture"])
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """One of the architecture's own keys, such as `block_count`."""
+        return self.metadata.get(f"{self.architecture}.{key}", default)
+
+
+def shard_names(name: str) -> list[str]:
+    """The names of all parts of a model, given that of any one."""
+    if not (match := SHARD.search(name)):
+        return [name]
+    count = match[1]
+    return [SHARD.sub(f"-{n:05}-of-{count}", name) for n in range(1, max(int(count), 1) + 1)]
+
+
+def read_header(path: Path) -> Header:
+    """Read a model's metadata, and make sure that every part of it is there and whole."""
+    files = tuple(path.with_name(name) for name in shard_names(path.name))
+    metadata, *_ = [_read_file(file) for file in files]
+    if "general.architecture" not in metadata:
+        raise InputError(f"{files[0]} names no architecture, so it is not a model")
+    return Header(metadata, files)
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            if file.read(4) != b"GGUF":
+                raise InputError(f"{path} is not a GGUF file")
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                metadata, needed = _Cursor(data).header()
+                size = len(data)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (struct.error, ValueError, OverflowError) as error:
+        raise InputError(f"{path} is cut short or damaged ({error}): fetch it again") from error
+    if size < needed:
+        raise InputError(f"{path} is cut short, at {size:,} of {needed:,} bytes: fetch it again")
+    return metadata
+
+
+class _Cursor:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data = data
+        self._at = 4
+
+    def header(self) -> tuple[dict[str, Any], int]:
+        """The metadata, and the size that the file must have to hold all of its tensors."""
+        version, tensors, keys = self._unpack("IQQ")
+        if version not in (2, 3):
+            raise ValueError(f"unknown GGUF version {version}")
+        metadata = {}
+        for _ in range(self._count(keys)):
+            key = self._string()
+            if key in metadata:
+                raise ValueError("a key occurs twice")
+            metadata[key] = self._value(*self._unpack("I"))
+        alignment = metadata.get("general.alignment", 32)
+        if not isinstance(alignment, int) or alignment < 1:
+            raise ValueError("the alignment is not a positive number")
+        end = max((self._tensor_end() for _ in range(self._count(tensors))), default=0)
+        return metadata, -(-self._at // alignment) * alignment + end if end else self._at
+
+    def _tensor_end(self) -> int:
+        from gguf.constants import GGML_QUANT_SIZES
+
+        self._string()
+        (rank,) = self._unpack("I")
+        if not 1 <= rank <= 4:
+            raise ValueError(f"a tensor has {rank} dimensions")
+        *shape, kind, offset = self._unpack(f"{rank}QIQ")
+        # A type newer than the `gguf` package is for the engine to judge.
+        block, block_bytes = GGML_QUANT_SIZES.get(kind, (1, 0))
+        return int(offset + math.prod(shape) // block * block_bytes)
+
+    def _value(self, kind: int) -> Any:
+        if kind == _STRING:
+            return self._string()
+        if kind != _ARRAY:
+            return self._scalars(kind, 1)[0]
+        kind, count = self._unpack("IQ")
+        if kind == _STRING:
+            return [self._string() for _ in range(self._count(count))]
+        return list(self._scalars(kind, self._count(count)))
+
+    def _scalars(self, kind: int, count: int) -> tuple[Any, ...]:
+        if kind not in _SCALARS:
+            raise ValueError(f"unknown value type {kind}")
+        return self._unpack(f"{count}{_SCALARS[kind]}")
+
+    def _string(self) -> str:
+        start = self._at + _LENGTH.size
+        self._at = start + self._count(_LENGTH.unpack_from(self._data, self._at)[0])
+        return self._data[start : self._at].decode(errors="replace")
+
+    def _count(self, count: int) -> int:
+        # A damaged count must not decide how much time and memory is spent.
+        if count > min(len(self._data) - self._at, 1 << 25):
+            raise ValueError("a length points past the end of the header")
+        return count
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from(f"<{layout}", self._data, self._at)
+        self._at += struct.calcsize(f"<{layout}")
+        return values

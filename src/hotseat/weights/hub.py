@@ -1,0 +1,81 @@
+"""Downloads from Hugging Face, through its own client and cache."""
+
+import io
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+log = logging.getLogger(__name__)
+
+
+class Downloader(Protocol):
+    """Where the files of `hf:` sources come from. Both methods run on a worker thread."""
+
+    def files(self, repo: str) -> Sequence[str]:
+        """The names of a repository's files."""
+
+    def fetch(self, repo: str, name: str, report: Callable[[int, int | None], None]) -> Path:
+        """Fetch one file, calling `report(done, total)` with byte counts on the way.
+
+        The file must keep its name, beside the repository's other files, and stay there.
+        """
+
+
+class HubDownloader:
+    """Follows HF_ENDPOINT, HF_TOKEN and HF_HOME unless given an endpoint or a cache folder."""
+
+    def __init__(self, endpoint: str | None = None, cache: Path | None = None) -> None:
+        self._endpoint = endpoint
+        self._cache = cache
+
+    def files(self, repo: str) -> Sequence[str]:
+        from huggingface_hub import HfApi
+
+        try:
+            return HfApi(self._endpoint).list_repo_files(repo)
+        except Exception as error:
+            cached = self._cached_files(repo)
+            if not any(name.endswith((".gguf", ".safetensors")) for name in cached):
+                raise
+            log.warning("cannot list %s (%s): using the files already cached", repo, error)
+            return cached
+
+    def fetch(self, repo: str, name: str, report: Callable[[int, int | None], None]) -> Path:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from tqdm import tqdm
+
+        if isinstance(cached := try_to_load_from_cache(repo, name, self._cache), str):
+            return Path(cached)
+
+        class Reporter(tqdm):  # type: ignore[type-arg]
+            def __init__(self, **options: Any) -> None:
+                options.update(file=io.StringIO(), disable=False)
+                super().__init__(**options)
+                self.update(0)
+
+            def update(self, n: float | None = 1) -> None:
+                self.n += n or 0
+                report(int(self.n), int(self.total) if self.total else None)
+
+        return Path(
+            hf_hub_download(
+                repo, name, endpoint=self._endpoint, cache_dir=self._cache, tqdm_class=Reporter
+            )
+        )
+
+    def _cached_files(self, repo: str) -> list[str]:
+        from huggingface_hub import CacheNotFound, scan_cache_dir
+
+        try:
+            repos = scan_cache_dir(self._cache).repos
+        except CacheNotFound:
+            return []
+        return [
+            file.file_path.relative_to(revision.snapshot_path).as_posix()
+            for cached in repos
+            if cached.repo_id == repo and cached.repo_type == "model"
+            for revision in cached.revisions
+            if "main" in revision.refs
+            for file in revision.files
+        ]

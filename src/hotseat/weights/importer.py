@@ -1,0 +1,122 @@
+"""Llama safetensors to a Q8_0 GGUF, with one tensor in memory at a time."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import ml_dtypes  # noqa: F401  (importing it teaches numpy bfloat16)
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from hotseat.core.progress import LoadProgress, OnProgress
+from hotseat.weights.checkpoint import Checkpoint, refusal
+
+Quant = gguf.GGMLQuantizationType
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    file: Path
+    key: str
+    name: str
+    shape: tuple[int, ...]
+
+    @property
+    def quant(self) -> Quant:
+        if len(self.shape) == 1:
+            return Quant.F32
+        block, _ = gguf.GGML_QUANT_SIZES[Quant.Q8_0]
+        return Quant.F16 if self.shape[-1] % block else Quant.Q8_0
+
+    @property
+    def size(self) -> int:
+        return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.quant))
+
+    def convert(self, head_size: int) -> NDArray[Any]:
+        # Opened anew each time, or the mapped pages of the whole file would add up.
+        with safe_open(self.file, "numpy") as file:
+            values = file.get_tensor(self.key).astype(np.float32)
+        if ".attn_q." in self.name or ".attn_k." in self.name:
+            # RoPE pairs a head's two halves in transformers, and its neighbours in llama.cpp.
+            halves = np.arange(len(values)).reshape(-1, 2, head_size // 2)
+            values = values[halves.transpose(0, 2, 1).ravel()]
+        return gguf.quantize(values, self.quant)
+
+
+def import_llama(folder: Path, target: Path, name: str, report: OnProgress) -> None:
+    checkpoint = Checkpoint.read(folder, name)
+    writer = gguf.GGUFWriter(target, "llama")
+    try:
+        config = checkpoint.config
+        head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+        tensors = _list_tensors(folder, checkpoint)
+        _describe(writer, checkpoint, head_size)
+        for tensor in tensors:
+            writer.add_tensor_info(
+                tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, tensor.quant
+            )
+        if (stretch := _rope_stretch(checkpoint.rope, head_size)) is not None:
+            writer.add_tensor_info(
+                "rope_freqs.weight", stretch.shape, stretch.dtype, stretch.nbytes
+            )
+
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        done, total = 0, sum(tensor.size for tensor in tensors)
+        for tensor in tensors:
+            writer.write_tensor_data(tensor.convert(head_size))
+            done += tensor.size
+            report(LoadProgress("import", name, done, total))
+        if stretch is not None:
+            writer.write_tensor_data(stretch)
+    except (SafetensorError, FileNotFoundError, KeyError, ValueError, TypeError) as error:
+        raise refusal(name, error) from error
+    finally:
+        writer.close()
+
+
+def _list_tensors(folder: Path, checkpoint: Checkpoint) -> list[_Tensor]:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, checkpoint.config["num_hidden_layers"])
+    tensors = []
+    for path in (folder / name for name in checkpoint.weight_files):
+        with safe_open(path, "numpy") as file:
+            for key in file.keys():  # noqa: SIM118  (it is not a mapping)
+                if key.endswith("rotary_emb.inv_freq"):
+                    continue
+                if not (name := names.get_name(key, try_suffixes=(".weight", ".bias"))):
+                    raise ValueError(f"Llama has no tensor `{key}`")
+                tensors.append(_Tensor(path, key, name, tuple(file.get_slice(key).get_shape())))
+    return tensors
+
+
+def _describe(writer: gguf.GGUFWriter, checkpoint: Checkpoint, head_size: int) -> None:
+    config = checkpoint.config
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config.get("num_key_value_heads") or config["num_attention_heads"])
+    writer.add_key_length(head_size)
+    writer.add_value_length(head_size)
+    writer.add_rope_dimension_count(head_size)
+    writer.add_rope_freq_base(checkpoint.rope["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_chat_template(checkpoint.template)
+    checkpoint.vocabulary.write(writer)
+
+
+def _rope_stretch(rope: dict[str, Any], head_size: int) -> NDArray[np.float32] | None:
+    """Llama 3's divisor for each RoPE frequency: 1 if fast, `factor` if slow, blended between."""
+    if rope["rope_type"] != "llama3":
+        return None
+    frequencies = rope["rope_theta"] ** -(np.arange(0, head_size, 2) / head_size)
+    turns = rope["original_max_position_embeddings"] * frequencies / math.tau
+    bounds = (rope["low_freq_factor"], rope["high_freq_factor"])
+    return np.asarray(1 / np.interp(turns, bounds, (1 / rope["factor"], 1)), np.float32)

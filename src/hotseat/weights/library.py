@@ -1,0 +1,158 @@
+"""The models on this machine: any source in, a whole GGUF out."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import TypeAdapter, ValidationError
+
+from hotseat.core.checksum import checksum, file_checksum
+from hotseat.core.errors import DownloadError, InputError
+from hotseat.core.home import PARTIAL, Home, replacing
+from hotseat.core.progress import LoadProgress, OnProgress, ignore_progress
+from hotseat.core.settings import suggest
+from hotseat.weights.header import Header, read_header
+from hotseat.weights.hub import Downloader, HubDownloader
+from hotseat.weights.sources import ALIASES, HubSource, parse_source
+
+_DESCRIPTION_FILES = (
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "model.safetensors.index.json",
+)
+
+
+@dataclass(frozen=True)
+class Pulled:
+    """Written last, once a model is whole. `stamp` identifies the files of a local import."""
+
+    source: str
+    path: Path
+    stamp: str = ""
+
+
+_PULLED = TypeAdapter(Pulled)
+
+
+class Library:
+    def __init__(self, home: Home, downloader: Downloader | None = None) -> None:
+        self._home = home
+        self._downloader = downloader or HubDownloader()
+
+    def get(self, source: str | Path, report: OnProgress = ignore_progress) -> Header:
+        """The model that a source names, downloaded and imported first if it has to be."""
+        origin = _locate(source)
+        if isinstance(origin, Path) and not origin.is_dir():
+            if not origin.exists():
+                raise InputError(
+                    f"no model `{source}`: it is not a file, a folder, hf:OWNER/REPO[:QUANT] or "
+                    f"an alias ({suggest(origin.name, ALIASES)})"
+                )
+            return read_header(origin)
+
+        stamp = _stamp(sorted(origin.iterdir())) if isinstance(origin, Path) else ""
+        record = self._record(origin)
+        with FileLock(record.with_suffix(".lock")):
+            with suppress(OSError, ValidationError, InputError):
+                pulled = _PULLED.validate_json(record.read_bytes())
+                if pulled.stamp == stamp:
+                    return read_header(pulled.path)
+            for leftover in record.parent.glob(f"{record.stem}.*{PARTIAL}"):
+                leftover.unlink()
+            path = origin if isinstance(origin, Path) else self._download(origin, report)
+            if path.is_dir():
+                from hotseat.weights.importer import import_llama
+
+                with replacing(record.with_suffix(".gguf")) as partial:
+                    import_llama(path, partial, str(source), report)
+                path = record.with_suffix(".gguf")
+            header = read_header(path)
+            with replacing(record) as partial:
+                partial.write_bytes(_PULLED.dump_json(Pulled(str(origin), path, stamp)))
+            return header
+
+    def pulled(self) -> list[Pulled]:
+        """What has been downloaded or imported, and is still there."""
+        found = []
+        for record in self._home.folder("models").glob("*.json"):
+            with suppress(OSError, ValidationError):
+                found.append(_PULLED.validate_json(record.read_bytes()))
+        return sorted((model for model in found if model.path.exists()), key=lambda m: m.source)
+
+    def remove(self, source: str) -> Pulled:
+        """Forget a model, and delete its GGUF if we made it. Downloads are not ours to delete."""
+        origin = _locate(source)
+        for model in self.pulled():
+            if model.source.lower() == str(origin).lower():
+                record = self._record(origin)
+                record.unlink(missing_ok=True)
+                record.with_suffix(".gguf").unlink(missing_ok=True)
+                return model
+        raise InputError(f"`{source}` has not been pulled: `hotseat models` lists what has")
+
+    def digest(self, header: Header) -> str:
+        """A checksum of the weights, which is worked out again only when their files change."""
+        memo = self._home.folder("digests") / _stamp(header.files)
+        with suppress(OSError):
+            if known := memo.read_text():
+                return known
+        digest = checksum("".join(map(file_checksum, header.files)))
+        with suppress(OSError), replacing(memo) as partial:
+            partial.write_text(digest)
+        return digest
+
+    def _record(self, origin: HubSource | Path) -> Path:
+        key = str(origin).lower() if isinstance(origin, HubSource) else str(origin)
+        return self._home.folder("models") / f"{checksum(key)}.json"
+
+    def _download(self, source: HubSource, report: OnProgress) -> Path:
+        """Fetch a GGUF and return its path, or safetensors and return their folder."""
+
+        def fetch(name: str) -> Path:
+            with _downloading(source):
+                return self._downloader.fetch(
+                    source.repo, name, lambda *sizes: report(LoadProgress("download", name, *sizes))
+                )
+
+        with _downloading(source):
+            names = self._downloader.files(source.repo)
+        if parts := source.choose_gguf(names):
+            first, *_ = map(fetch, parts)
+            return first
+        if "config.json" not in names or not any(name.endswith(".safetensors") for name in names):
+            raise InputError(f"{source.repo} has neither GGUF files nor safetensors to import")
+
+        from hotseat.weights.checkpoint import Checkpoint
+
+        config, *_ = (fetch(name) for name in _DESCRIPTION_FILES if name in names)
+        # A model that cannot be imported is refused here, before its weights are fetched.
+        for name in Checkpoint.read(config.parent, str(source)).weight_files:
+            fetch(name)
+        return config.parent
+
+
+def _locate(source: str | Path) -> HubSource | Path:
+    origin = parse_source(source)
+    return origin.absolute() if isinstance(origin, Path) else origin
+
+
+def _stamp(files: Sequence[Path]) -> str:
+    stats = [file.stat() for file in files if file.is_file()]
+    return checksum(repr([(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]))
+
+
+@contextmanager
+def _downloading(source: HubSource) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a downloader is anyone's code, so it may raise anything
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        instead = "" if str(source) == ALIASES["smol"] else "`--model smol`, a small model, or "
+        raise DownloadError(
+            f"could not download {source}: {cause}. "
+            f"Try again, or use {instead}a local file with `--model FILE.gguf`"
+        ) from error

@@ -1,0 +1,61 @@
+"""The ways to name a model, and which of a repository's files a name means."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hotseat.core.errors import InputError
+from hotseat.weights.header import SHARD, shard_names
+
+DEFAULT_SOURCE = "granite-3b"
+ALIASES = {
+    "smol": "hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+    "granite-3b": "hf:ibm-granite/granite-4.1-3b-GGUF:Q4_K_M",
+    "qwen3.5-4b": "hf:unsloth/Qwen3.5-4B-GGUF:Q4_K_M",
+}
+
+_DEFAULT_QUANT = "Q4_K_M"
+_HUB = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repo: str
+    quant: str | None = None
+
+    def __str__(self) -> str:
+        return f"hf:{self.repo}:{self.quant}" if self.quant else f"hf:{self.repo}"
+
+    def choose_gguf(self, names: Sequence[str]) -> list[str]:
+        """The parts of the GGUF that is meant, or none if the safetensors are."""
+        models = {
+            SHARD.sub("", name)[: -len(".gguf")]: name
+            for name in names
+            if name.lower().endswith(".gguf") and "mmproj" not in name.lower()
+        }
+        if not models and not self.quant:
+            return []
+        quant = self.quant or _DEFAULT_QUANT
+        pattern = re.compile(rf"(^|[-._/]){re.escape(quant)}($|[-.])", re.IGNORECASE)
+        matches = [stem for stem in models if pattern.search(stem)]
+        if not self.quant and len(models) == 1:
+            matches = list(models)
+        if not matches:
+            offered = ", ".join(sorted(models)) or "no GGUF files"
+            raise InputError(
+                f"{self.repo} has no {quant} file (it has {offered}): write hf:OWNER/REPO:QUANT"
+            )
+        # Of "model-Q4_K_M" and "model-UD-Q4_K_M", the plainer is the one that was asked for.
+        return shard_names(models[min(sorted(matches), key=len)])
+
+
+def parse_source(source: str | Path, base: Path = Path()) -> HubSource | Path:
+    """Read an alias, a `hf:` name, or a path relative to `base`. Touches no file."""
+    if isinstance(source, str):
+        source = ALIASES.get(source.strip().lower(), source.strip())
+        if match := _HUB.fullmatch(source):
+            return HubSource(match[1], match[2] and match[2].upper())
+        if not source or source.lower().startswith("hf:"):
+            raise InputError(f"`{source}` is not a model: write hf:OWNER/REPO[:QUANT]")
+    return base / Path(source).expanduser()

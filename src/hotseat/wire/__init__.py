@@ -1,0 +1,1 @@
+"""Other programs' JSON formats, to and from our types."""
