@@ -46,7 +46,7 @@ async def compare(
     settings: HostSettings, header: Header, home: Home, document_tokens: int
 ) -> AsyncIterator[Row]:
     """Yield each row as it is measured. The user's own cache is neither read nor written."""
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=home.root) as scratch:
+    with tempfile.TemporaryDirectory(dir=home.folder("bench")) as scratch:
         options: dict[str, Any] = {**dict(settings), "source": header.files[0], "home": scratch}
         async with ModelHost(**options) as host:
             document = await agreement(host, document_tokens)

@@ -98,7 +98,9 @@ class EngineClient:
         self, tokens: Sequence[int], slot: int, *, reuse: bool
     ) -> AsyncGenerator[PromptProgress | Usage, None]:
         """Leave exactly these tokens in a slot. The last item is what that cost."""
-        chunks = self._stream("/completion", {"prompt": list(tokens), "n_predict": 0}, slot, reuse)
+        # One token is drawn regardless, and some engines fail if it is half of a character.
+        body = {"prompt": list(tokens), "n_predict": 0, "logit_bias": [["a", 1000]]}
+        chunks = self._stream("/completion", body, slot, reuse)
         async with aclosing(chunks):
             async for chunk in chunks:
                 for event in _progress(chunk):

@@ -53,7 +53,7 @@ class Launch:
         options = self._options(port)
         if not self.binary:
             return [*EMBEDDED, json.dumps({option.attribute: option.value for option in options})]
-        command = [find_binary(self.binary)]
+        command = [find_binary(self.binary), "--log-prefix"]
         for flag, _, value in options:
             command += flag.split() if isinstance(value, bool) else [flag, str(value)]
         return command

@@ -8,8 +8,7 @@ from pathlib import Path
 
 _OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers")
 _CANNOT_REWIND = re.compile(r"RS buffer size|n_swa += [1-9]")
-_FAULT = re.compile(r"^[\d.]* ?E |\berror\b|Error\b|failed|GGML_ASSERT")
-_PREFIX = re.compile(r"^[\d.]+ [A-Z] ")
+_LEVEL = re.compile(r"^[\d.]* ?([DIWE]) ")  # lines without one come from an abort or the loader
 
 
 class EngineLog:
@@ -31,10 +30,14 @@ class EngineLog:
             self.rewinds = False
 
     def cause(self) -> str:
-        """The first of the latest complaints, which is the root of those that follow it."""
-        faults = [line for line in self._recent if _FAULT.search(line)]
-        line = faults[0] if faults else self._recent[-1] if self._recent else "it printed nothing"
-        return f"{_PREFIX.sub('', line).strip()[:500]} (more in {self.path})"
+        """Why the process failed, as far as its last lines tell."""
+        levels = [(line, _LEVEL.match(line)) for line in self._recent]
+        errors = [line[level.end() :] for line, level in levels if level and level[1] == "E"]
+        unlevelled = [line for line, level in levels if not level]
+        asserts = [line for line in unlevelled if "GGML_ASSERT" in line]
+        # The first error is the root of those that follow it; a traceback has its point last.
+        line, *_ = *asserts, *errors, *unlevelled[-1:], "it logged no error"
+        return f"{line.strip()[:500]} (more in {self.path})"
 
     def close(self) -> None:
         self._file.close()

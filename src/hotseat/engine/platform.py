@@ -35,6 +35,14 @@ def guard_command(pid: int) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", program]
 
 
+def link(file: Path, name: Path) -> None:
+    """Make a file readable under a second name. Windows allows few users a symbolic link."""
+    if sys.platform == "win32":
+        shutil.copyfile(file, name)
+    else:
+        name.symlink_to(file)
+
+
 def ram_folders() -> list[Path]:
     """Where files can stay in memory, best first. The last relies on the page cache."""
     return [*filter(_writable, [Path("/dev/shm")]), Path(tempfile.gettempdir())]

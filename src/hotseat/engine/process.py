@@ -57,7 +57,7 @@ async def run_engine(
 async def _spawn(command: list[str], **options: Any) -> asyncio.subprocess.Process:
     try:
         return await asyncio.create_subprocess_exec(
-            *command, stderr=STDOUT, **options, **platform.DETACHED
+            command[0], *command[1:], stderr=STDOUT, **options, **platform.DETACHED
         )
     except OSError as error:
         raise EngineError(f"cannot run {command[0]}: {error.strerror}") from error

@@ -91,6 +91,16 @@ class ModelHost:
         return runtime.tiers.stashed_bytes if (runtime := self._runtime) else 0
 
     @property
+    def running(self) -> int:
+        """How many requests have a slot."""
+        return runtime.scheduler.running if (runtime := self._runtime) else 0
+
+    @property
+    def waiting(self) -> int:
+        """How many requests are queued for one."""
+        return runtime.scheduler.waiting if (runtime := self._runtime) else 0
+
+    @property
     def restarts(self) -> int:
         """How often the engine has been restarted since the model was loaded."""
         return runtime.supervisor.restarts if (runtime := self._runtime) else 0

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import Request
 from hotseat.host.entries import Entry, Owner, Prompt
+from hotseat.host.misses import Expectation
 
 
 @dataclass(eq=False)
@@ -20,7 +21,7 @@ class Job:
     turn: asyncio.Task[None] | None = None  # serves it, once it has a slot
     sharing: bool = True  # it may still stop on its way to save a prefix for others
     behind: "Job | None" = None  # a running job that is reading the start of this one's prompt
-    damaged: int = 0  # how many of its tokens were in files that proved unusable
+    lost: Expectation | None = None  # of a file that turned out to be gone or damaged
 
     @property
     def owner(self) -> Owner:

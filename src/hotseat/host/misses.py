@@ -36,10 +36,13 @@ class Ledger:
         self._latest: dict[tuple[str, str], tuple[Entry, MissReason]] = {}
 
     def record(self, entry: Entry, if_missing: MissReason = MissReason.EVICTED) -> None:
-        for owner in entry.owners:
-            key = entry.prompt.tenant, owner.conversation
-            self._latest.pop(key, None)
-            self._latest[key] = entry, if_missing
+        for conversation in {owner.conversation for owner in entry.owners} - {""}:
+            key = entry.prompt.tenant, conversation
+            earlier, _ = self._latest.get(key, (entry, None))
+            # A read that was cancelled before it had caught up has not made good what was lost.
+            if len(entry.prompt) >= len(earlier.prompt) or entry.reply:
+                self._latest.pop(key, None)
+                self._latest[key] = entry, if_missing
         while len(self._latest) > _REMEMBERED:
             del self._latest[next(iter(self._latest))]
 
@@ -51,14 +54,12 @@ class Ledger:
         }
 
     def expect(
-        self, prompt: Prompt, owner: Owner, stored: Sequence[Entry], damaged: int = 0
+        self, prompt: Prompt, owner: Owner, stored: Sequence[Entry], lost: Expectation | None
     ) -> Expectation:
-        """`damaged` is how many of the prompt's tokens were in files that proved unusable."""
+        """`lost` is what was expected of a file that then could not be restored."""
         latest = self._latest.get((prompt.tenant, owner.conversation))
         expected = _continuing(prompt, *latest, stored) if latest else _starting(prompt, stored)
-        if damaged:
-            return Expectation(max(damaged, expected.tokens), MissReason.DAMAGED)
-        return expected
+        return Expectation(max(lost.tokens, expected.tokens), lost.reason) if lost else expected
 
 
 def _starting(prompt: Prompt, stored: Sequence[Entry]) -> Expectation:
@@ -82,10 +83,10 @@ def _starting(prompt: Prompt, stored: Sequence[Entry]) -> Expectation:
 def _continuing(
     prompt: Prompt, last: Entry, if_missing: MissReason, stored: Sequence[Entry]
 ) -> Expectation:
-    best = min(last.length, len(prompt))
     if last.prompt.fingerprint != prompt.fingerprint:
-        return Expectation(best, MissReason.MODEL_CHANGED)
+        return Expectation(min(last.length, len(prompt)), MissReason.MODEL_CHANGED)
     common = last.prompt.shared_with(prompt)
+    best = len(prompt) if common == len(prompt) else last.length  # a retry wants no reply back
     if last not in stored and common >= min(WORTHWHILE, len(last.prompt) // 2):
         held = max((entry.prompt.shared_with(prompt) for entry in stored), default=0)
         if common == len(last.prompt) or common - held >= WORTHWHILE:

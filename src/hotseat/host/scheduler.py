@@ -19,7 +19,7 @@ from hotseat.engine.supervisor import Supervisor
 from hotseat.host.entries import WORTHWHILE, Entry
 from hotseat.host.intake import Intake
 from hotseat.host.job import Job, Slot
-from hotseat.host.misses import Ledger
+from hotseat.host.misses import Expectation, Ledger
 from hotseat.host.placement import WORTH_A_REPLY, Placement, Worth, next_boundary, place, worth
 from hotseat.host.queue import FairQueue
 from hotseat.host.tiers import Tiers
@@ -55,6 +55,14 @@ class Scheduler:
         self._changed = asyncio.Event()
         self._swapping = asyncio.Lock()
         supervisor.on_restart = self._forget_slots
+
+    @property
+    def running(self) -> int:
+        return len(self._turns)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
 
     @property
     def idle(self) -> bool:
@@ -165,7 +173,7 @@ class Scheduler:
 
     async def _admit(self, job: Job, placement: Placement, client: EngineClient) -> None:
         slot, source = self.slots[placement.slot], placement.source
-        expectation = self._ledger.expect(job.prompt, job.owner, self._stored(), job.damaged)
+        expectation = self._ledger.expect(job.prompt, job.owner, self._stored(), job.lost)
         continues = source and source.continued_by(job.prompt, job.owner.conversation)
 
         tier = CacheSource.SLOT if source else CacheSource.NONE
@@ -178,8 +186,9 @@ class Scheduler:
                     await self._tiers.save(client, lender.number, source)
                     lender.entry = source if source in self._tiers else None
             slot.entry = slot.earlier = None
-            if not (restored := await self._tiers.restore(client, slot.number, source)):
-                job.damaged = max(job.damaged, placement.reusable)
+            restored = await self._tiers.restore(client, slot.number, source)
+            if isinstance(restored, MissReason):
+                job.lost = job.lost or Expectation(placement.reusable, restored)
                 return  # it is still waiting, and will be placed again without that file
             tier = restored
         if source:

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import ParamSpec
 
 from hotseat.core.checksum import file_checksum
-from hotseat.core.events import CacheSource
+from hotseat.core.events import CacheSource, MissReason
+from hotseat.engine import platform
 from hotseat.engine.client import EngineClient, RefusedError
 from hotseat.host.disk import DiskCache, Snapshot
 from hotseat.host.entries import Entry, Owner
@@ -30,13 +31,15 @@ class Tiers:
         self._budget = budget
         self._model = model
         self._touched: set[Entry] = set()  # their records on disk are out of date
+        self._unusable: set[Entry] = set()  # in case the disk will not even let them be deleted
         self._restoring = asyncio.Lock()  # no file may leave the stash while this is held
         self._writing = asyncio.Lock()
 
     @property
     def entries(self) -> list[Entry]:
         """Everything in a file, the stash first."""
-        return list(self.stashed | self.disk.snapshots)
+        usable = (entry for entry in self.disk.snapshots if entry not in self._unusable)
+        return list(dict.fromkeys([*self.stashed, *usable]))
 
     @property
     def stashed_bytes(self) -> int:
@@ -65,24 +68,37 @@ class Tiers:
         for old in [old for old in self.stashed if old.superseded_by(entry)]:
             await self._unstash(old)
 
-    async def restore(self, client: EngineClient, slot: int, entry: Entry) -> CacheSource | None:
-        """Fill a slot, and name the tier. A copy that proves unusable is deleted instead."""
+    async def restore(
+        self, client: EngineClient, slot: int, entry: Entry
+    ) -> CacheSource | MissReason:
+        """Fill a slot and name the tier, or else see that the copy is gone and say why."""
         async with self._restoring:
             stashed = self.stashed.get(entry)
             if not (snapshot := stashed or self.disk.snapshots.get(entry)):
-                return None
-            path = snapshot.path if stashed else self._folder / "incoming"
+                return MissReason.EVICTED
+            link = self._folder / "incoming"  # the engine reads from one folder only
             try:
-                await asyncio.to_thread(_verify, snapshot, path)
-                await client.restore(slot, path.name)
+                # The engine would accept damaged bytes, and answer with nonsense.
+                if await asyncio.to_thread(file_checksum, snapshot.path) != snapshot.checksum:
+                    raise OSError(f"{snapshot.path} is damaged")
+                if not stashed:
+                    await asyncio.to_thread(platform.link, snapshot.path, link)
+                await client.restore(slot, (snapshot.path if stashed else link).name)
                 return CacheSource.RAM if stashed else CacheSource.DISK
             except (RefusedError, OSError) as error:
-                log.warning("discarding cached KV that cannot be used: %s", error)
+                fault = error
             finally:
-                if not stashed:
-                    path.unlink(missing_ok=True)
-        await (self._unstash(entry) if stashed else on_disk(self.disk.remove, [entry]))
-        return None
+                link.unlink(missing_ok=True)
+        if stashed:
+            await self._unstash(entry)
+        else:
+            await asyncio.to_thread(self.disk.refresh)
+            if entry not in self.disk.snapshots:  # it made room for another in the meantime
+                return MissReason.EVICTED
+            self._unusable.add(entry)
+            await on_disk(self.disk.remove, [entry])
+        log.warning("discarded cached KV that cannot be used: %s", fault)
+        return MissReason.DAMAGED
 
     def touch(self, entry: Entry, owner: Owner) -> None:
         """Note that an owner has started from an entry."""
@@ -130,18 +146,6 @@ class Tiers:
         async with self._restoring:
             if snapshot := self.stashed.pop(entry, None):
                 snapshot.path.unlink(missing_ok=True)
-
-
-def _verify(snapshot: Snapshot, path: Path) -> None:
-    """Make sure that `path` holds a snapshot's bytes. The engine would accept damaged ones."""
-    if path == snapshot.path:
-        summed = file_checksum(path)
-    else:
-        path.touch(mode=0o600)
-        with path.open("wb") as copy:
-            summed = file_checksum(snapshot.path, copy)
-    if summed != snapshot.checksum:
-        raise OSError(f"{snapshot.path} is damaged")
 
 
 async def on_disk(operation: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:

@@ -1,0 +1,65 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from hotseat.core.home import Home
+from hotseat.weights.library import Library
+from tests.support import tiny
+from tests.support.hub import serving
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI allows no skips: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOTSEAT_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    return {kind: tiny.write_model(folder / f"{kind}.gguf", kind) for kind in tiny.KINDS}
+
+
+@pytest.fixture
+def dense(models):
+    return models["dense"]
+
+
+@pytest.fixture(params=tiny.KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def any_model(models, kind):
+    return models[kind]
+
+
+@pytest.fixture(scope="session")
+def smol(tmp_path_factory):
+    """The one real model. Its 270 MB are downloaded once, into the Hugging Face cache."""
+    return Library(Home(tmp_path_factory.mktemp("smol"))).get("smol").files[0]
+
+
+@pytest.fixture
+def llama_server():
+    return shutil.which("llama-server") or pytest.skip("install llama.cpp to test `binary`")
+
+
+@pytest.fixture
+def hub():
+    with serving() as hub:
+        yield hub

@@ -1,0 +1,95 @@
+"""The host's pure decisions, by their properties."""
+
+from itertools import takewhile
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hotseat.host.entries import WORTHWHILE, Entry, Owner, Prompt, common_prefix, pack
+from hotseat.host.placement import next_boundary, overflow, place, worth
+from hotseat.host.queue import PATIENCE, FairQueue
+
+names = st.sampled_from("abcd")
+owners = st.builds(Owner, names, st.just(""))
+# Runs of equal tokens, so that long common prefixes are likely.
+tokens = st.lists(st.integers(0, 1), min_size=1, max_size=6).map(
+    lambda runs: pack(token for token in runs for _ in range(20))
+)
+prompts = st.builds(Prompt, st.sampled_from(["", "other"]), st.sampled_from("ff2"), tokens)
+
+
+@st.composite
+def entries(draw):
+    prompt = draw(prompts)
+    stops = draw(st.sampled_from([None, (len(prompt) - 4, len(prompt))]))
+    owner, shared, used = draw(owners), draw(st.booleans()), draw(st.integers(0, 99))
+    return Entry(prompt, frozenset([owner]), 0, stops, shared, used)
+
+
+def owned_by(name, used=0):
+    return Entry(Prompt("", "f", pack([1])), frozenset([Owner(name, "")]), used=used)
+
+
+@given(st.lists(st.integers(0, 1)), st.lists(st.integers(0, 1)))
+def test_common_prefix_agrees_with_the_obvious_way(first, second):
+    alike = takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+    assert common_prefix(pack(first), pack(second)) == len(list(alike))
+
+
+@given(
+    prompts,
+    owners,
+    st.dictionaries(st.integers(0, 3), st.none() | entries(), min_size=1),
+    st.lists(entries(), max_size=5),
+)
+def test_a_placement_is_free_nearly_best_and_never_foreign(prompt, owner, free, files):
+    placement = place(prompt, owner, free, files, worth([]))
+    candidates = [*filter(None, free.values()), *files]
+    assert placement.slot in free
+    assert placement.reusable < len(prompt)
+    assert all(placement.reusable >= e.reusable(prompt) - WORTHWHILE for e in candidates)
+    if source := placement.source:
+        assert (source.prompt.tenant, source.prompt.fingerprint) == (
+            prompt.tenant,
+            prompt.fingerprint,
+        )
+        assert source.prompt.tokens[: placement.reusable] == prompt.tokens[: placement.reusable]
+        assert source.stops is None or placement.reusable in source.stops
+    if None in free.values():  # nobody is evicted while a slot is empty
+        assert free[placement.slot] in (None, placement.source)
+
+
+@given(st.lists(st.tuples(entries(), st.integers(1, 100))), st.integers(0, 300), st.lists(names))
+def test_overflow_meets_the_budget_and_gives_up_no_more_than_it_must(pairs, budget, upcoming):
+    sizes, by_worth = dict(pairs), worth(upcoming)
+    leaving = overflow(sizes, budget, by_worth)
+    kept = sum(size for entry, size in sizes.items() if entry not in leaving)
+    assert kept <= budget
+    assert not leaving or kept + sizes[leaving[-1]] > budget
+    for gone in (entry for entry in leaving if sizes[entry] <= budget):
+        assert all(by_worth(gone) <= by_worth(entry) for entry in sizes.keys() - leaving)
+
+
+def test_the_unannounced_go_first_by_age_and_then_the_last_to_speak():
+    old, new, soon, late = owned_by("w", 1), owned_by("x", 2), owned_by("y"), owned_by("z", 9)
+    assert sorted([soon, late, new, old], key=worth(["y", "z", "y"])) == [old, new, late, soon]
+
+
+@given(st.lists(st.integers(0, 500)), st.integers(0, 400), st.booleans())
+def test_a_boundary_is_ahead_and_leaves_a_token_to_read(wanted, read, rewinds):
+    boundary = next_boundary(wanted, read, 450, rewinds=rewinds)
+    assert (boundary is None) == all(point < read + WORTHWHILE for point in wanted)
+    assert boundary is None or read + WORTHWHILE <= boundary < 450
+
+
+@given(st.lists(st.integers(-3, 3), min_size=1, max_size=20))
+def test_nobody_starves_behind_a_stream_of_urgent_requests(priorities):
+    queue, served = FairQueue(), []
+    for arrival, priority in enumerate(priorities):
+        queue.add(arrival, priority, arrival)
+    for urgent in range(100, 100 + len(priorities) + PATIENCE):
+        queue.add(urgent, 99, urgent)
+        served.append(next(iter(queue)))
+        queue.serve(served[-1])
+    assert served[0] == 100
+    assert set(range(len(priorities))) <= set(served)

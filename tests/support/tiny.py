@@ -1,0 +1,108 @@
+"""Models with random weights, small enough to start in an instant on the real engine."""
+
+import itertools
+import random
+
+import gguf
+import numpy as np
+
+KINDS = {"dense": "llama", "sliding": "gemma3", "hybrid": "lfm2"}
+WIDTH, HEADS, KV_HEADS, WINDOW = 64, 2, 1, 64
+HEAD = WIDTH // HEADS
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{{ '\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
+)
+# Opens a thought in every prompt, and keeps only the thoughts since the user last spoke.
+THINKING = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if loop.last and m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    "{{ m.content }}<|im_end|>{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>"
+    "{% if enable_thinking is false %}</think>{% endif %}{% endif %}"
+)
+ALTERNATING = (
+    "{% for m in messages if m.role != 'system' %}{% if (m.role == 'user') != loop.index is odd %}"
+    "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}" + CHATML
+)
+
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+BYTES = [*map(chr, _PRINTABLE), *(chr(256 + n) for n in range(256 - len(_PRINTABLE)))]
+SYLLABLES = ["".join(pair) for pair in itertools.product("bdfgklmnprstvz", "aeiou")]
+WORDS = [syllable + end for syllable in SYLLABLES for end in "xq"]
+# Each word is built up from its leading space a letter at a time, so it is always one token.
+MERGES = [
+    (piece[:-1], piece[-1])
+    for piece in dict.fromkeys(f"Ġ{word}"[:end] for word in WORDS for end in (2, 3, 4))
+]
+CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+MARKUP = ["<think>", "</think>"]
+TOKENS = [*CONTROL, *MARKUP, *BYTES, *("".join(pair) for pair in MERGES)]
+
+# Replies are then deterministic, and turn back into the very tokens that they were made of.
+IN_WORDS = {"temperature": 0, "logit_bias": {TOKENS.index(f"Ġ{word}"): 100 for word in WORDS}}
+
+
+def words(count, seed=0):
+    """A text of exactly `count` tokens."""
+    return "".join(f" {word}" for word in random.Random(seed).choices(WORDS, k=count))
+
+
+def write_model(path, kind="dense", *, seed=0, template=CHATML, context=8192, split=0):
+    architecture = KINDS[kind]
+    layers = {"dense": 2, "sliding": 6, "hybrid": 3}[kind]
+    kv_heads = [0, KV_HEADS, 0] if kind == "hybrid" else [KV_HEADS] * layers
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split)
+    writer.add_block_count(layers)
+    writer.add_context_length(context)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(WIDTH)
+    writer.add_head_count(HEADS)
+    writer.add_head_count_kv(kv_heads if kind == "hybrid" else KV_HEADS)
+    writer.add_layer_norm_rms_eps(1e-5)
+    if kind == "sliding":
+        writer.add_sliding_window(WINDOW)
+    if kind == "hybrid":
+        writer.add_shortconv_l_cache(3)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(TOKENS)
+    writer.add_token_types([3 if t in CONTROL else 4 if t in MARKUP else 1 for t in TOKENS])
+    writer.add_token_merges([" ".join(pair) for pair in MERGES])
+    writer.add_bos_token_id(0)
+    writer.add_eos_token_id(TOKENS.index("<|im_end|>"))
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(template)
+
+    generator = np.random.default_rng(seed)
+    for name, shape in _shapes(kind, kv_heads):
+        values = np.ones(shape) if len(shape) == 1 else generator.normal(0, 0.2, shape)
+        writer.add_tensor(f"{name}.weight", values.astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(path)[0]
+
+
+def _shapes(kind, kv_heads):
+    square, norm = (WIDTH, WIDTH), (WIDTH,)
+    yield "token_embd", (len(TOKENS), WIDTH)
+    yield "output", (len(TOKENS), WIDTH)
+    yield "token_embd_norm" if kind == "hybrid" else "output_norm", norm
+    for layer, count in enumerate(kv_heads):
+        parts = dict.fromkeys(["attn_norm", "ffn_norm"], norm)
+        parts |= dict.fromkeys(["ffn_gate", "ffn_up", "ffn_down"], square)
+        if count:
+            parts |= dict.fromkeys(["attn_q", "attn_output"], square)
+            parts |= dict.fromkeys(["attn_k", "attn_v"], (count * HEAD, WIDTH))
+        else:
+            parts["shortconv.conv"] = (WIDTH, 3)
+            parts["shortconv.in_proj"] = (3 * WIDTH, WIDTH)
+            parts["shortconv.out_proj"] = square
+        if count and kind != "dense":
+            parts |= dict.fromkeys(["attn_q_norm", "attn_k_norm"], (HEAD,))
+        if kind == "sliding":
+            parts |= dict.fromkeys(["post_attention_norm", "post_ffw_norm"], norm)
+        yield from ((f"blk.{layer}.{name}", shape) for name, shape in parts.items())

@@ -1,0 +1,43 @@
+import contextlib
+
+import gguf
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hotseat import InputError
+from hotseat.weights.header import read_header
+from tests.support import tiny
+
+
+def test_the_metadata_is_what_the_gguf_package_reads(any_model):
+    fields = gguf.GGUFReader(any_model).fields
+    expected = {key: field.contents() for key, field in fields.items() if key[:5] != "GGUF."}
+    assert read_header(any_model).metadata == expected
+
+
+def test_any_part_of_a_split_model_names_them_all(tmp_path):
+    tiny.write_model(tmp_path / "model.gguf", split=8)
+    parts = sorted(tmp_path.glob("*.gguf"))
+    assert read_header(parts[1]).files == tuple(parts)
+    parts[2].unlink()
+    with pytest.raises(InputError, match=r"model-00003-of-00003\.gguf"):
+        read_header(parts[0])
+
+
+@pytest.mark.parametrize("kept", [0, 3, 10, 500, 20_000, -1])
+def test_a_cut_file_is_refused(dense, tmp_path, kept):
+    (tmp_path / "cut.gguf").write_bytes(dense.read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"cut short|not a GGUF"):
+        read_header(tmp_path / "cut.gguf")
+
+
+@given(changes=st.dictionaries(st.integers(4, 12_000), st.integers(0, 255), min_size=1))
+def test_a_damaged_header_is_read_or_refused_and_nothing_else(models, changes):
+    data = bytearray(models["dense"].read_bytes())
+    for offset, byte in changes.items():
+        data[offset] = byte
+    path = models["dense"].with_name("damaged.gguf")
+    path.write_bytes(data)
+    with contextlib.suppress(InputError):
+        assert read_header(path).architecture
