@@ -11,7 +11,7 @@ from tests.support.tiny import IN_WORDS, words
 
 DOCUMENT = words(1500)
 FILES = [Attachment("document", DOCUMENT)]
-ROLE, REPLY = 150, 16  # a role is longer than a batch, so no checkpoint falls before it by luck
+ROLE, REPLY = 300, 16  # a role is longer than a batch, so no checkpoint falls before it by luck
 
 
 def reviewers(host, count=6):

@@ -112,17 +112,17 @@ async def test_in_a_private_round_robin_each_hears_everything_once_and_no_other_
 
 async def test_a_shared_transcript_is_one_history_cued_by_each_role():
     with ScriptedModel("one", "two", "three", "four") as model:
-        members = [Agent(name, model, instructions=f"ROLE-{name}") for name in "ab"]
+        members = [Agent(n, model, instructions=f"You are {n}. Be like it.") for n in "ab"]
         await Team("t", members, mode=RoundRobin(2), transcript="shared").run("TASK")
     assert_only_grows(model.requests)
     assert [message.content for message in model.requests[-1].messages] == [
-        "TASK\n\nAnswer as a. ROLE-a",
+        "TASK\n\nAnswer as a. You are a. Be like it.",
         "one",
-        "Answer as b. ROLE-b",
+        "Answer as b. You are b. Be like it.",
         "two",
-        "Answer as a. ROLE-a",
+        "Answer as a. You are a.",
         "three",
-        "Answer as b. ROLE-b",
+        "Answer as b. You are b.",
     ]
 
 

@@ -1,7 +1,9 @@
 """One running llama.cpp server, which cannot outlive this process."""
 
 import asyncio
+import os
 import secrets
+import signal
 import socket
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import AsyncIterator
@@ -37,7 +39,7 @@ class EngineProcess:
 async def run_engine(
     launch: Launch, log_path: Path, timeouts: Timeouts | None = None
 ) -> AsyncIterator[EngineProcess]:
-    """Start an engine and wait until it is healthy. Leaving kills it: it has nothing to save."""
+    """Start an engine and wait until it is healthy. Leaving stops it, by force if need be."""
     port, key = _free_port(), secrets.token_urlsafe(32)
     url = f"http://127.0.0.1:{port}"
     async with AsyncExitStack() as stack:
@@ -91,9 +93,15 @@ async def _wait_until_healthy(engine: EngineProcess) -> None:
 
 
 async def _stop(engine: EngineProcess) -> None:
-    if not engine.exit_code.done():
-        platform.kill(engine.pid)
-    await asyncio.shield(engine.exit_code)
+    try:
+        if not engine.exit_code.done():
+            with suppress(OSError):
+                os.kill(engine.pid, signal.SIGTERM)  # some builds have temporary files to remove
+            await asyncio.wait([engine.exit_code], timeout=2)
+    finally:
+        if not engine.exit_code.done():
+            platform.kill(engine.pid)
+        await asyncio.shield(engine.exit_code)
 
 
 def _free_port() -> int:

@@ -31,8 +31,8 @@ from hotseat.weights.header import Header
 
 log = logging.getLogger(__name__)
 
-# A batch cannot be cancelled, and a CPU reads no faster in larger ones.
-_CPU_BATCH, _GPU_BATCH = 128, 512
+# A batch cannot be cancelled, so it is the smallest that reads at full speed.
+_CPU_BATCH, _GPU_BATCH = 256, 512
 # Each can take 150 MiB, in the engine and in every file. One request makes up to three.
 _CHECKPOINTS = 4
 

@@ -231,7 +231,7 @@ class Scheduler:
             slot.job = None
             self.last_active = time.monotonic()
             self._wake_followers(job)
-            await asyncio.wait(spills)
+            await asyncio.gather(*spills)
         if finished:
             job.emit(finished)
             job.settle()

@@ -13,6 +13,7 @@ from hotseat.host.job import Job, Slot
 from hotseat.host.misses import Expectation
 
 T = TypeVar("T", Usage, ModelFinished)
+_Stream = AsyncGenerator[ModelEvent | Usage, None]
 
 _LAST_CHECKPOINT = 4  # the engine takes one this many tokens before a prompt's end
 
@@ -75,40 +76,35 @@ class Turn:
         usage = replace(usage, cached_tokens=cached, evaluated_tokens=evaluated)
         return replace(finished, usage=usage, cache=self.expectation.report(self.source, cached))
 
-    async def _follow(self, stream: AsyncGenerator[ModelEvent | Usage, None], end: type[T]) -> T:
+    async def _follow(self, stream: _Stream, end: type[T]) -> T:
         """Pass a stream's events on to the caller, and return its last item."""
         if self.job.outcome.done():
             raise Abandoned
         async with aclosing(stream):
             # Hanging up before the engine has begun would leave its task to start at any time.
+            relay = asyncio.create_task(self._relay(await anext(stream), stream, end))
+            either: list[asyncio.Future[Any]] = [relay, self.job.outcome]
+            try:
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                if not relay.done():
+                    raise Abandoned
+                return relay.result()
+            finally:
+                if relay.cancel():
+                    await asyncio.gather(relay, return_exceptions=True)
+
+    async def _relay(self, item: ModelEvent | Usage, stream: _Stream, end: type[T]) -> T:
+        while not isinstance(item, end):
+            assert not isinstance(item, Usage)
+            self.job.emit(self._track(item) if isinstance(item, PromptProgress) else item)
             item = await anext(stream)
-            while not isinstance(item, end):
-                self._forward(item)
-                item = await self._unless_abandoned(stream)
-            return item
+        return item
 
-    async def _unless_abandoned(
-        self, stream: AsyncGenerator[ModelEvent | Usage, None]
-    ) -> ModelEvent | Usage:
-        step = asyncio.ensure_future(anext(stream))
-        try:
-            either: list[asyncio.Future[Any]] = [step, self.job.outcome]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            if not step.done():
-                raise Abandoned
-            return step.result()
-        finally:
-            if step.cancel():
-                await asyncio.gather(step, return_exceptions=True)
-
-    def _forward(self, item: ModelEvent | Usage) -> None:
-        assert not isinstance(item, Usage)
-        if isinstance(item, PromptProgress):
-            if self._cached is None:
-                self._cached = item.cached
-            self.slot.entry = self._entry(item.cached, item.processed) if item.processed else None
-            item = replace(item, total=len(self.job.prompt), cached=min(self._cached, item.cached))
-        self.job.emit(item)
+    def _track(self, step: PromptProgress) -> PromptProgress:
+        """Note how far a step has read, and return that as progress through the whole prompt."""
+        self._cached = step.cached if self._cached is None else min(self._cached, step.cached)
+        self.slot.entry = self._entry(step.cached, step.processed) if step.processed else None
+        return PromptProgress(len(self.job.prompt), self._cached, step.processed)
 
     def _entry(self, start: int, end: int, reply: int = 0) -> Entry:
         return Entry(

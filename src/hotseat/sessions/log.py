@@ -9,9 +9,10 @@ from hotseat.core.messages import Message
 
 @dataclass(frozen=True, slots=True)
 class Asked:
-    """A run's input. For a team's member, `heard` is how much of the team's log it covers."""
+    """A run's input. In a team it cues `speaker`, and covers `heard` entries of that log."""
 
     message: Message
+    speaker: str = ""
     heard: int = 0
 
 

@@ -1,5 +1,6 @@
 """What a member is told when its turn comes, derived from the team's log and its own."""
 
+import re
 from dataclasses import replace
 
 from hotseat.agents.agent import Agent
@@ -7,6 +8,8 @@ from hotseat.core.messages import Message
 from hotseat.prompt.layout import cue_message, joined, teammate_message
 from hotseat.sessions.log import Answer, Asked, Step, standing
 from hotseat.sessions.session import Session
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=。)|\n")
 
 
 def briefing(member: Agent, step: Step, team: Session, own: Session, *, shared: bool) -> Asked:
@@ -24,6 +27,8 @@ def briefing(member: Agent, step: Step, team: Session, own: Session, *, shared: 
                 news.append(replace(task, breakpoints=(*task.breakpoints, len(task.content))))
             case Answer(speaker) if speaker != member.name and step.hears_others and not shared:
                 news.append(teammate_message(speaker, entry.text))
-    # A private history keeps the role from its first turn. A shared one has many roles in it.
-    role = member.instructions if shared or not asked_before else ""
-    return Asked(joined([*news, cue_message(member.name, role)]), heard=len(team.log))
+    role = member.instructions
+    if any(asked.speaker == member.name for asked in asked_before):
+        # The history has it already, but a shared one has many roles to tell apart.
+        role = _SENTENCE_END.split(role.strip(), maxsplit=1)[0] if shared else ""
+    return Asked(joined([*news, cue_message(member.name, role)]), member.name, len(team.log))

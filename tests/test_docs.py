@@ -1,0 +1,58 @@
+"""The examples in the docs run as they are written."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from hotseat.app.config import AgentConfig, ModelConfig, TeamConfig
+from hotseat.core.events import Event, MissReason
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_readme_example_runs():
+    [program] = blocks("README.md", "python")
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert re.findall("^(writer|critic): ", done.stdout, re.MULTILINE)[0] == "writer"
+
+
+async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("hotseat.toml").write_text(*blocks("docs/configuration.md", "toml"))
+    program = "\n".join(blocks("docs/python.md", "python"))
+    await eval(compile(program, "python.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
+    assert capsys.readouterr().out.endswith("model_finished\n")
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        (
+            "configuration",
+            [*AgentConfig.model_fields, *ModelConfig.model_fields, *TeamConfig.model_fields],
+        ),
+        ("commands", [event.type for event in Event.__args__]),
+        ("cache", list(MissReason)),
+    ],
+)
+def test_every_key_event_and_reason_is_documented(page, names):
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_gpu_commands_install_the_pinned_engine():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    pins = re.findall(r"xllamacpp==\S+", (ROOT / "README.md").read_text("utf-8"))
+    assert len(pins) == 2
+    assert set(pins) <= set(project["dependencies"])
