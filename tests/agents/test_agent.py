@@ -146,6 +146,8 @@ def test_run_sync_needs_no_loop():
     [
         (lambda m: Agent("a", m, temprature=1), "did you mean `temperature`"),
         (lambda m: Agent("a", m, max_tokens=0), "max_tokens"),
+        (lambda m: Agent("a", "smol"), "not a model"),
+        (lambda m: Agent("a", m).stream(None), "must be a string"),
         (lambda m: Agent(" ", m), "cannot be a name"),
         (lambda m: Agent("a", m).stream(" \n"), "empty"),
         (lambda m: Agent("a", m).stream("Hi", session="id"), "must be a Session"),

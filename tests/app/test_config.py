@@ -91,7 +91,9 @@ async def test_agents_share_one_host_whose_paths_start_from_the_file(load, dense
         ("teams.pitch", "teams.critic", "both an agent and a team"),
         ('model = "local"', 'model = "locl"', "no model `locl`.*did you mean `local`"),
         ('"round_robin"', '"parallel"', "takes turns"),
-        ("rounds = 2", "rounds = ", r"hotseat\.toml: .*line 19"),
+        ("rounds = 2", "rounds = ", r"hotseat\.toml is not valid TOML: .*line 19.*: rounds =$"),
+        ("[agents.critic]", "[[agents.critic]]", "agents.critic: should be a table"),
+        ("max_tokens = 4", "max_token = 4\nsystem = 1", "`max_token`.*`system`"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(load, old, new, message):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 
 import httpx2
@@ -33,7 +34,7 @@ def log(tmp_path):
 
 
 def launch(model, binary=None):
-    return Launch(model, 512, Slots(3, model.parent, 128, 0), binary, fit=False)
+    return Launch(model, 512, Slots(3, model.parent, 128, 0), binary, gpu=False)
 
 
 async def test_one_description_starts_either_engine(dense, binary, log, monkeypatch):
@@ -129,6 +130,15 @@ async def test_a_cancelled_start_leaves_no_process(dense, log):
     with contextlib.suppress(asyncio.CancelledError):
         await starting
     assert psutil.Process().children() == []
+
+
+def test_openmp_is_tuned_unless_the_engine_is_stock_or_the_user_has_chosen(dense, monkeypatch):
+    for name in [name for name in os.environ if "OMP_" in name]:
+        monkeypatch.delenv(name)
+    assert "GOMP_SPINCOUNT" in launch(dense).environment()
+    assert "GOMP_SPINCOUNT" not in Launch(dense, 512, None).environment()
+    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
+    assert "GOMP_SPINCOUNT" not in launch(dense).environment()
 
 
 def test_the_default_watchdog_backs_off_to_thirty_seconds():

@@ -82,6 +82,11 @@ def test_a_boundary_is_ahead_and_leaves_a_token_to_read(wanted, read, rewinds):
     assert boundary is None or read + WORTHWHILE <= boundary < 450
 
 
+def test_one_save_serves_all_only_where_the_model_rewinds():
+    assert next_boundary([100, 300], 0, 450, rewinds=True) == 300
+    assert next_boundary([100, 300], 0, 450, rewinds=False) == 100
+
+
 @given(st.lists(st.integers(-3, 3), min_size=1, max_size=20))
 def test_nobody_starves_behind_a_stream_of_urgent_requests(priorities):
     queue, served = FairQueue(), []

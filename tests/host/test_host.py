@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from hotseat import (
     Agent,
@@ -103,6 +104,40 @@ async def test_closing_ends_requests_and_is_final(dense):
     assert engines() == []
 
 
+async def test_closing_during_an_unload_still_saves_everything(dense, home):
+    host = ModelHost(dense, slots=1)
+    for n in range(4):
+        await ask(host, words(100, n), agent=f"agent{n}")
+    with FileLock(home / "kv/lock"):
+        unloading = asyncio.create_task(host.unload())
+        await eventually(lambda: not host.loaded)
+        closing = asyncio.create_task(host.close())
+        with pytest.raises(ClosedError):
+            await unloading
+    await closing
+    assert len(list((home / "kv").glob("*.kv"))) == 4
+
+
+async def test_unregistering_waits_for_a_request_that_has_only_just_begun(dense, home):
+    async with ModelHost(dense) as host:
+        asking = asyncio.create_task(ask(host, words(500), agent="a", max_tokens=100))
+        await eventually(lambda: host.agents)
+        await asyncio.gather(host.unload(), host.unregister("a"), asking)
+    assert not list((home / "kv").glob("*.kv"))
+
+
+async def test_loads_that_overlap_build_on_each_other(models):
+    async with ModelHost(models["dense"]) as host:
+        await asyncio.gather(host.load(models["hybrid"]), host.load(context=1024))
+        assert (host.loaded.source, host.context) == (str(models["hybrid"]), 1024)
+
+
+async def test_a_reply_ends_at_the_context_that_was_set(dense):
+    async with ModelHost(dense, context=600) as host:
+        usage = (await ask(host, words(500), max_tokens=None)).usage
+    assert usage.input_tokens + usage.output_tokens == 600
+
+
 async def test_a_count_is_what_the_engine_then_reads(any_model):
     messages = Message("system", "Be brief."), "héllo <|im_end|> 日本 \0" + words(50)
     async with ModelHost(any_model) as host:
@@ -177,17 +212,37 @@ async def test_two_hosts_share_a_home(dense):
         assert is_warm(await chat.say(second, "more"))
 
 
+def test_a_script_that_never_closes_its_host_is_warm_next_time(dense):
+    program = f"""if True:
+        from hotseat import Agent, ModelHost
+        agent = Agent("a", ModelHost({str(dense)!r}), max_tokens=1, **{IN_WORDS})
+        print(agent.run_sync({words(100)!r}).model_calls[0].cache.source)
+    """
+    runs = [subprocess.run([sys.executable, "-c", program], capture_output=True) for _ in range(2)]
+    assert [(run.stdout, run.stderr) for run in runs] == [(b"none\n", b""), (b"disk\n", b"")]
+
+
 async def test_a_killed_process_leaves_no_engine_and_its_ram_is_swept(dense):
-    program = f"from hotseat import *\nwith ModelHost({str(dense)!r}): print(flush=True); input()"
+    program = f"""if True:
+        import os, hotseat
+        with hotseat.ModelHost({str(dense)!r}):
+            if not os.fork():  # a worker that inherits every pipe, and outlives its parent
+                os.read(0, 1)
+                os._exit(0)
+            print(flush=True)
+            input()
+    """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as other:
         other.stdout.readline()
         children = psutil.Process(other.pid).children(recursive=True)
-        folder = stash_folder(*engines(other.pid))
+        [engine] = engines(other.pid)
+        folder = stash_folder(engine)
         async with ModelHost(dense):
             assert folder.exists()
-        engines(other.pid)[0].suspend()  # even an engine that can do nothing for itself
+        engine.suspend()  # even an engine that can do nothing for itself
         other.kill()
+        await eventually(lambda: not alive(engine), seconds=5)
     await eventually(lambda: not any(map(alive, children)), seconds=5)
     async with ModelHost(dense):
         assert not folder.exists()

@@ -16,7 +16,7 @@ async def logged_and_estimated(model, home):
     async with ModelHost(model, slots=4, context=8192):
         log = (home / "logs" / "engine.log").read_text()
     logged = sum(map(float, re.findall(r"(?:KV|RS) buffer size = +([\d.]+) MiB", log)))
-    footprint = Footprint.of(read_header(model), batch=256)
+    footprint = Footprint.of(read_header(model), batch=256, checkpoints=0)
     return logged, 4 * (footprint.per_token * 8192 + footprint.per_slot) / 2**20
 
 

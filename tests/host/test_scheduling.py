@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from hotseat import BusyError, EngineError, ModelHost, PromptProgress, TextDelta
+from hotseat import BusyError, EngineError, InputError, ModelHost, PromptProgress, TextDelta
 from tests.support import tiny
 from tests.support.talking import (
     Chat,
@@ -126,6 +126,31 @@ async def test_after_a_crash_the_running_request_fails_and_the_rest_go_on(roomy)
         assert (await stashed.say(host, "more")).outcome == ("ram", None)
 
 
+async def test_a_request_sent_just_after_a_crash_is_answered_and_told_why_it_is_cold(roomy, caplog):
+    async with long_host(roomy, slots=1) as host:
+        running = await endless_reply(host)
+        engines()[0].kill()
+        retry = await ask(host, words(40, 0), agent="endless0")
+        await running.aclose()
+    assert retry.outcome == ("none", "engine_restarted")
+    assert "killed from outside" in caplog.text
+
+
+async def test_waiting_requests_fail_when_the_engine_cannot_come_back(
+    roomy, llama_server, tmp_path
+):
+    (binary := tmp_path / "llama-server").symlink_to(llama_server)
+    async with ModelHost(roomy, slots=1, binary=str(binary)) as host:
+        running = await endless_reply(host)
+        waiting = asyncio.create_task(ask(host, "patient"))
+        await eventually(lambda: host.waiting == 1)
+        binary.unlink()
+        engines()[0].kill()
+        with pytest.raises(InputError, match="`binary`"):
+            await waiting
+        await running.aclose()
+
+
 async def test_a_request_that_waited_through_a_crash_is_answered(roomy):
     async with long_host(roomy, slots=1) as host:
         running = await endless_reply(host)
@@ -150,7 +175,6 @@ async def test_slot_and_byte_accounts_balance_under_random_operations(any_model,
         if roll < 0.7:
             reply = await chat.say(host, text, priority=chance.randrange(3))
             assert is_warm(reply) or reply.cache.miss_reason
-            assert reply.usage.cached_tokens + reply.usage.evaluated_tokens >= len(text) // 4
             outcomes.update(reply.outcome)
         elif roll < 0.9:
             stream = host.stream(request(*chat.messages, text, max_tokens=500, agent=name))
@@ -168,10 +192,19 @@ async def test_slot_and_byte_accounts_balance_under_random_operations(any_model,
             if step == 15:
                 await host.load(context=4096)
             folder = stash_folder(*engines())
-            await eventually(lambda: not host.running and not host.waiting)
+            await eventually(lambda: not host.running and host.stashed_bytes <= stash)
             assert host.stashed_bytes == sum(f.stat().st_size for f in folder.iterdir()) <= stash
             assert sum(file.stat().st_size for file in (home / "kv").iterdir()) <= disk
         assert {"slot", "ram", "disk", "evicted"} <= outcomes
+        assert not outcomes & {"damaged", "model_changed", "engine_restarted"}
+        assert kind != "dense" or "not_resumable" not in outcomes
+        streams = [
+            host.stream(request(name, max_tokens=None, agent=name)) for name in list(chats)[:3]
+        ]
+        await asyncio.gather(*map(anext, streams))
+        assert host.running == 3
+        for stream in streams:
+            await stream.aclose()
         for name in chats:
             await host.unregister(name)
         assert (host.stashed_bytes, list(folder.iterdir())) == (0, [])

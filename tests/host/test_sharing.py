@@ -41,6 +41,7 @@ async def test_a_team_reads_its_document_once(any_model, mode):
     async with ModelHost(any_model) as host:
         result = await Team("t", reviewers(host), mode=mode).run("Review", attachments=FILES)
     assert (len(result.answers), read_again(result)) == (6, 0)
+    assert [call.cache.miss_reason for call in result.model_calls[:2]] == ["first_use", None]
     usage = result.usage
     assert 0 <= usage.evaluated_tokens - (usage.input_tokens - usage.cached_tokens) <= 32
 
@@ -72,13 +73,48 @@ async def test_every_turn_after_the_first_round_is_warm(any_model, transcript):
         assert sum(call.usage.evaluated_tokens for call in calls) < calls[-1].usage.input_tokens
 
 
-async def test_a_request_that_comes_while_the_prefix_is_being_read_waits_for_it(dense):
-    async with ModelHost(dense, slots=2) as host:
-        first = host.stream(request(words(4000), max_tokens=200))
-        await anext(first)
-        late = await ask(host, words(4000) + words(20, 1))
-        await first.aclose()
-    assert late.usage.cached_tokens >= 4000
+@pytest.fixture
+def roomy(kind, tmp_path):
+    """A model with room for a reply that would outlast any test."""
+    return tiny.write_model(tmp_path / "roomy.gguf", kind, context=400_000)
+
+
+async def beside_an_endless_reply(model, first, second):
+    async with ModelHost(model, slots=2, context=400_000) as host:
+        running = host.stream(request(*first, max_tokens=None, agent="first"))
+        while (await anext(running)).type != "text_delta":
+            pass
+        late = await ask(host, *second, agent="second")
+        await running.aclose()
+    return late
+
+
+async def test_a_latecomer_shares_a_system_message_without_waiting_for_a_reply(roomy):
+    system = Message("system", DOCUMENT)
+    late = await beside_an_endless_reply(roomy, [system, words(600, 1)], [system, words(600, 2)])
+    assert late.usage.cached_tokens >= 1500
+    assert late.outcome == ("ram", None)
+
+
+async def test_a_latecomer_shares_an_unmarked_prefix_where_the_model_rewinds(roomy, kind):
+    late = await beside_an_endless_reply(roomy, [DOCUMENT + words(600, 1)], [DOCUMENT + " ?"])
+    assert late.outcome == (("ram", None) if kind == "dense" else ("none", "slot_busy"))
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_replacing_a_long_last_turn_keeps_the_turns_before_it(any_model, cancelled):
+    chat = Chat("a")
+    async with ModelHost(any_model, slots=1) as host:
+        await chat.say(host, words(3000))
+        await Chat("b").say(host, words(50, 1))
+        stream = host.stream(request(*chat.messages, words(600, 2), max_tokens=200, agent="a"))
+        async for event in stream:
+            if cancelled and event.type == "text_delta":
+                break
+        await stream.aclose()
+        edited = await chat.say(host, words(20, 3))
+    assert edited.reread <= 32
+    assert edited.cache.miss_reason == "prefix_changed"
 
 
 async def test_borrowing_a_prefix_leaves_its_owner_in_its_slot(dense):

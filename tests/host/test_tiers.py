@@ -3,10 +3,16 @@
 import asyncio
 import shutil
 import stat
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from hotseat import Message, ModelHost
+from hotseat.core.checksum import file_checksum
+from hotseat.host.disk import DiskCache
 from tests.support import tiny
 from tests.support.talking import (
     Chat,
@@ -42,6 +48,7 @@ async def test_each_tier_continues_as_an_uninterrupted_run_does(any_model, kind,
             await chat.say(host, DOCUMENT)
             if tier != "slot":
                 await Chat("b").say(host, words(300, 9))
+                await eventually(lambda tier=tier: tier == "ram" or not host.stashed_bytes)
             replies[tier] = await chat.say(host, words(20, 1))
             assert replies[tier].cache.source == tier
     replies["restart"] = await second_turn(any_model, await first_turn(any_model, slots=1), slots=1)
@@ -178,8 +185,39 @@ async def test_a_disk_that_cannot_be_written_costs_only_hits(dense, home, caplog
         (home / "kv").write_text("not a folder")
         await chat.say(host, DOCUMENT)
         await Chat("b").say(host, words(50, 1))
+        await eventually(lambda: not host.stashed_bytes)
         assert (await chat.say(host, "more")).outcome == ("none", "evicted")
     assert "could not update the KV cache on disk" in caplog.text
+
+
+async def test_calls_do_not_wait_for_a_disk_that_another_process_is_writing(dense, home):
+    chat = await first_turn(dense, slots=1)
+    async with ModelHost(dense, slots=1, stash=0) as host:
+        with FileLock(home / "kv/lock"):
+            assert (await chat.say(host, "more")).outcome == ("disk", None)
+            await Chat("b").say(host, words(50, 1))
+            assert (await chat.say(host, "more")).outcome == ("ram", None)
+
+
+def test_two_processes_keep_one_disk_cache_whole_and_within_its_budget(dense, home):
+    program = f"""if True:
+        import sys
+        from hotseat import Agent, ModelHost
+        from tests.support.tiny import IN_WORDS, words
+        with ModelHost({str(dense)!r}, slots=1, stash=0, disk_cache=400_000) as host:
+            for n in range(40):
+                prompt = words(200, sys.argv[1] + str(n % 8))
+                Agent("a", host, max_tokens=1, **IN_WORDS).run_sync(prompt).output
+    """
+    options = {"cwd": Path(__file__).parents[2], "stderr": subprocess.PIPE}
+    both = [subprocess.Popen([sys.executable, "-c", program, name], **options) for name in "ab"]
+    assert [(other.communicate()[1], other.returncode) for other in both] == [(b"", 0)] * 2
+    files = list((home / "kv").iterdir())
+    assert 200_000 < sum(file.stat().st_size for file in files) <= 400_000
+    disk = DiskCache(home / "kv")
+    disk.refresh()
+    assert len(disk.snapshots) * 2 + 1 == len(files)
+    assert all(file_checksum(kept.path) == kept.checksum for kept in disk.snapshots.values())
 
 
 async def test_swaps_leave_the_disk_alone_until_the_host_is_idle(dense, home):
@@ -256,7 +294,7 @@ async def test_a_binary_answers_as_a_cold_run_or_says_why_it_missed(any_model, l
                 reply = await chat.say(host, words(200, 10 * n + turn))
                 cold = await ask(host, *chat.messages[:-1], tenant=f"cold{n}{turn}")
                 assert reply.logprobs[0][0][0] == cold.logprobs[0][0][0]
-                assert is_warm(reply) or reply.cache.miss_reason
+                assert not turn or is_warm(reply) or reply.cache.miss_reason == "not_resumable"
         for _ in range(2):  # an exact repeat, which can abort an older engine on a hybrid model
             await ask(host, DOCUMENT, max_tokens=1)
         assert host.restarts == 0

@@ -189,6 +189,9 @@ async def test_an_abort_stops_every_member_and_keeps_finished_answers():
         (lambda: Team("t", numbered("a", "a")), "more than one agent called a"),
         (lambda: Team("t", numbered("a"), transcript="shared"), "takes turns"),
         (lambda: Team("t", numbered("a"), transcript="open"), "`private` or `shared`"),
+        (lambda: Team("t", numbered("a"), mode="round_robin"), "not a mode"),
+        (lambda: Team("t", numbered("a"), mode=RoundRobin), "not a mode"),
+        (lambda: Team("t", [Team("u", numbered("a"))]), "must be an Agent"),
         (lambda: RoundRobin(0), "at least 1"),
     ],
 )

@@ -171,7 +171,7 @@ async def test_an_import_computes_and_tokenises_as_the_original(tmp_path, home, 
     weights, tokenizer = write_checkpoint(tmp_path / "llama", llama3=llama3)
     model = Library(Home(home)).get(tmp_path / "llama").files[0]
     asked = request(tiny.words(100), max_tokens=1)
-    async with run_engine(Launch(model, 512, None, fit=False), tmp_path / "log") as engine:
+    async with run_engine(Launch(model, 512, None, gpu=False), tmp_path / "log") as engine:
         text = AWKWARD + tiny.words(9)
         assert (
             await engine.client.tokenize(text)
@@ -187,7 +187,7 @@ async def test_smol_tokenises_as_the_original_and_answers_sensibly(smol, tmp_pat
     original = Tokenizer.from_file(
         hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
     )
-    async with run_engine(Launch(smol, 512, None, fit=False), tmp_path / "log") as engine:
+    async with run_engine(Launch(smol, 512, None, gpu=False), tmp_path / "log") as engine:
         assert await engine.client.tokenize(AWKWARD) == original.compile().encode(AWKWARD).ids
     async with ModelHost(smol) as host:
         result = await Agent("a", host, temperature=0).run("What is the capital of France?")

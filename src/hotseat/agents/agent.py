@@ -5,6 +5,7 @@ from typing import Any
 from hotseat.agents.loop import advance
 from hotseat.agents.run import Runnable
 from hotseat.agents.scope import Scope
+from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
 from hotseat.core.model import Model, Sampling
 
@@ -27,6 +28,8 @@ class Agent(Runnable):
         **sampling: Any,
     ) -> None:
         super().__init__(name)
+        if not isinstance(model, Model):
+            raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
         self.model = model
         self.instructions = instructions
         self.priority = priority

@@ -76,6 +76,13 @@ async def _events(
         await asyncio.wait([running, aborting])
 
 
+async def _collect(run: Run) -> Result:
+    async with run:
+        async for _ in run:
+            pass
+    return run.result
+
+
 class Runnable(ABC):
     """A definition that holds no conversation, so one object can serve many at once."""
 
@@ -91,7 +98,9 @@ class Runnable(ABC):
         self, prompt: str, *, attachments: Attachments = (), session: Session | None = None
     ) -> Run:
         """Answer a prompt, as events. Attachments may be paths of text and PDF files."""
-        if isinstance(attachments, str | Path):
+        if not isinstance(prompt, str):
+            raise InputError(f"a prompt must be a string, not {type(prompt).__name__}")
+        if isinstance(attachments, Attachment | str | Path):
             attachments = [attachments]
         if not isinstance(session, Session | None):
             raise InputError("`session` must be a Session, such as an earlier result's")
@@ -102,16 +111,14 @@ class Runnable(ABC):
         self, prompt: str, *, attachments: Attachments = (), session: Session | None = None
     ) -> Result:
         """Answer a prompt, and return only the result."""
-        async with self.stream(prompt, attachments=attachments, session=session) as run:
-            async for _ in run:
-                pass
-        return run.result
+        return await _collect(self.stream(prompt, attachments=attachments, session=session))
 
     def run_sync(
         self, prompt: str, *, attachments: Attachments = (), session: Session | None = None
     ) -> Result:
         """`run` for code that is not async. It also works where a loop is running."""
-        return background.block_on(self.run(prompt, attachments=attachments, session=session))
+        run = self.stream(prompt, attachments=attachments, session=session)
+        return background.block_on(_collect(run))
 
     @abstractmethod
     async def _work(self, scope: Scope) -> tuple[FinishReason, str]: ...

@@ -1,5 +1,6 @@
 """The shape of hotseat.toml."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -11,7 +12,7 @@ from hotseat.core.model import Sampling
 from hotseat.core.settings import Settings, suggest
 from hotseat.core.text import decode
 from hotseat.host.settings import HostSettings
-from hotseat.weights.sources import ALIASES, DEFAULT_SOURCE, parse_source
+from hotseat.weights.sources import DEFAULT_SOURCE, no_such_model, parse_source
 
 FILENAME = "hotseat.toml"
 
@@ -50,7 +51,11 @@ class Config(Settings):
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         try:
             return cls.parse(tomllib.loads(text))
-        except (tomllib.TOMLDecodeError, RecursionError, InputError) as error:
+        except tomllib.TOMLDecodeError as error:
+            at = re.search(r"at line (\d+)", str(error))
+            line = ": " + text.split("\n")[int(at[1]) - 1].strip()[:200] if at else ""
+            raise InputError(f"{path} is not valid TOML: {error}{line}") from error
+        except (RecursionError, InputError) as error:
             raise InputError(f"{path}: {error}") from error
 
     @property
@@ -63,10 +68,7 @@ class Config(Settings):
         model = self.models.get(name) or ModelConfig.parse({"source": name})
         source, binary = parse_source(model.source, folder), model.binary
         if isinstance(source, Path) and name not in self.models and not source.exists():
-            raise InputError(
-                f"no model `{name}`: it is not a [models] entry, a file, hf:OWNER/REPO[:QUANT] or "
-                f"an alias ({suggest(name, [*self.models, *ALIASES])})"
-            )
+            raise no_such_model(name, self.models)
         if binary and Path(binary).name != binary:  # a bare name is looked for on the PATH
             binary = str(folder / Path(binary).expanduser())
         located = source if isinstance(source, Path) else model.source

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter, validators
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError, validators
 
 from hotseat.cli import terminal
 from hotseat.core.errors import HotseatError, InputError
@@ -163,8 +163,15 @@ def bench(
 def main() -> int:
     terminal.prepare()
     try:
-        return int(app(exit_on_error=False) or 0)
-    except CycloptsError:
+        return int(app(exit_on_error=False, print_error=False) or 0)
+    except UnusedCliTokensError as error:
+        extra = " ".join(error.unused_tokens or ())
+        terminal.report_error(
+            f"unexpected `{extra}`: quote a prompt, and give each file its own -f"
+        )
+        return 2
+    except CycloptsError as error:
+        terminal.report_error(error)
         return 2
     except KeyboardInterrupt:
         return 130

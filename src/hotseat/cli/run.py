@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import sys
 import threading
@@ -37,6 +38,8 @@ def run_once(
     stats: bool,
     json: bool,
 ) -> int:
+    if files and os.path.isfile(prompt):  # noqa: PTH113  (Path raises on a long prompt)
+        raise InputError(f"{prompt} is a file, not a prompt: give each file its own -f")
     attachments = [Attachment.read(file) for file in files]
     if piped := _piped_input():
         if prompt:

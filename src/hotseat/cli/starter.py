@@ -5,15 +5,15 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from hotseat.app.config import FILENAME
+from hotseat.app.config import FILENAME, Config
 from hotseat.cli.terminal import note
 from hotseat.core.errors import InputError
-from hotseat.weights.sources import DEFAULT_SOURCE, parse_source
+from hotseat.weights.sources import DEFAULT_SOURCE
 
 
 def write_starter(source: str | None) -> None:
     source = source or DEFAULT_SOURCE
-    parse_source(source)
+    Config().host_settings(source, Path())  # refuses a mistyped one
     template = Template(files("hotseat.cli").joinpath("starter.toml").read_text("utf-8"))
     text = template.substitute(source=json.dumps(source, ensure_ascii=False))
     try:

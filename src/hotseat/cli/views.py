@@ -89,10 +89,15 @@ def show_usage(calls: Sequence[ModelFinished], *, in_full: bool) -> None:
         err.print(table(columns, rows))
         return
     sources = dict.fromkeys(call.cache.source for call in calls if call.usage.cached_tokens)
-    misses = dict.fromkeys(filter(None, (_miss(call.cache) for call in calls)))
+    misses: dict[str, dict[str, None]] = {}
+    for call in calls:
+        if miss := _miss(call.cache):
+            misses.setdefault(miss, {})[call.agent or ""] = None
+    several = len({call.agent for call in calls}) > 1
+    why = [f"{', '.join(agents)}: {miss}" if several else miss for miss, agents in misses.items()]
     summary = f"Read {read:,} tokens, reused {reused:,}"
     summary += f" from {', '.join(sources)}" if sources else ""
-    note(f"{summary} ({', '.join(misses)})" if misses else summary)
+    note(f"{summary} ({'; '.join(why)})" if why else summary)
 
 
 def _row(call: ModelFinished) -> tuple[str | int, ...]:

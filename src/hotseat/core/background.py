@@ -5,9 +5,11 @@ is watched while a notebook sits idle, and blocking on a run can never block the
 """
 
 import asyncio
+import os
 import threading
-from collections.abc import Coroutine
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,11 +18,27 @@ T = TypeVar("T")
 _starting = threading.Lock()
 
 
+class _Workers(ThreadPoolExecutor):
+    """Goes on working, without threads, while the interpreter exits and hosts save their KV."""
+
+    def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        with suppress(RuntimeError):
+            return super().submit(work, *args, **kwargs)
+        done: Future[T] = Future()
+        done.set_result(work(*args, **kwargs))
+        return done
+
+
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_Workers())
     threading.Thread(target=loop.run_forever, name="hotseat", daemon=True).start()
     return loop
+
+
+if hasattr(os, "register_at_fork"):  # a fork inherits the loop, but not the thread that runs it
+    os.register_at_fork(after_in_child=_loop.cache_clear)
 
 
 def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:

@@ -40,6 +40,7 @@ class MissReason(StrEnum):
     DAMAGED = "damaged"
     ENGINE_RESTARTED = "engine_restarted"
     NOT_RESUMABLE = "not_resumable"
+    SLOT_BUSY = "slot_busy"
 
 
 @dataclass(frozen=True, slots=True)

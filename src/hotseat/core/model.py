@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from hotseat.core.events import ModelEvent
 from hotseat.core.messages import Message
@@ -27,6 +27,11 @@ class Sampling(Settings):
     logit_bias: dict[int, float] | None = None
     top_logprobs: int | None = Field(default=None, ge=1, le=100)
 
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, stop: object) -> object:
+        return (stop,) if isinstance(stop, str) else stop
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -45,6 +50,7 @@ class Request:
     next_speakers: tuple[str, ...] = ()
 
 
+@runtime_checkable
 class Model(Protocol):
     """Anything that can continue a conversation."""
 

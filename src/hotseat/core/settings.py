@@ -8,13 +8,19 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hotseat.core.errors import InputError
 
+_PLAINER = {
+    "dict_type": "should be a table, as under [agents.NAME]",
+    "model_type": "should be a table, as under [agents.NAME]",
+    "tuple_type": "should be a list",
+}
+
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Say which of the choices a mistyped word probably meant, or else list them."""
     by_folded = {choice.lower(): choice for choice in choices}
     if close := get_close_matches(word.lower(), by_folded, n=1):
         return f"did you mean `{by_folded[close[0]]}`?"
-    return f"choose from {', '.join(by_folded.values())}" if by_folded else "there are none"
+    return f"choose from {', '.join(sorted(by_folded.values()))}" if by_folded else "there are none"
 
 
 class Settings(BaseModel):
@@ -31,7 +37,7 @@ class Settings(BaseModel):
             faults = []
             for fault in error.errors():
                 where = ".".join(map(str, fault["loc"]))
-                what = fault["msg"].removeprefix("Value error, ")
+                what = _PLAINER.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
                 faults.append(f"{where}: {what}" if where else what)
             raise InputError("; ".join(faults)) from None
 
@@ -40,12 +46,14 @@ class Settings(BaseModel):
     def _fold_keys(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
-        folded = {}
+        folded, faults = {}, []
         for key, value in values.items():
             name = key.lower().replace("-", "_")
             if name not in cls.model_fields:
-                raise ValueError(f"unknown key `{key}`: {suggest(name, cls.model_fields)}")
+                faults.append(f"unknown key `{key}`: {suggest(name, cls.model_fields)}")
             if name in folded:
-                raise ValueError(f"`{name}` is set twice")
+                faults.append(f"`{name}` is set twice")
             folded[name] = value
+        if faults:
+            raise ValueError("; ".join(faults))
         return folded

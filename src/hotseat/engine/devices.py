@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from hotseat.core.errors import EngineError
-from hotseat.engine.launch import EMBEDDED, environment, find_binary
+from hotseat.engine.launch import EMBEDDED, clean_environment, find_binary
 
 _DEVICE = re.compile(r"^ +[\w.-]+: (.+) \(([1-9]\d*) MiB, (\d+) MiB free\)", re.MULTILINE)
 _BUILDS = {"NVIDIA": "cu128", "AMD": "vulkan"}
@@ -25,7 +25,7 @@ def list_gpus(binary: str | None) -> list[Gpu]:
     try:
         listing = subprocess.run(
             command,
-            env=environment(),
+            env=clean_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from hotseat.core.errors import InputError
 
 # -P keeps a user's own files in the working folder from shadowing what the engine imports.
@@ -39,7 +41,7 @@ class Launch:
     context: int
     slots: Slots | None
     binary: str | None = None
-    fit: bool = True  # let the engine work out how many layers a GPU can take
+    gpu: bool = True  # False if there is known to be none
 
     @property
     def program(self) -> str:
@@ -58,6 +60,20 @@ class Launch:
             command += flag.split() if isinstance(value, bool) else [flag, str(value)]
         return command
 
+    def environment(self) -> dict[str, str]:
+        inherited = clean_environment()
+        chosen_by_user = any(name.startswith(("OMP_", "GOMP_")) for name in inherited)
+        if self.binary or not self.slots or chosen_by_user:
+            return inherited
+        # OpenMP's threads spin for milliseconds while they wait for each other, hundreds of times
+        # a token. Beside one busy program that can make a reply 30 times slower, above all where
+        # there is no spare processor and two of them end up on one.
+        tuned = {"GOMP_SPINCOUNT": "10000"}
+        cores = psutil.cpu_count(logical=False)
+        if not self.gpu and cores and cores == os.cpu_count() and cores <= 4:
+            tuned["OMP_PROC_BIND"] = "true"
+        return inherited | tuned
+
     def _options(self, port: int) -> list[_Option]:
         options = [
             _Option("--model", "model.path", str(self.model.absolute())),
@@ -66,7 +82,7 @@ class Launch:
             _Option("--no-ui", "ui", False),
             _Option("--log-verbosity", "verbosity", 4),  # the least that names devices and caches
         ]
-        if not self.fit:
+        if not self.gpu:  # working out how many layers one can take would slow the start
             options.append(_Option("--fit off", "fit_params", False))
         if not self.slots:
             return [
@@ -99,6 +115,6 @@ def find_binary(name: str) -> str:
     return path
 
 
-def environment() -> dict[str, str]:
+def clean_environment() -> dict[str, str]:
     """Ours, less the variables through which an engine takes settings that we did not choose."""
     return {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_", "AIP_"))}

@@ -33,7 +33,7 @@ class EngineLog:
         """Why the process failed, as far as its last lines tell."""
         levels = [(line, _LEVEL.match(line)) for line in self._recent]
         errors = [line[level.end() :] for line, level in levels if level and level[1] == "E"]
-        unlevelled = [line for line, level in levels if not level]
+        unlevelled = [line for line, level in levels if not level and not line[0].isspace()]
         asserts = [line for line in unlevelled if "GGML_ASSERT" in line]
         # The first error is the root of those that follow it; a traceback has its point last.
         line, *_ = *asserts, *errors, *unlevelled[-1:], "it logged no error"

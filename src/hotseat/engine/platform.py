@@ -17,10 +17,13 @@ if sys.platform == "win32":
 
     DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     _kill, _SIGNAL = os.kill, signal.SIGTERM
+    _AWAIT_ORPHANING = "os.read(0, 1)"
 else:
     # A group of its own keeps the terminal's Ctrl-C from a child until we have saved its KV.
     DETACHED = {"start_new_session": True, "umask": 0o077}
     _kill, _SIGNAL = os.killpg, signal.SIGKILL
+    # The end of input is not enough here: a process that we forked keeps the pipe open.
+    _AWAIT_ORPHANING = "while os.getppid() == {us} and not select.select([0], [], [], 1)[0]: pass"
 
 
 def kill(pid: int) -> None:
@@ -30,8 +33,9 @@ def kill(pid: int) -> None:
 
 
 def guard_command(pid: int) -> list[str]:
-    """A program that does the same once its input closes, as it does when we die of anything."""
-    program = f"import os; os.read(0, 1); os.{_kill.__name__}({pid}, {int(_SIGNAL)})"
+    """A program that does the same when we die of anything. Its input must be a pipe from us."""
+    wait = _AWAIT_ORPHANING.format(us=os.getpid())
+    program = f"import os, select\n{wait}\nos.{_kill.__name__}({pid}, {int(_SIGNAL)})"
     return [sys.executable, "-I", "-S", "-c", program]
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from hotseat.core.errors import EngineError
 from hotseat.engine import platform
 from hotseat.engine.client import EngineClient, Timeouts
-from hotseat.engine.launch import Launch, environment
+from hotseat.engine.launch import Launch
 from hotseat.engine.log import EngineLog
 
 _START_SECONDS = 900  # a large model on a slow disk
@@ -31,8 +31,14 @@ class EngineProcess:
 
     def cause_of_death(self) -> str:
         code = self.exit_code.result()
+        if code == -9:
+            return "it was killed from outside, perhaps for lack of memory"
         how = f"signal {-code}" if code < 0 else f"exit code {code}"
         return f"{self.log.cause()}; it ended with {how}"
+
+    async def has_died(self) -> bool:
+        """For use after a lost connection, which is noticed a moment before a death is."""
+        return bool((await asyncio.wait([self.exit_code], timeout=1))[0])
 
 
 @asynccontextmanager
@@ -46,7 +52,7 @@ async def run_engine(
         log = stack.enter_context(closing(EngineLog(log_path)))
         client = await stack.enter_async_context(aclosing(EngineClient(url, key, timeouts)))
         # The key travels in the environment, because any user can read a command line.
-        env = environment() | {"LLAMA_API_KEY": key}
+        env = launch.environment() | {"LLAMA_API_KEY": key}
         child = await _spawn(launch.command(port), env=env, stdin=DEVNULL, stdout=PIPE)
         engine = EngineProcess(
             child.pid, url, client, log, asyncio.create_task(_follow(child, log))

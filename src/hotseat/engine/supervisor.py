@@ -65,9 +65,10 @@ class Supervisor:
 
     async def engine(self) -> EngineProcess:
         """The running engine, after waiting out any restart."""
-        while not self.current:
+        while not self.current or self.current.exit_code.done():
             if self._failure:
                 raise self._failure
+            self._decided.clear()
             await self._decided.wait()
         return self.current
 
@@ -117,4 +118,3 @@ class Supervisor:
             return f"it failed {failed} health checks in a row"
         finally:
             self.current = None
-            self._decided.clear()

@@ -69,17 +69,18 @@ class DiskCache:
         with self._changing():
             sizes = self._sizes() | {entry: source.size + len(_describe(source))}
             outdated = [old for old in sizes if old.superseded_by(entry)]
-            for old in outdated:
-                del sizes[old]
-            leaving = overflow(sizes, self.budget, by_worth)
-            if entry in leaving:
-                return
-            self._delete([*outdated, *leaving])
+            if sum(sizes.values()) > self.budget:
+                staying = {kept: size for kept, size in sizes.items() if kept not in outdated}
+                leaving = overflow(staying, self.budget, by_worth)
+                if entry in leaving:
+                    return
+                self._delete([*outdated, *leaving])
             path = self.folder / f"{entry.id}.kv"
             with replacing(path) as partial, partial.open("wb") as copy:
                 if file_checksum(source.path, copy) != source.checksum:
                     raise OSError(f"{source.path} has been damaged")
             self._write_meta(source)
+            self._delete(outdated)  # only now if there was room, so that a kill leaves one turn
 
     def update(self, entry: Entry) -> None:
         """Record an entry's new owners and time of use."""

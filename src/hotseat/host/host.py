@@ -1,26 +1,22 @@
 """The public owner of a local model."""
 
 import asyncio
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from hotseat.core import background
 from hotseat.core.errors import ClosedError
 from hotseat.core.events import ModelEvent
 from hotseat.core.home import Home
 from hotseat.core.model import Request
-from hotseat.core.progress import LoadProgress, OnProgress, ignore_progress
-from hotseat.host.disk import DiskCache
-from hotseat.host.loading import LoadedModel, Runtime, running
-from hotseat.host.misses import Ledger
+from hotseat.core.progress import OnProgress, ignore_progress
+from hotseat.host.lifecycle import Lifecycle
+from hotseat.host.loading import LoadedModel
 from hotseat.host.settings import HostSettings
-from hotseat.host.tiers import on_disk
-from hotseat.weights.header import Header
 from hotseat.weights.hub import Downloader
 from hotseat.weights.library import Library
 from hotseat.weights.sources import DEFAULT_SOURCE
@@ -52,33 +48,16 @@ class ModelHost:
         downloader: Downloader | None = None,
         on_progress: OnProgress = ignore_progress,
     ) -> None:
-        self._settings = _changed(
-            HostSettings(),
-            source=source,
-            slots=slots,
-            context=context,
-            stash=stash,
-            disk_cache=disk_cache,
-            binary=binary,
-        )
-        self._home = Home.find(home)
-        self._library = Library(self._home, downloader)
-        self._disk = DiskCache(self._home.root / "kv", self._settings.disk_cache)
-        self._on_progress = on_progress
+        sizes = {"slots": slots, "context": context, "stash": stash, "disk_cache": disk_cache}
+        settings = HostSettings().changed({"source": source, "binary": binary, **sizes})
+        found = Home.find(home)
+        self._life = Lifecycle(settings, found, Library(found, downloader), on_progress)
         self._handles: dict[str, AgentHandle] = {}
-        # All that follows is changed only on the background loop.
-        self._ledger = Ledger()
-        self._runtime: Runtime | None = None
-        self._resources = AsyncExitStack()
-        self._gate = asyncio.Lock()  # held to load or unload, and passed through by each request
-        self._calls: set[asyncio.Task[Any]] = set()
-        self._past_gate: set[asyncio.Task[Any]] = set()
-        self._closed = False
 
     @property
     def loaded(self) -> LoadedModel | None:
         """How the model is running, or None while it is not."""
-        return runtime.model if (runtime := self._runtime) else None
+        return runtime.model if (runtime := self._life.runtime) else None
 
     @property
     def context(self) -> int:
@@ -88,22 +67,22 @@ class ModelHost:
     @property
     def stashed_bytes(self) -> int:
         """How much KV is in the RAM stash."""
-        return runtime.tiers.stashed_bytes if (runtime := self._runtime) else 0
+        return runtime.tiers.stashed_bytes if (runtime := self._life.runtime) else 0
 
     @property
     def running(self) -> int:
         """How many requests have a slot."""
-        return runtime.scheduler.running if (runtime := self._runtime) else 0
+        return runtime.scheduler.running if (runtime := self._life.runtime) else 0
 
     @property
     def waiting(self) -> int:
         """How many requests are queued for one."""
-        return runtime.scheduler.waiting if (runtime := self._runtime) else 0
+        return runtime.scheduler.waiting if (runtime := self._life.runtime) else 0
 
     @property
     def restarts(self) -> int:
         """How often the engine has been restarted since the model was loaded."""
-        return runtime.supervisor.restarts if (runtime := self._runtime) else 0
+        return runtime.supervisor.restarts if (runtime := self._life.runtime) else 0
 
     @property
     def agents(self) -> list[str]:
@@ -112,22 +91,19 @@ class ModelHost:
 
     def register(self, agent: str) -> "AgentHandle":
         """A `Model` whose requests all belong to one agent: the same one for a known id."""
-        if self._closed:
-            raise ClosedError("this ModelHost is closed: make a new one")
+        self._refuse_if_closed()
         return self._handles.setdefault(agent, AgentHandle(self, agent))
 
     async def unregister(self, agent: str) -> bool:
         """Let an agent's requests finish, then free the KV that only it owns. False if unknown."""
-        return await self._call(partial(self._unregister, agent))
+        self._refuse_if_closed()
+        if known := self._handles.pop(agent, None):
+            await self._call(partial(self._life.disown, agent))
+        return known is not None
 
     async def open(self) -> LoadedModel:
         """Load the model unless it is loaded."""
-
-        async def ensure_loaded() -> LoadedModel:
-            async with self._using() as runtime:
-                return runtime.model
-
-        return await self._call(ensure_loaded)
+        return await self._call(self._life.open)
 
     async def load(
         self,
@@ -140,26 +116,16 @@ class ModelHost:
 
         Requests under way finish first, and their KV is saved. Later ones wait.
         """
-        settings = _changed(self._settings, source=source, slots=slots, context=context)
-
-        async def reload() -> LoadedModel:
-            async with self._gate:
-                return (await self._load(settings)).model
-
-        return await self._call(reload)
+        changes = {"source": source, "slots": slots, "context": context}
+        return await self._call(partial(self._life.load, changes))
 
     async def unload(self) -> None:
         """Finish the requests under way, save KV and free the memory. The next request reloads."""
-
-        async def unload() -> None:
-            async with self._gate:
-                await self._unload()
-
-        await self._call(unload)
+        await self._call(self._life.unload)
 
     async def close(self) -> None:
         """End all requests with `ClosedError`, save KV, and stop for good."""
-        await asyncio.shield(background.start(self._close()))
+        await asyncio.shield(background.start(self._life.close()))
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -176,12 +142,7 @@ class ModelHost:
 
     async def count(self, request: Request) -> int:
         """The exact number of tokens in a request's prompt."""
-
-        async def count() -> int:
-            async with self._using() as runtime:
-                return len(await runtime.intake.tokens(request))
-
-        return await self._call(count)
+        return await self._call(partial(self._life.count, request))
 
     async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         """Answer a request from the longest prefix that is stored. A slow reader holds no slot."""
@@ -194,93 +155,33 @@ class ModelHost:
             with suppress(RuntimeError):  # the caller's loop has closed, after cancelling us
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
-        async def serve() -> None:
-            async with self._using() as runtime:
-                await runtime.scheduler.run(request, deliver)
-
-        served = background.start(self._tracked(serve))
+        served = self._start(partial(self._life.serve, request, deliver))
         served.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
                 yield event
-            await served
+            await self._outcome(served)
         finally:
             served.cancel()
 
     async def _call(self, work: Callable[[], Awaitable[T]]) -> T:
-        return await background.start(self._tracked(work))
+        return await self._outcome(self._start(work))
 
-    async def _tracked(self, work: Callable[[], Awaitable[T]]) -> T:
-        task = asyncio.current_task()
-        assert task
-        self._calls.add(task)
+    def _start(self, work: Callable[[], Awaitable[T]]) -> asyncio.Future[T]:
+        return background.start(self._life.until_closed(work))
+
+    async def _outcome(self, call: asyncio.Future[T]) -> T:
         try:
-            if not self._closed:
-                return await work()
+            return await call
         except asyncio.CancelledError:
-            if not self._closed:
-                raise
-        finally:
-            self._calls.remove(task)
-        raise ClosedError("this ModelHost is closed: make a new one")
+            caller = asyncio.current_task()
+            if caller and not caller.cancelling():
+                self._refuse_if_closed()
+            raise
 
-    @asynccontextmanager
-    async def _using(self) -> AsyncIterator[Runtime]:
-        async with self._gate:
-            runtime = self._runtime or await self._load(self._settings)
-        task = asyncio.current_task()
-        assert task
-        self._past_gate.add(task)
-        try:
-            yield runtime
-        finally:
-            self._past_gate.remove(task)
-
-    async def _load(self, settings: HostSettings) -> Runtime:
-        header, digest = await self._fetch(settings.source)  # if this fails, the old model stays
-        await self._unload()
-        self._on_progress(LoadProgress("load", str(settings.source)))
-        self._runtime = await self._resources.enter_async_context(
-            running(settings, header, digest, self._home, self._disk, self._ledger)
-        )
-        self._settings = settings
-        return self._runtime
-
-    async def _fetch(self, source: str | Path) -> tuple[Header, str]:
-        over = threading.Event()
-
-        def report(progress: LoadProgress) -> None:
-            if over.is_set():
-                raise asyncio.CancelledError  # the only way to stop the thread
-            self._on_progress(progress)
-
-        try:
-            header = await asyncio.to_thread(self._library.get, source, report)
-        finally:
-            over.set()
-        return header, await asyncio.to_thread(self._library.digest, header)
-
-    async def _unload(self) -> None:
-        if self._past_gate:
-            await asyncio.wait(self._past_gate)
-        self._runtime = None
-        await self._resources.aclose()
-
-    async def _unregister(self, agent: str) -> bool:
-        if self._handles.pop(agent, None) is None:
-            return False
-        if runtime := self._runtime:
-            await runtime.scheduler.disown(agent)
-        await on_disk(self._disk.disown, agent)
-        self._ledger.forget(agent)
-        return True
-
-    async def _close(self) -> None:
-        self._closed = True
-        for call in self._calls:
-            call.cancel()
-        async with self._gate:
-            await self._unload()
+    def _refuse_if_closed(self) -> None:
+        if self._life.closed:
+            raise ClosedError("this ModelHost is closed: make a new one") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,8 +200,3 @@ class AgentHandle:
 
     async def count(self, request: Request) -> int:
         return await self.host.count(request)
-
-
-def _changed(settings: HostSettings, **changes: object) -> HostSettings:
-    given = {key: value for key, value in changes.items() if value is not None}
-    return HostSettings.parse(dict(settings) | given)

@@ -1,12 +1,15 @@
 """Turns a request into the exact tokens that the engine will see."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 
-from hotseat.core.errors import ContextOverflowError, InputError
+from hotseat.core.errors import ContextOverflowError, EngineError, InputError
+from hotseat.core.events import ModelEvent
 from hotseat.core.model import Request
 from hotseat.engine.supervisor import Supervisor
 from hotseat.host.entries import Prompt, Tokens, common_prefix, pack
+from hotseat.host.job import Job
 from hotseat.host.spelling import Spellings
 
 
@@ -20,17 +23,33 @@ class Intake:
         self._context = context
         self._at_once = asyncio.Semaphore(4)  # the engine needs its other threads for replies
 
-    def escaped(self, request: Request) -> Request:
-        return replace(request, messages=tuple(map(self._spellings.as_text, request.messages)))
+    async def job(self, request: Request, emit: Callable[[ModelEvent], object]) -> Job:
+        prompt = await self._prompt(request)
+        # The engine rounds a slot up, and would let a reply run past the context that was set.
+        room = self._context - len(prompt)
+        limit = {"max_tokens": min(request.sampling.max_tokens or room, room)}
+        outgoing = replace(
+            self._escaped(request), sampling=request.sampling.model_copy(update=limit)
+        )
+        return Job(outgoing, prompt, await self._breakpoints(request, prompt), emit)
 
     async def tokens(self, request: Request) -> Tokens:
         if not request.messages:
             raise InputError("a request needs at least one message")
+        escaped = self._escaped(request)
         async with self._at_once:
             engine = await self._supervisor.engine()
-            return pack(await engine.client.prompt_tokens(self.escaped(request)))
+            try:
+                return pack(await engine.client.prompt_tokens(escaped))
+            except EngineError:
+                if not await engine.has_died():
+                    raise
+            return pack(await (await self._supervisor.engine()).client.prompt_tokens(escaped))
 
-    async def prompt(self, request: Request) -> Prompt:
+    def _escaped(self, request: Request) -> Request:
+        return replace(request, messages=tuple(map(self._spellings.as_text, request.messages)))
+
+    async def _prompt(self, request: Request) -> Prompt:
         """The request's tokens, provided that they leave room for a reply."""
         characters = sum(len(message.content) for message in request.messages)
         if (fewest := characters // max(self._spellings.longest_token, 1)) >= self._context:
@@ -40,11 +59,13 @@ class Intake:
             raise ContextOverflowError(len(tokens), self._context)
         return Prompt(request.tenant, self._fingerprint, tokens)
 
-    async def breakpoints(self, request: Request, prompt: Prompt) -> tuple[int, ...]:
+    async def _breakpoints(self, request: Request, prompt: Prompt) -> tuple[int, ...]:
         """Where the last message's breakpoints fall among the tokens. Earlier ones have passed."""
         *history, last = request.messages
+        # Other conversations are likely to have the same system message.
+        after_system = [0] if [message.role for message in history] == ["system"] else []
         points = []
-        for offset in last.breakpoints:
+        for offset in (*after_system, *last.breakpoints):
             opening = (*history, replace(last, content=last.content[:offset]))
             tokens = await self.tokens(replace(request, messages=opening))
             points.append(common_prefix(tokens, prompt.tokens))

@@ -67,16 +67,16 @@ async def running(
         log.warning("%s", unused_gpu_advice(vendor, settings.binary))
     device = " + ".join(gpu.name for gpu in gpus) or "CPU"
     batch = _GPU_BATCH if gpus else _CPU_BATCH
-    footprint = Footprint.of(header, batch)
-    context = _context(settings, header, footprint, gpus)
     # An older binary hands one agent's checkpoints to the next, so no binary is given any.
     checkpoints = 0 if settings.binary else _CHECKPOINTS
+    footprint = Footprint.of(header, batch, checkpoints)
+    context = _context(settings, header, footprint, gpus)
 
     async with AsyncExitStack() as stack:
-        full_slot = footprint.per_token * context + footprint.per_slot * (1 + checkpoints)
+        full_slot = footprint.per_token * context + footprint.per_slot
         folder = stack.enter_context(stash_folder(settings.stash + 2 * full_slot))
         slots = Slots(settings.slots, folder, batch, checkpoints)
-        launch = Launch(header.files[0], context, slots, settings.binary, fit=bool(gpus))
+        launch = Launch(header.files[0], context, slots, settings.binary, gpu=bool(gpus))
         supervisor = Supervisor(launch, home.folder("logs") / "engine.log")
         await stack.enter_async_context(supervisor)
         engine = await supervisor.engine()

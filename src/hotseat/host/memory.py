@@ -20,10 +20,10 @@ class Footprint:
 
     weights: int
     per_token: int  # in layers that attend to the whole context
-    per_slot: int  # in sliding windows and recurrent state, whatever the context
+    per_slot: int  # in sliding windows and recurrent state, and the checkpoints of those
 
     @classmethod
-    def of(cls, header: Header, batch: int) -> "Footprint":
+    def of(cls, header: Header, batch: int, checkpoints: int) -> "Footprint":
         layers = header.get("block_count", 0)
         heads = _each_layer(header.get("attention.head_count", 0), layers)
         kv_heads = _each_layer(header.get("attention.head_count_kv", heads), layers)
@@ -40,7 +40,7 @@ class Footprint:
                 per_slot += count * width * _F16 * window_cells
             else:
                 per_token += count * width * _F16
-        return cls(header.size, per_token, per_slot)
+        return cls(header.size, per_token, per_slot * (1 + checkpoints))
 
 
 def plan_context(footprint: Footprint, slots: int, limit: int, available: int) -> int:

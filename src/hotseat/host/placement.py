@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from hotseat.host.entries import WORTHWHILE, Entry, Owner, Prompt
 
 # A reply may take long, so one that has begun is waited for only to save this many tokens.
-WORTH_A_REPLY = 256
+_WORTH_A_REPLY = 1024
+_LONG_READ = 256
 
 Worth = Callable[[Entry], tuple[float, float]]
 
@@ -55,7 +56,11 @@ def place(
         # Borrowing from a conversation in a slot means saving it first.
         return reusable - WORTHWHILE // 2 if entry in resident and not entry.shared else reusable
 
-    source = max(filter(value, [*resident, *files]), key=value, default=None)
+    def rank(entry: Entry) -> tuple[int, bool]:
+        # A checkpoint may be gone, but an entry's end is certain.
+        return value(entry), entry.stops is None or entry.reusable(prompt) == len(entry.prompt)
+
+    source = max(filter(value, [*resident, *files]), key=rank, default=None)
     if source in resident and (source.shared or continues(source)):
         slot = resident[source]
     elif empty := [slot for slot, entry in free.items() if not entry]:
@@ -73,6 +78,21 @@ def next_boundary(wanted: Iterable[int], read: int, length: int, *, rewinds: boo
     ahead = {min(point, length - 1) for point in wanted}
     worthwhile = [point for point in ahead if point - read >= WORTHWHILE]
     return (max if rewinds else min)(worthwhile, default=None)
+
+
+def is_long_read(read: int, length: int) -> bool:
+    """Whether a read is worth saving for whoever comes later. Each such read doubles a prompt."""
+    return length - read >= max(_LONG_READ, length // 2)
+
+
+def should_wait(
+    prompt: Prompt, reusable: int, running: Prompt, *, sharing: bool, rewinds: bool
+) -> bool:
+    """Whether a running request will leave so much more of a prompt that it should be awaited."""
+    common = running.shared_with(prompt)
+    if sharing:
+        return common - reusable >= WORTHWHILE
+    return common - reusable >= _WORTH_A_REPLY and (rewinds or common == len(running))
 
 
 def overflow(sizes: Mapping[Entry, int], budget: int, by_worth: Worth) -> list[Entry]:

@@ -8,10 +8,11 @@ it settles the job's outcome, and the task stops when the engine can be left in 
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
-from hotseat.core.errors import BusyError, EngineError
+from hotseat.core.errors import HotseatError
 from hotseat.core.events import CacheSource, MissReason, ModelEvent
 from hotseat.core.model import Request
 from hotseat.engine.client import EngineClient
@@ -20,12 +21,20 @@ from hotseat.host.entries import WORTHWHILE, Entry
 from hotseat.host.intake import Intake
 from hotseat.host.job import Job, Slot
 from hotseat.host.misses import Expectation, Ledger
-from hotseat.host.placement import WORTH_A_REPLY, Placement, Worth, next_boundary, place, worth
+from hotseat.host.placement import (
+    Placement,
+    Worth,
+    is_long_read,
+    next_boundary,
+    place,
+    should_wait,
+    worth,
+)
 from hotseat.host.queue import FairQueue
 from hotseat.host.tiers import Tiers
-from hotseat.host.turn import Abandoned, Resumption, Turn
+from hotseat.host.turn import Resumption, Turn
 
-MAX_WAITING = 1024
+_SPILL_SECONDS = 0.2  # the most that the end of a call waits for the stash to be within budget
 
 
 class Scheduler:
@@ -47,10 +56,11 @@ class Scheduler:
         self._ledger = ledger
         self._resumption = resumption
         self._context = context
-        self._arriving: set[asyncio.Future[None]] = set()  # one for each request being tokenised
+        self._arriving: list[asyncio.Future[None]] = []  # one for each request being tokenised
         self._arrivals = itertools.count()
         self._waiting: FairQueue[Job] = FairQueue()
         self._turns: set[asyncio.Task[None]] = set()
+        self._spills: set[asyncio.Task[None]] = set()
         self._next_speakers: Sequence[str] = ()
         self._changed = asyncio.Event()
         self._swapping = asyncio.Lock()
@@ -70,19 +80,18 @@ class Scheduler:
 
     async def run(self, request: Request, emit: Callable[[ModelEvent], object]) -> None:
         """Serve a request. A cancel returns at once, and the slot is freed soon after."""
-        if len(self._arriving) + len(self._waiting) >= MAX_WAITING:
-            raise BusyError(f"{MAX_WAITING:,} requests are already waiting for this model")
         arrival = next(self._arrivals)
         arrived: asyncio.Future[None] = asyncio.Future()
-        self._arriving.add(arrived)
+        previous = self._arriving[-1:]
+        self._arriving.append(arrived)
         try:
-            prompt = await self._intake.prompt(request)
-            breakpoints = await self._intake.breakpoints(request, prompt)
+            job = await self._intake.job(request, emit)
             await asyncio.to_thread(self._tiers.disk.refresh)
+            if previous:  # requests that were sent together are served in the order they were sent
+                await asyncio.wait(previous, timeout=0.25)
         finally:
             self._arriving.remove(arrived)
             arrived.set_result(None)
-        job = Job(self._intake.escaped(request), prompt, breakpoints, emit)
         self._waiting.add(job, request.priority, arrival)
         self._changed.set()
         try:
@@ -106,8 +115,8 @@ class Scheduler:
             yield
 
     async def drain(self) -> None:
-        if self._turns:
-            await asyncio.wait(self._turns)
+        while tasks := self._turns | self._spills:
+            await asyncio.wait(tasks)
 
     async def abort(self) -> None:
         """Stop the turns whatever state that leaves the engine in."""
@@ -116,11 +125,10 @@ class Scheduler:
         await self.drain()
 
     async def disown(self, agent: str) -> None:
-        """Wait for an agent's jobs, then forget the KV in slots and RAM that only it owns."""
-        while jobs := [job for job in self._jobs() if job.owner.agent == agent]:
-            await asyncio.wait([job.outcome for job in jobs])
-            if stopping := [job.turn for job in jobs if job.turn]:
-                await asyncio.wait(stopping)
+        """Forget the KV in slots and RAM that only one agent owns, once its cancels are over."""
+        jobs = [job for job in self._jobs() if job.owner.agent == agent and job.outcome.done()]
+        if stopping := [job.turn for job in jobs if job.turn]:
+            await asyncio.wait(stopping)
         async with self._swapping:
             for slot in self.slots:
                 if slot.entry and not slot.job and not slot.entry.disown(agent):
@@ -132,16 +140,22 @@ class Scheduler:
         return worth([*asking, *self._next_speakers])
 
     def _jobs(self) -> list[Job]:
-        return [*(slot.job for slot in self.slots if slot.job), *self._waiting]
+        return [*self._running(), *self._waiting]
+
+    def _running(self) -> list[Job]:
+        return [slot.job for slot in self.slots if slot.job]
 
     def _stored(self) -> list[Entry]:
         return [*(slot.entry for slot in self.slots if slot.entry), *self._tiers.entries]
 
     async def _admit_next(self) -> bool:
         """Try to start one job, and say whether anything changed."""
+        # A swap waits for the disk only when RAM would otherwise fill without bound.
+        while self._spills and len(self._tiers.excess(worth([]))) > len(self.slots) + 1:
+            await asyncio.wait(self._spills, return_when=asyncio.FIRST_COMPLETED)
         try:
-            client = (await self._supervisor.engine()).client
-        except EngineError as error:
+            engine = await self._supervisor.engine()
+        except HotseatError as error:
             for job in self._waiting:
                 job.settle(error)
             return False
@@ -156,29 +170,32 @@ class Scheduler:
             job.behind = self._leader(job, placement.reusable)
             if not job.behind:
                 try:
-                    await self._admit(job, placement, client)
+                    await self._admit(job, placement, engine.client)
                 except Exception as error:
-                    job.settle(error)
+                    if not await engine.has_died():  # or else the job goes on waiting
+                        job.settle(error)
                     await self._recover(self.slots[placement.slot])
                 return True
         return False
 
     def _leader(self, job: Job, reusable: int) -> Job | None:
-        """A running job that will leave so much more of this one's prompt that it should wait."""
-        for other in (slot.job for slot in self.slots if slot.job):
-            gain = other.prompt.shared_with(job.prompt) - reusable
-            if gain >= (WORTHWHILE if other.sharing else WORTH_A_REPLY):
+        rewinds = self._resumption.rewinds
+        for other in self._running():
+            if should_wait(
+                job.prompt, reusable, other.prompt, sharing=other.sharing, rewinds=rewinds
+            ):
                 return other
         return None
 
     async def _admit(self, job: Job, placement: Placement, client: EngineClient) -> None:
         slot, source = self.slots[placement.slot], placement.source
-        expectation = self._ledger.expect(job.prompt, job.owner, self._stored(), job.lost)
+        lost = job.lost or self._in_use(job, placement.reusable)
+        expectation = self._ledger.expect(job.prompt, job.owner, self._stored(), lost)
         continues = source and source.continued_by(job.prompt, job.owner.conversation)
 
         tier = CacheSource.SLOT if source else CacheSource.NONE
         if slot.entry and not (continues and slot.entry == source):
-            await self._tiers.save(client, slot.number, slot.entry)
+            await self._tiers.save(client, slot.number, slot.entry, keep=source)
             slot.earlier = None
         if source and source != slot.entry:
             for lender in self.slots:
@@ -200,29 +217,26 @@ class Scheduler:
         slot.job, slot.entry = job, source
         self._next_speakers = job.request.next_speakers
         self._waiting.serve(job)
+        self._spill()
         turn = Turn(
             job, slot, client, self._resumption, tier, expectation, owners, placement.reusable
         )
-        job.turn = asyncio.create_task(self._serve(turn))
-        self._turns.add(job.turn)
-        job.turn.add_done_callback(self._turns.discard)
+        job.turn = _own(self._turns, self._serve(turn))
+
+    def _in_use(self, job: Job, reusable: int) -> Expectation | None:
+        """What a job could have had from a running one, had it waited."""
+        common = max((other.prompt.shared_with(job.prompt) for other in self._running()), default=0)
+        return Expectation(common, MissReason.SLOT_BUSY) if common - reusable > WORTHWHILE else None
 
     async def _serve(self, turn: Turn) -> None:
         job, slot = turn.job, turn.slot
-        spills = [self._settle()]  # a swap is not kept waiting for the disk
         finished = None
         try:
-            while boundary := await self._next_boundary(turn):
-                await self._tiers.save(turn.client, slot.number, await turn.read_to(boundary))
-                self._wake_followers(job)
-                spills.append(self._settle())
+            await self._read_for_others(turn)
             job.sharing = False
             self._wake_followers(job)
             finished = await turn.answer()
-        except Abandoned:
-            await self._recover(slot)
-        except Exception as error:
-            slot.entry = None
+        except Exception as error:  # a job that was abandoned has been settled already
             job.settle(error)
             await self._recover(slot)
         finally:
@@ -231,10 +245,28 @@ class Scheduler:
             slot.job = None
             self.last_active = time.monotonic()
             self._wake_followers(job)
-            await asyncio.gather(*spills)
         if finished:
+            if self._spills and self._tiers.excess(worth([])):
+                await asyncio.wait(self._spills, timeout=_SPILL_SECONDS)
             job.emit(finished)
             job.settle()
+
+    async def _read_for_others(self, turn: Turn) -> None:
+        """Save what others can use before the reply begins, since a busy slot cannot be copied."""
+
+        async def save_at(boundary: int, *, shared: bool) -> Entry:
+            entry = await turn.read_to(boundary, shared=shared)
+            await self._tiers.save(turn.client, turn.slot.number, entry)
+            self._wake_followers(turn.job)
+            return entry
+
+        while boundary := await self._next_boundary(turn):
+            await save_at(boundary, shared=True)
+            self._spill()
+        length = len(turn.job.prompt)
+        if self._resumption.rewinds and len(self.slots) > 1 and is_long_read(turn.position, length):
+            turn.slot.earlier = await save_at(length - 1, shared=False)
+            self._spill()
 
     async def _next_boundary(self, turn: Turn) -> int | None:
         prompt, rewinds = turn.job.prompt, self._resumption.rewinds
@@ -247,9 +279,9 @@ class Scheduler:
             wanted += (prompt.shared_with(entry.prompt) for entry in self._stored())
         return next_boundary(wanted, turn.position, len(prompt), rewinds=rewinds)
 
-    def _settle(self) -> asyncio.Task[None]:
+    def _spill(self) -> None:
         spare = {slot.earlier for slot in self.slots if slot.earlier}
-        return asyncio.create_task(self._tiers.settle(self.by_worth(), spare))
+        _own(self._spills, self._tiers.settle(self.by_worth(), spare))
 
     def _wake_followers(self, leader: Job) -> None:
         for job in self._waiting:
@@ -260,7 +292,7 @@ class Scheduler:
     async def _recover(self, slot: Slot) -> None:
         """Wait until the engine has let go of a slot, or has been replaced, or never will be."""
         while not self._supervisor.gave_up:
-            with suppress(EngineError):
+            with suppress(HotseatError):
                 if not await (await self._supervisor.engine()).client.busy(slot.number):
                     return
             await asyncio.sleep(0.02)
@@ -270,3 +302,10 @@ class Scheduler:
             if slot.entry and not slot.entry.shared:
                 self._ledger.record(slot.entry, MissReason.ENGINE_RESTARTED)
             slot.entry = slot.earlier = None
+
+
+def _own(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+    return task

@@ -1,6 +1,8 @@
 """What a user may choose about a local model."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 from pydantic import ByteSize, Field
 
@@ -16,3 +18,8 @@ class HostSettings(Settings):
     stash: ByteSize = Field(default=ByteSize(1 << 30), ge=0)
     disk_cache: ByteSize = Field(default=ByteSize(20 << 30), ge=0)
     binary: str | None = None
+
+    def changed(self, changes: Mapping[str, object]) -> Self:
+        """A copy with the changes that are not None."""
+        given = {key: value for key, value in changes.items() if value is not None}
+        return self.parse(dict(self) | given)

@@ -45,11 +45,21 @@ class Tiers:
     def stashed_bytes(self) -> int:
         return sum(snapshot.size for snapshot in list(self.stashed.values()))
 
+    def excess(self, by_worth: Worth) -> list[Entry]:
+        """What has yet to leave the stash."""
+        sizes = {entry: snapshot.size for entry, snapshot in self.stashed.items()}
+        return overflow(sizes, self._budget, by_worth)
+
     def __contains__(self, entry: Entry) -> bool:
         return entry in self.stashed or entry in self.disk.snapshots
 
-    async def save(self, client: EngineClient, slot: int, entry: Entry) -> None:
-        """Copy a slot to the stash, which may then be over its budget until `settle`."""
+    async def save(
+        self, client: EngineClient, slot: int, entry: Entry, keep: Entry | None = None
+    ) -> None:
+        """Copy a slot to the stash, in place of its earlier turns other than `keep`.
+
+        The stash may then be over its budget until `settle`.
+        """
         if entry in self:
             return
         path = self._folder / entry.id
@@ -65,7 +75,7 @@ class Tiers:
         finally:
             if entry not in self.stashed:
                 path.unlink(missing_ok=True)
-        for old in [old for old in self.stashed if old.superseded_by(entry)]:
+        for old in [old for old in self.stashed if old != keep and old.superseded_by(entry)]:
             await self._unstash(old)
 
     async def restore(
@@ -117,8 +127,7 @@ class Tiers:
             for entry in spare:
                 if self.stashed_bytes > self._budget:
                     await self._unstash(entry)
-            sizes = {entry: snapshot.size for entry, snapshot in self.stashed.items()}
-            for entry in overflow(sizes, self._budget, by_worth):
+            for entry in self.excess(by_worth):
                 await self._copy_to_disk(entry, by_worth)
                 await self._unstash(entry)
             while self._touched:
@@ -152,5 +161,5 @@ async def on_disk(operation: Callable[P, None], *args: P.args, **kwargs: P.kwarg
     """Change the disk cache on a worker thread."""
     try:
         await asyncio.to_thread(operation, *args, **kwargs)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         log.warning("could not update the KV cache on disk: %s", error)

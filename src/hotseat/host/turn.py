@@ -1,7 +1,7 @@
 """One job's time in a slot: read the prefixes that others want, then answer."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ T = TypeVar("T", Usage, ModelFinished)
 _Stream = AsyncGenerator[ModelEvent | Usage, None]
 
 _LAST_CHECKPOINT = 4  # the engine takes one this many tokens before a prompt's end
+_EARLIER_STOPS = 6
 
 
 class Abandoned(Exception):
@@ -30,12 +31,19 @@ class Resumption:
     checkpoints: bool
     batch: int
 
-    def stops(self, start: int, end: int) -> tuple[int, ...] | None:
-        """The stops of an entry whose last request read the tokens from `start` to `end`."""
+    def stops(self, earlier: Iterable[int], start: int, end: int) -> tuple[int, ...] | None:
+        """A slot's stops once it has read from `start` to `end`.
+
+        The engine does not tell which earlier checkpoints it has kept. Hoping for one costs a
+        restore at worst, since the engine then falls back by itself.
+        """
         if self.rewinds:
             return None
-        before_end = (self.batch, _LAST_CHECKPOINT) if self.checkpoints else ()
-        return (*(max(start, end - distance) for distance in before_end), end)
+        if not self.checkpoints:
+            return (end,)
+        kept = sorted(stop for stop in earlier if stop <= start)[-_EARLIER_STOPS:]
+        taken = (max(start, end - distance) for distance in (self.batch, _LAST_CHECKPOINT))
+        return tuple(sorted({*kept, *taken, end}))
 
 
 @dataclass
@@ -53,14 +61,14 @@ class Turn:
     _evaluated: int = 0
     _cached: int | None = None
 
-    async def read_to(self, boundary: int) -> Entry:
-        """Read exactly a prefix, and return it as an entry for many."""
+    async def read_to(self, boundary: int, *, shared: bool) -> Entry:
+        """Read exactly a prefix, and return the entry for it."""
         tokens = self.job.prompt.tokens[:boundary]
         stream = self.client.read(tokens, self.slot.number, reuse=self.position > 0)
         usage = await self._follow(stream, Usage)
         self._evaluated += usage.evaluated_tokens
         self.position = boundary
-        self.slot.entry = replace(self._entry(usage.cached_tokens, boundary), shared=True)
+        self.slot.entry = replace(self._entry(usage.cached_tokens, boundary), shared=shared)
         return self.slot.entry
 
     async def answer(self) -> ModelFinished:
@@ -107,6 +115,6 @@ class Turn:
         return PromptProgress(len(self.job.prompt), self._cached, step.processed)
 
     def _entry(self, start: int, end: int, reply: int = 0) -> Entry:
-        return Entry(
-            self.job.prompt.head(end), self.owners, reply, self.resumption.stops(start, end)
-        )
+        earlier = self.slot.entry.stops if self.slot.entry else None
+        stops = self.resumption.stops(earlier or (), start, end)
+        return Entry(self.job.prompt.head(end), self.owners, reply, stops)

@@ -59,5 +59,5 @@ def conversation(system: str, history: Iterable[Message]) -> tuple[Message, ...]
 def _enclosed(file: Attachment) -> str:
     """In a fence that is longer than any of its own, so that the text cannot close it."""
     fence = "`" * (max(map(len, re.findall("``+", file.text)), default=2) + 1)
-    name, text = " ".join(file.name.split()), file.text.strip("\n")
+    name, text = " ".join(file.name.split()), file.text.lstrip("\n").rstrip()
     return f"Attachment {name}:\n{fence}\n{text}\n{fence}"

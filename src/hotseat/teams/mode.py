@@ -1,12 +1,13 @@
 """What a way of working together must decide."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from hotseat.core.errors import InputError
 from hotseat.sessions.log import Answer, Step
 
 
+@runtime_checkable
 class Mode(Protocol):
     """A pure policy. `answers` are those of the current run, in the order of its steps."""
 

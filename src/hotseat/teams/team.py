@@ -47,6 +47,10 @@ class Team(Runnable):
         self.mode = mode or Parallel()
         self.context = context
         self.transcript = transcript
+        if isinstance(self.mode, type) or not isinstance(self.mode, Mode):
+            raise InputError(f"{mode!r} is not a mode: pass one such as RoundRobin(rounds=2)")
+        if not all(isinstance(member, Agent) for member in self.members):
+            raise InputError(f"every member of team {name} must be an Agent")
         if not 1 <= len(self.members) <= MAX_MEMBERS:
             raise InputError(f"team {name} has {len(self.members)} agents: 1 to {MAX_MEMBERS} fit")
         [(commonest, count)] = Counter(member.name for member in self.members).most_common(1)
@@ -55,7 +59,9 @@ class Team(Runnable):
         if transcript not in ("private", "shared"):
             raise InputError(f"a transcript is `private` or `shared`, not `{transcript}`")
         if transcript == "shared" and not self.mode.takes_turns:
-            raise InputError(f"team {name} needs a mode that takes turns to share a transcript")
+            raise InputError(
+                f"to share a transcript, team {name} needs a mode that takes turns: round_robin"
+            )
 
     async def _work(self, scope: Scope) -> tuple[FinishReason, str]:
         names = [member.name for member in self.members]

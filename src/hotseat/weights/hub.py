@@ -42,11 +42,8 @@ class HubDownloader:
             return cached
 
     def fetch(self, repo: str, name: str, report: Callable[[int, int | None], None]) -> Path:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import hf_hub_download
         from tqdm import tqdm
-
-        if isinstance(cached := try_to_load_from_cache(repo, name, self._cache), str):
-            return Path(cached)
 
         class Reporter(tqdm):  # type: ignore[type-arg]
             def __init__(self, **options: Any) -> None:

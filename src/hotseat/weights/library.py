@@ -12,10 +12,9 @@ from hotseat.core.checksum import checksum, file_checksum
 from hotseat.core.errors import DownloadError, InputError
 from hotseat.core.home import PARTIAL, Home, replacing
 from hotseat.core.progress import LoadProgress, OnProgress, ignore_progress
-from hotseat.core.settings import suggest
 from hotseat.weights.header import Header, read_header
 from hotseat.weights.hub import Downloader, HubDownloader
-from hotseat.weights.sources import ALIASES, HubSource, parse_source
+from hotseat.weights.sources import ALIASES, HubSource, no_such_model, parse_source
 
 _DESCRIPTION_FILES = (
     "config.json",
@@ -48,10 +47,7 @@ class Library:
         origin = _locate(source)
         if isinstance(origin, Path) and not origin.is_dir():
             if not origin.exists():
-                raise InputError(
-                    f"no model `{source}`: it is not a file, a folder, hf:OWNER/REPO[:QUANT] or "
-                    f"an alias ({suggest(origin.name, ALIASES)})"
-                )
+                raise no_such_model(str(source))
             return read_header(origin)
 
         stamp = _stamp(sorted(origin.iterdir())) if isinstance(origin, Path) else ""

@@ -1,11 +1,12 @@
 """The ways to name a model, and which of a repository's files a name means."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hotseat.core.errors import InputError
+from hotseat.core.settings import suggest
 from hotseat.weights.header import SHARD, shard_names
 
 DEFAULT_SOURCE = "granite-3b"
@@ -59,3 +60,14 @@ def parse_source(source: str | Path, base: Path = Path()) -> HubSource | Path:
         if not source or source.lower().startswith("hf:"):
             raise InputError(f"`{source}` is not a model: write hf:OWNER/REPO[:QUANT]")
     return base / Path(source).expanduser()
+
+
+def no_such_model(source: str, configured: Iterable[str] = ()) -> InputError:
+    """For a source that could only be a path, and is not there."""
+    if source.lower().endswith(".gguf") or Path(source).is_absolute():
+        hint = "there is no such file or folder"
+    elif _HUB.fullmatch(f"hf:{source}"):
+        hint = f"there is no such folder; for Hugging Face, write hf:{source}"
+    else:
+        hint = f"it is no file or known name; {suggest(source, [*configured, *ALIASES])}"
+    return InputError(f"no model `{source}`: {hint}")
