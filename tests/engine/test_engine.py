@@ -20,7 +20,7 @@ from hotseat.engine.supervisor import Supervisor, Watchdog
 from tests.support import tiny
 from tests.support.talking import alive, engines, eventually, request
 
-QUICK = Watchdog(poll=0.05, first_delay=0.01, max_crashes=3)
+QUICK = Watchdog(poll=0.25, first_delay=0.01, max_crashes=3)
 
 
 @pytest.fixture(params=["embedded", "binary"])

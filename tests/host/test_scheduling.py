@@ -1,6 +1,7 @@
 """Who gets a slot, and what becomes of one after a cancel or a crash."""
 
 import asyncio
+import contextlib
 import random
 
 import pytest
@@ -185,6 +186,13 @@ async def test_slot_and_byte_accounts_balance_under_random_operations(any_model,
             await host.unregister(name)
             chats[name] = Chat(name)
 
+    def balanced(folder):
+        with contextlib.suppress(FileNotFoundError):  # a file is on its way between the tiers
+            in_ram, on_disk = (
+                sum(f.stat().st_size for f in d.iterdir()) for d in (folder, home / "kv")
+            )
+            return not host.running and host.stashed_bytes == in_ram <= stash and on_disk <= disk
+
     async with ModelHost(any_model, slots=3, stash=stash, disk_cache=disk) as host:
         for step in range(30):
             crowd = list(chats)[: 30 if step % 5 == 0 else 8]
@@ -192,9 +200,7 @@ async def test_slot_and_byte_accounts_balance_under_random_operations(any_model,
             if step == 15:
                 await host.load(context=4096)
             folder = stash_folder(*engines())
-            await eventually(lambda: not host.running and host.stashed_bytes <= stash)
-            assert host.stashed_bytes == sum(f.stat().st_size for f in folder.iterdir()) <= stash
-            assert sum(file.stat().st_size for file in (home / "kv").iterdir()) <= disk
+            await eventually(lambda folder=folder: balanced(folder), seconds=10)
         assert {"slot", "ram", "disk", "evicted"} <= outcomes
         assert not outcomes & {"damaged", "model_changed", "engine_restarted"}
         assert kind != "dense" or "not_resumable" not in outcomes

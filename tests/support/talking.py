@@ -51,7 +51,7 @@ class Chat:
         reply = await ask(model, *self.messages, text, **self.options | options)
         self.messages += [Message("user", text), reply.message]
         reply.reread = self.held - reply.usage.cached_tokens
-        self.held = reply.usage.input_tokens + reply.usage.output_tokens
+        self.held = reply.usage.input_tokens + reply.usage.output_tokens - 1  # the last is not read
         return reply
 
 

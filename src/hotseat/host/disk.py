@@ -82,12 +82,13 @@ class DiskCache:
             self._write_meta(source)
             self._delete(outdated)  # only now if there was room, so that a kill leaves one turn
 
-    def update(self, entry: Entry) -> None:
+    def update(self, entry: Entry, by_worth: Worth) -> None:
         """Record an entry's new owners and time of use."""
         with self._changing():
             if snapshot := self.snapshots.get(entry):
                 snapshot.entry.owners, snapshot.entry.used = entry.owners, entry.used
                 self._write_meta(snapshot)
+                self._trim(by_worth)  # the record may have grown
 
     def remove(self, entries: Iterable[Entry]) -> None:
         with self._changing():
@@ -111,9 +112,11 @@ class DiskCache:
             for path in self.folder.iterdir():
                 if path.suffix in (".kv", ".meta", PARTIAL) and path.stem not in whole:
                     path.unlink(missing_ok=True)
-            # No budget means that this host keeps nothing here, not that others may not.
-            if self.budget:
-                self._delete(overflow(self._sizes(), self.budget, by_worth))
+            self._trim(by_worth)
+
+    def _trim(self, by_worth: Worth) -> None:
+        if self.budget:  # none means that this host keeps nothing here, not that others may not
+            self._delete(overflow(self._sizes(), self.budget, by_worth))
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

@@ -230,7 +230,7 @@ class Scheduler:
 
     async def _serve(self, turn: Turn) -> None:
         job, slot = turn.job, turn.slot
-        finished = None
+        source, finished = slot.entry, None
         try:
             await self._read_for_others(turn)
             job.sharing = False
@@ -240,7 +240,7 @@ class Scheduler:
             job.settle(error)
             await self._recover(slot)
         finally:
-            if slot.entry and not slot.entry.shared:
+            if slot.entry and slot.entry != source and not slot.entry.shared:
                 self._ledger.record(slot.entry)
             slot.job = None
             self.last_active = time.monotonic()

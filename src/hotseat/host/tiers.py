@@ -132,7 +132,7 @@ class Tiers:
                 await self._unstash(entry)
             while self._touched:
                 if (entry := self._touched.pop()) in self.disk.snapshots:
-                    await on_disk(self.disk.update, entry)
+                    await on_disk(self.disk.update, entry, by_worth)
 
     async def persist(self, entry: Entry, by_worth: Worth) -> None:
         """Copy an entry from the stash to the disk."""
