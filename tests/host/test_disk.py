@@ -17,3 +17,13 @@ def test_the_budget_holds_when_an_entry_gains_owners(tmp_path):
     new.owners |= {Owner("b", "")}
     disk.update(new, worth([]))
     assert list(disk.snapshots) == [new]
+
+
+def test_what_a_killed_writer_left_is_never_indexed_and_is_swept(tmp_path):
+    for name in ("half.kv.1234.partial", "undescribed.kv", "torn.meta"):
+        (tmp_path / name).write_bytes(bytes(100))
+    disk = DiskCache(tmp_path, budget=10_000)
+    disk.refresh()
+    assert disk.snapshots == {}
+    disk.tidy(worth([]))
+    assert {path.name for path in tmp_path.iterdir()} <= {"lock"}

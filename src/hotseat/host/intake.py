@@ -24,19 +24,28 @@ class Intake:
         self._at_once = asyncio.Semaphore(4)  # the engine needs its other threads for replies
 
     async def job(self, request: Request, emit: Callable[[ModelEvent], object]) -> Job:
-        prompt = await self._prompt(request)
+        """Prepare a request, provided that it leaves room for a reply."""
+        characters = sum(len(message.content) for message in request.messages)
+        if (fewest := characters // max(self._spellings.longest_token, 1)) >= self._context:
+            raise ContextOverflowError(fewest, self._context, exact=False)  # too long to count
+        escaped = self._escaped(request)
+        prompt = Prompt(request.tenant, self._fingerprint, await self._tokenize(escaped))
+        if (room := self._context - len(prompt)) <= 0:
+            raise ContextOverflowError(len(prompt), self._context)
         # The engine rounds a slot up, and would let a reply run past the context that was set.
-        room = self._context - len(prompt)
         limit = {"max_tokens": min(request.sampling.max_tokens or room, room)}
-        outgoing = replace(
-            self._escaped(request), sampling=request.sampling.model_copy(update=limit)
-        )
+        outgoing = replace(escaped, sampling=request.sampling.model_copy(update=limit))
         return Job(outgoing, prompt, await self._breakpoints(request, prompt), emit)
 
     async def tokens(self, request: Request) -> Tokens:
-        if not request.messages:
+        return await self._tokenize(self._escaped(request))
+
+    def _escaped(self, request: Request) -> Request:
+        return replace(request, messages=tuple(map(self._spellings.as_text, request.messages)))
+
+    async def _tokenize(self, escaped: Request) -> Tokens:
+        if not escaped.messages:
             raise InputError("a request needs at least one message")
-        escaped = self._escaped(request)
         async with self._at_once:
             engine = await self._supervisor.engine()
             try:
@@ -45,19 +54,6 @@ class Intake:
                 if not await engine.has_died():
                     raise
             return pack(await (await self._supervisor.engine()).client.prompt_tokens(escaped))
-
-    def _escaped(self, request: Request) -> Request:
-        return replace(request, messages=tuple(map(self._spellings.as_text, request.messages)))
-
-    async def _prompt(self, request: Request) -> Prompt:
-        """The request's tokens, provided that they leave room for a reply."""
-        characters = sum(len(message.content) for message in request.messages)
-        if (fewest := characters // max(self._spellings.longest_token, 1)) >= self._context:
-            raise ContextOverflowError(fewest, self._context, exact=False)  # too long to count
-        tokens = await self.tokens(request)
-        if len(tokens) >= self._context:
-            raise ContextOverflowError(len(tokens), self._context)
-        return Prompt(request.tenant, self._fingerprint, tokens)
 
     async def _breakpoints(self, request: Request, prompt: Prompt) -> tuple[int, ...]:
         """Where the last message's breakpoints fall among the tokens. Earlier ones have passed."""

@@ -56,7 +56,7 @@ class Ledger:
     def expect(
         self, prompt: Prompt, owner: Owner, stored: Sequence[Entry], lost: Expectation | None
     ) -> Expectation:
-        """`lost` is what was expected of a file that then could not be restored."""
+        """`lost` is KV known to be out of reach: in a busy slot, or in an unusable file."""
         latest = self._latest.get((prompt.tenant, owner.conversation))
         expected = _continuing(prompt, *latest, stored) if latest else _starting(prompt, stored)
         return Expectation(max(lost.tokens, expected.tokens), lost.reason) if lost else expected
