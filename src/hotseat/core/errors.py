@@ -35,3 +35,7 @@ class BusyError(HotseatError):
 
 class ClosedError(HotseatError):
     """The host has been closed."""
+
+
+class ToolError(HotseatError):
+    """A tool could not do what it was asked. Raised in a tool, its message is the call's result."""
