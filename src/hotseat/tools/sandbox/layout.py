@@ -1,0 +1,90 @@
+"""Which paths a confined program may see and change, whatever runner enforces it."""
+
+# os.path's tests say no where Path's raise: at a folder that a tool has locked, for one.
+# ruff: noqa: PTH114
+
+import os
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from pathlib import Path
+
+_MAX_LINKS = 40  # as in Linux
+
+
+class Access(IntEnum):
+    ABSENT = auto()  # nothing leads to it
+    HIDDEN = auto()  # it has to be covered
+    READ = auto()
+    WRITE = auto()
+
+
+@dataclass
+class Layout:
+    """`rules` are on real paths, and the deepest one applies."""
+
+    root: Path
+    rules: dict[Path, Access] = field(default_factory=dict)
+    _routes: set[Path] = field(default_factory=set)
+
+    def access(self, path: Path) -> Access:
+        return next(
+            (self.rules[p] for p in (path, *path.parents) if p in self.rules), Access.ABSENT
+        )
+
+    def having(self, access: Access) -> list[Path]:
+        return [path for path, rule in self.rules.items() if rule is access]
+
+    def grant(self, path: Path, access: Access) -> None:
+        """Let a program reach a path, under its real name and under this one."""
+        real, route = _follow(path)
+        self.rules[real] = access
+        self._routes.update(route)
+
+    def restrict(self, path: Path, access: Access) -> None:
+        """Lower the access to a path, which need not exist. This never brings one into view."""
+        real, route = _follow(path)
+        if self.access(real) > access:
+            self.rules[real] = access
+        self._routes.update(step for step in route if self.changeable(step))
+
+    def shows(self, path: Path) -> bool:
+        return path.is_absolute() and self.access(_follow(path)[0]) >= Access.READ
+
+    def holder(self, path: Path) -> Path:
+        """The nearest folder above a changeable path that has a rule."""
+        return next(parent for parent in path.parents if parent in self.rules)
+
+    def changeable(self, entry: Path) -> bool:
+        """Whether the folder that holds this entry is writable."""
+        return self.access(entry.parent) is Access.WRITE
+
+    def trusts(self, path: Path) -> bool:
+        """Whether a confined program can have had no say in where a path leads."""
+        return path.is_absolute() and not any(map(self.changeable, _follow(path)[1]))
+
+    @property
+    def anchors(self) -> list[Path]:
+        """Folders and links that must not be moved, or a path would slip from under its rule."""
+        return sorted(step for step in self._routes if self.changeable(step))
+
+    @property
+    def links(self) -> list[Path]:
+        """Links that lead to a granted path from somewhere out of view."""
+        return sorted(p for p in self._routes if self.access(p) < Access.READ and os.path.islink(p))
+
+
+def _follow(path: Path) -> tuple[Path, list[Path]]:
+    """The real path, and every entry passed on the way to it."""
+    here, ahead, route, links = Path(path.anchor), list(path.parts[1:]), [], 0
+    while ahead:
+        name = ahead.pop(0)
+        if name == "..":
+            here = here.parent
+            continue
+        route.append(step := here / name)
+        if os.path.islink(step) and (links := links + 1) <= _MAX_LINKS:
+            target = here / step.readlink()
+            here, ahead = Path(target.anchor), [*target.parts[1:], *ahead]
+        else:
+            here = step
+    return here, route

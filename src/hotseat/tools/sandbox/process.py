@@ -1,0 +1,117 @@
+"""Runs one program to its end or to a limit, and leaves no process behind."""
+
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import psutil
+from pydantic import ByteSize
+
+from hotseat.core.tether import tethered
+
+_POLL = 0.1  # seconds between looks at the limits
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a program ended. `output` is stdout and stderr together, as far as they got.
+
+    If a limit ended it, `limit` says which, in words that a model can act on.
+    """
+
+    exit_code: int
+    output: str
+    limit: str | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory: ByteSize
+    timeout: float
+    max_output: ByteSize
+
+
+def run(
+    command: Sequence[str],
+    stdin: bytes,
+    folder: Path,
+    env: Mapping[str, str] | None,
+    limits: Limits,
+    stop: threading.Event,
+) -> Execution:
+    """Block until the program and all that it started have gone. `stop` ends them early."""
+    with tempfile.TemporaryFile() as given:  # unlike a pipe, it need not be fed
+        given.write(stdin)
+        given.seek(0)
+        tether = subprocess.Popen(
+            tethered(command),
+            bufsize=0,
+            stdin=given,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=folder,
+            env=env,
+            start_new_session=True,
+        )
+    output = bytearray()
+    reader = threading.Thread(
+        target=_collect, args=[tether.stdout, output, limits.max_output], daemon=True
+    )
+    try:
+        reader.start()
+        limit = _watch(tether, reader, limits, stop)
+    finally:
+        tether.terminate()
+        tether.wait()
+    reader.join(1)  # bounded, in case the pipe was handed to a process that is not ours
+    if len(output) > limits.max_output:
+        limit = f"stopped at the output limit of {limits.max_output.human_readable()}: print less"
+    return Execution(tether.returncode, output[: limits.max_output].decode(errors="replace"), limit)
+
+
+def _collect(pipe: IO[bytes], output: bytearray, most: int) -> None:
+    with pipe:
+        while len(output) <= most and (chunk := pipe.read(1 << 16)):
+            output += chunk
+
+
+def _watch(
+    tether: "subprocess.Popen[bytes]",
+    reader: threading.Thread,
+    limits: Limits,
+    stop: threading.Event,
+) -> str | None:
+    deadline = time.monotonic() + limits.timeout
+    while True:
+        reader.join(_POLL)
+        if not reader.is_alive():
+            # The tether keeps the pipe open, so it is about to exit unless there was a flood.
+            with suppress(subprocess.TimeoutExpired):
+                tether.wait(_POLL)
+            return None
+        if stop.is_set() or tether.poll() is not None:
+            return None
+        if time.monotonic() > deadline:
+            return f"stopped at the time limit of {limits.timeout:g} s: do less in one call"
+        if _outgrown(tether.pid, limits.memory):
+            return f"stopped at the memory limit of {limits.memory.human_readable()}: use less"
+
+
+def _outgrown(tether: int, most: int) -> bool:
+    """Measured, since an rlimit is per process, counts mere reservations, and reports nothing."""
+    resident: dict[psutil.Process, int] = {}
+    with suppress(psutil.Error):
+        for process in psutil.Process(tether).children(recursive=True):
+            with suppress(psutil.Error):
+                resident[process] = process.memory_info().rss
+    if sum(resident.values()) > most:  # only now is it worth the cost to count shared pages once
+        for process, size in resident.items():
+            with suppress(psutil.Error):
+                resident[process] = getattr(process.memory_full_info(), "pss", size)
+    return sum(resident.values()) > most

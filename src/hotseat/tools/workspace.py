@@ -1,0 +1,130 @@
+"""The folder that tools work in, and the one way in which they run programs there."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ByteSize, Field
+
+from hotseat.core.errors import InputError, ToolError
+from hotseat.core.settings import Settings
+from hotseat.tools.sandbox.policy import Policy
+from hotseat.tools.sandbox.process import Execution, Limits, run
+from hotseat.tools.sandbox.runner import Runner, proven_runner, refusal, run_confined
+
+__all__ = ["Execution", "SandboxSettings", "Workspace"]
+
+T = TypeVar("T")
+
+
+class SandboxSettings(Settings):
+    """The `[sandbox]` table."""
+
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+    memory: ByteSize = Field(default=ByteSize(2 << 30), gt=0)
+    timeout: float = Field(default=120, gt=0)
+    max_output: ByteSize = Field(default=ByteSize(16 << 20), gt=0)
+
+
+class Workspace:
+    """The folder to which file tools are confined, and in which commands run.
+
+    The sandbox also shows the paths in `read` and `write`. Those in `protected`, which need not
+    exist, are read-only to file tools and in the sandbox. Relative paths start at `root`. `env` is
+    added to a command's environment. `memory` (2 GiB), `timeout` (120 seconds) and `max_output`
+    (16 MiB) limit each command, isolated or not.
+
+    Any thread or event loop may use it.
+    """
+
+    def __init__(
+        self,
+        root: str | Path = ".",
+        *,
+        read: Iterable[str | Path] = (),
+        write: Iterable[str | Path] = (),
+        protected: Iterable[str | Path] = (),
+        env: Mapping[str, str] | None = None,
+        memory: int | str | None = None,
+        timeout: float | None = None,
+        max_output: int | str | None = None,
+    ) -> None:
+        given = {"env": env, "memory": memory, "timeout": timeout, "max_output": max_output}
+        settings = SandboxSettings.parse({k: v for k, v in given.items() if v is not None})
+        root = Path(root).expanduser().absolute()
+        if not root.is_dir():
+            raise InputError(f"the workspace {root} is not a folder: create it, or name another")
+        self.root = root.resolve()
+        readable, writable, guarded = (
+            [self.root / Path(path).expanduser() for path in paths]
+            for paths in (read, write, protected)
+        )
+        for mount in (*readable, *writable):
+            if not mount.exists():
+                raise InputError(f"the sandbox mount {mount} does not exist: create or unlist it")
+        self.policy = Policy(root, readable, writable, guarded)
+        self._env = settings.env
+        self._limits = Limits(settings.memory, settings.timeout, settings.max_output)
+        self._proving = threading.Lock()
+        self._proven: tuple[Runner, dict[str, str]] | None = None
+
+    async def prove(self) -> None:
+        """Check that the sandbox stops a forbidden write, or raise `ToolError` with the remedy."""
+        await _in_thread(lambda _: self._sandbox())
+
+    async def execute(
+        self, command: Sequence[str], stdin: bytes = b"", *, isolated: bool
+    ) -> Execution:
+        """Run a program. However this ends, even by a cancel, all that it started has gone.
+
+        If it is to be `isolated` and cannot be, this raises as `prove` does, and nothing runs.
+        """
+        if not command or any("\0" in word for word in command):
+            raise ToolError("a command cannot be empty or hold a NUL character")
+        try:
+            return await _in_thread(partial(self._execute, command, stdin, isolated))
+        except OSError as error:
+            raise ToolError(f"cannot start a command in {self.root}: {error.strerror}") from error
+
+    def _execute(
+        self, command: Sequence[str], stdin: bytes, isolated: bool, stop: threading.Event
+    ) -> Execution:
+        if not isolated:
+            return run(command, stdin, self.root, os.environ | self._env, self._limits, stop)
+        runner, env = self._sandbox()
+        return run_confined(runner, command, stdin, self.policy.layout(), env, self._limits, stop)
+
+    def _sandbox(self) -> tuple[Runner, dict[str, str]]:
+        if self.policy.user_home.is_relative_to(self.root):
+            raise refusal(
+                f"the workspace {self.root} holds your home folder, and so your keys",
+                "Work in a project's folder",
+            )
+        with self._proving:
+            if not self._proven:
+                runner = proven_runner(self.policy.layout())
+                self._proven = runner, self.policy.environment() | self._env
+            return self._proven
+
+
+async def _in_thread(work: Callable[[threading.Event], T]) -> T:
+    """Do blocking work. A cancel sets the event that it was given, and then waits for its end."""
+    stop = threading.Event()
+    thread = ThreadPoolExecutor(1)  # a long command must not hold up the loop's few workers
+    done = asyncio.wrap_future(thread.submit(work, stop))
+    thread.shutdown(wait=False)
+    try:
+        return await asyncio.shield(done)
+    finally:
+        stop.set()
+        while not done.done():
+            with suppress(asyncio.CancelledError, Exception):  # the first cancel is on its way up
+                await asyncio.shield(done)
