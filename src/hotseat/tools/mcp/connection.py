@@ -1,0 +1,222 @@
+"""One connection to a server, from handshake to shutdown. All of it runs on the background loop.
+
+The library's contexts must be left by the task that entered them, and `Task.cancel()` breaks
+through the shields around their clean-up. So one task owns them, and an event stops it.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp import Client
+from mcp.shared.exceptions import MCPError
+
+from hotseat.core.errors import ToolError
+from hotseat.core.home import Home
+from hotseat.core.messages import Json
+from hotseat.tools.mcp import failures, names, remote
+from hotseat.tools.mcp.definition import Definition, Transport
+from hotseat.tools.mcp.results import render
+from hotseat.tools.mcp.stdio import Program
+
+_MAX_PAGES = 1000
+_GOODBYE_SECONDS = 3
+
+
+class Undelivered(ToolError):
+    """The request had no effect, and may be made again on a new connection."""
+
+
+class Connection:
+    """Starts at once. When it is no longer `usable` it never will be again."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.usable = True
+        self._title = f"MCP server `{definition.name}`"
+        self._settings = definition.settings
+        self._target = definition.target()
+        self._program: Program | None = None
+        if self._target.command:
+            log = Home.find().folder("logs") / f"{names.prefix(definition.name)}stderr.log"
+            self._program = Program(self._target, log)
+        self._client: Client | None = None
+        self._failure: BaseException | None = None
+        self._requests = 0
+        self._settled = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._patience = anyio.move_on_after(self._settings.start_timeout)
+        failures.silence_library()
+        self.owner = asyncio.create_task(self._own())
+
+    def stop(self) -> None:
+        """Requests under way fail. `owner` is done once the server's processes are gone."""
+        self.usable = False
+        self._stopping.set()
+        if not self._client:
+            self._patience.cancel()
+
+    async def tools(self) -> list[types.Tool]:
+        client = await self._ready()
+        seconds = self._settings.start_timeout
+        try:
+            with self._request():
+                async with asyncio.timeout(seconds):
+                    return await _list(client)
+        except TimeoutError:
+            self._retire()
+            raise ToolError(f"{self._title} did not list its tools in {seconds:g} s") from None
+        except Exception as error:
+            cause = failures.root(error)
+            message = f"{self._title} could not list its tools: {await self._explain(cause)}"
+            if failures.answered(cause) and not failures.undelivered(cause):
+                raise ToolError(message) from None
+            self._retire()
+            raise Undelivered(message) from None
+
+    async def call(self, tool: str, arguments: Json) -> str:
+        """A cancel is passed on to the server, and leaves the connection as it was."""
+        client = await self._ready()
+        try:
+            with self._request():
+                result = await client.call_tool(tool, dict(arguments))
+        except Exception as error:
+            cause = failures.root(error)
+            why = await self._explain(cause)
+            if failures.undelivered(cause):
+                self._retire()
+                raise Undelivered(f"{self._title} did not take the call: {why}") from None
+            if failures.answered(cause):
+                raise ToolError(f"{self._title} answered with an error: {why}") from None
+            raise ToolError(
+                f"{self._title} gave no result, so the outcome is unknown: check whether the call "
+                f"took effect before repeating it. The cause: {why}"
+            ) from None
+        return render(result)
+
+    async def _ready(self) -> Client:
+        await self._settled.wait()
+        if not self._client:
+            why = await self._explain(self._failure or ToolError("it was closed"))
+            raise ToolError(f"{self._title} did not start: {why}")
+        if not self.usable:
+            why = await self._explain(self._failure or ToolError("it closed the connection"))
+            raise Undelivered(f"{self._title} has stopped: {why}")
+        return self._client
+
+    async def _explain(self, cause: BaseException) -> str:
+        if not self._stopping.is_set():
+            return self._target.redact(failures.describe(cause))
+        await asyncio.wait([self.owner])  # for the last of its stderr
+        why = self._target.redact(failures.describe(self._failure or cause))
+        return why + (self._program.last_words() if self._program else "")
+
+    @contextmanager
+    def _request(self) -> Iterator[None]:
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
+            if not self.usable:
+                self._retire()
+
+    def _retire(self) -> None:
+        """Take no more requests, and stop when those under way have their answers."""
+        self.usable = False
+        if not self._requests:
+            self.stop()
+
+    def _lose(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self.stop()
+
+    async def _own(self) -> None:
+        try:
+            with self._patience:
+                await self._serve_first_dialect()
+            if not self._client and not self._stopping.is_set():
+                seconds = self._settings.start_timeout
+                raise ToolError(f"it gave no answer in {seconds:g} s (see `start_timeout`)")
+        except Exception as error:
+            self._failure = self._failure or failures.root(error)
+        finally:
+            self.stop()
+            self._settled.set()
+
+    async def _serve_first_dialect(self) -> None:
+        """The `initialize` handshake goes first: older servers exit on the newer one's probe."""
+        given = self._settings.transport
+        transport = given or ("stdio" if self._program else "http")
+        dialects: list[tuple[Transport, str]] = [(transport, "legacy"), (transport, "auto")]
+        if not given and not self._program:
+            dialects.append(("sse", "legacy"))
+        refusals = []
+        for transport, mode in dialects:
+            try:
+                return await self._serve(transport, mode)
+            except Exception as error:
+                if self._client or not failures.worth_another_dialect(failures.root(error)):
+                    raise
+                refusals.append(error)
+        raise refusals[0]
+
+    async def _serve(self, transport: Transport, mode: str) -> None:
+        async with Client(
+            self._watched(self._streams(transport)),
+            mode=mode,
+            client_info=types.Implementation(name="hotseat", version=version("hotseat")),
+            cache=None,
+            validate_tool_results=False,  # the call has had its effect, and the model can read it
+        ) as client:
+            self._patience.deadline = math.inf
+            self._client = client
+            self._settled.set()
+            await self._stopping.wait()
+            self._patience.deadline = anyio.current_time() + _GOODBYE_SECONDS
+
+    def _streams(self, transport: Transport) -> AbstractAsyncContextManager[Any]:
+        if self._program:
+            return self._program.streams()
+        if transport == "sse":
+            return remote.sse_streams(self._target, self._lose)
+        return remote.streamable_streams(self._target)
+
+    @asynccontextmanager
+    async def _watched(self, streams: AbstractAsyncContextManager[Any]) -> AsyncIterator[Any]:
+        """The library tells of a closed stream only by failing the next request, which then looks
+        like one that was delivered. Relaying the stream shows its end as it happens."""
+        sink, relayed = anyio.create_memory_object_stream[Any]()
+
+        async def relay(incoming: Any) -> None:
+            with sink, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                async for message in incoming:
+                    await sink.send(message)
+                if self._client:  # before that, the handshake fails by itself
+                    self.stop()
+
+        with sink, relayed:
+            async with streams as (incoming, outgoing), anyio.create_task_group() as tasks:
+                tasks.start_soon(relay, incoming)
+                yield relayed, outgoing
+                tasks.cancel_scope.cancel()
+
+
+async def _list(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
+                return []  # it offers only prompts or resources
+            raise
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise MCPError(types.INTERNAL_ERROR, f"its list did not end within {_MAX_PAGES:,} pages")

@@ -1,0 +1,197 @@
+"""The public face of an MCP server. Importing it does not import `mcp`, which takes seconds."""
+
+import asyncio
+import atexit
+import json
+import logging
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from hotseat.core import background
+from hotseat.core.errors import ClosedError, InputError, ToolError
+from hotseat.core.messages import Json
+from hotseat.tools.mcp import config, names
+from hotseat.tools.mcp.definition import Definition, ServerSettings
+from hotseat.tools.tool import Tool
+
+if TYPE_CHECKING:
+    import mcp_types
+
+    from hotseat.tools.mcp.connection import Connection
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class McpServer:
+    """The tools of one MCP server: a `command` to run, or a `url`. Put it among an agent's `tools`.
+
+    `transport` is "stdio", "http" or "sse"; without it a URL is tried with both. If a server that
+    is not `required` fails to start, runs go on without it. `timeout` bounds each call, in place of
+    the agent's, and `start_timeout` both the start and the listing of tools, in seconds.
+
+    It starts on first use, and again if it has died. Any thread or event loop may use it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        command: str | Path | None = None,
+        args: Sequence[str | Path] = (),
+        env: Mapping[str, str] | None = None,
+        cwd: str | Path | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        transport: str | None = None,
+        required: bool = True,
+        timeout: float | None = None,
+        start_timeout: float = 60,
+    ) -> None:
+        values = {"command": command, "args": args, "env": env, "cwd": cwd}
+        remote = {"url": url, "headers": headers, "transport": transport}
+        policy = {"required": required, "timeout": timeout, "start_timeout": start_timeout}
+        given = {key: v for key, v in {**values, **remote, **policy}.items() if v is not None}
+        try:
+            settings = ServerSettings.parse(given)
+        except InputError as error:
+            raise InputError(f"MCP server `{name}`: {error}") from None
+        self._define(Definition(name, settings, Path.cwd()))
+
+    @classmethod
+    def from_file(cls, path: str | Path, workspace: str | Path | None = None) -> list[Self]:
+        """The enabled servers of an mcp.json, none of them started.
+
+        `workspace` is the project folder: by default the file's, or the one that holds its
+        `.vscode` or `.cursor` folder.
+        """
+        folder = None if workspace is None else Path(workspace).expanduser().resolve()
+        definitions = config.read(Path(path).expanduser().absolute(), folder)
+        return [cls.__new__(cls)._define(definition) for definition in definitions]
+
+    def _define(self, definition: Definition) -> Self:
+        self._definition = definition
+        self._connections: list[Connection] = []  # the last is current; others are shutting down
+        self._closed = False
+        self._warned = False
+        return self
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    @property
+    def prefix(self) -> str:
+        """What all of its tools' names begin with."""
+        return names.prefix(self.name)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The local files that its definition names, which a later start would run or read."""
+        return self._definition.files()
+
+    async def tools(self) -> list[Tool]:
+        """Start if need be, and list the tools by name. An optional server that fails has none."""
+        return await background.start(self._tools())
+
+    async def close(self) -> None:
+        """Stop for good, with all that it started. Calls under way fail."""
+        await asyncio.shield(background.start(self._close()))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        background.block_on(self._close())
+
+    def __repr__(self) -> str:
+        return f"McpServer({self.name!r})"
+
+    async def _call(self, tool: str, arguments: Json, _context: object) -> str:
+        try:  # the library's writer would fail on it, and take the connection down
+            json.dumps(arguments, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ToolError("the arguments hold half of a surrogate pair: remove it") from None
+        return await background.start(self._use(lambda server: server.call(tool, arguments)))
+
+    # The rest runs on the background loop.
+
+    async def _tools(self) -> list[Tool]:
+        try:
+            listed = await self._use(lambda server: server.tools())
+        except (ToolError, InputError) as error:
+            self._refuse_if_closed()
+            if self._definition.settings.required:
+                raise
+            if not self._warned:
+                log.warning("going on without an optional server. %s", error)
+            self._warned = True
+            return []
+        self._warned = False
+        unique = {tool.name: tool for tool in reversed(listed)}
+        if len(unique) < len(listed):
+            log.warning("MCP server `%s` lists a name twice: the first tool is used", self.name)
+        ours = names.tool_names(self.name, unique)
+        return [self._wrap(ours[name], unique[name]) for name in sorted(ours, key=ours.__getitem__)]
+
+    def _wrap(self, name: str, tool: "mcp_types.Tool") -> Tool:
+        hints = tool.annotations
+        read_only = bool(hints and hints.read_only_hint)
+        return Tool(
+            name,
+            tool.description or tool.title or "",
+            tool.input_schema,
+            partial(self._call, tool.name),
+            read_only=read_only,
+            idempotent=read_only or bool(hints and hints.idempotent_hint),
+            risky=not (read_only or (hints and hints.destructive_hint is False)),
+            timeout=self._definition.settings.timeout,
+        )
+
+    async def _use(self, request: Callable[["Connection"], Awaitable[T]]) -> T:
+        if not self._connections:
+            await asyncio.to_thread(import_module, "hotseat.tools.mcp.connection")
+        from hotseat.tools.mcp.connection import Undelivered
+
+        try:
+            return await request(self._connection())
+        except Undelivered:
+            return await request(self._connection())
+
+    def _connection(self) -> "Connection":
+        from hotseat.tools.mcp.connection import Connection
+
+        self._refuse_if_closed()
+        if not (self._connections and self._connections[-1].usable):
+            fresh = Connection(self._definition)
+            if not self._connections:
+                atexit.register(self._close_at_exit, os.getpid())
+            self._connections = [*(c for c in self._connections if not c.owner.done()), fresh]
+        return self._connections[-1]
+
+    async def _close(self) -> None:
+        self._closed = True
+        for connection in self._connections:
+            connection.stop()
+        if self._connections:
+            await asyncio.wait([connection.owner for connection in self._connections])
+        atexit.unregister(self._close_at_exit)
+
+    def _close_at_exit(self, pid: int) -> None:
+        if pid == os.getpid():  # and not in a fork, whose server this is not
+            background.block_on(self._close())
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise ClosedError(f"MCP server `{self.name}` is closed: make a new one") from None

@@ -1,0 +1,58 @@
+"""The `${...}` variables of an mcp.json, in the dialects of Claude, Cursor and VS Code."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hotseat.core.errors import InputError
+
+# Other shapes, such as a shell script's `${1}` and `${name%.txt}`, are not ours and stay.
+_VARIABLE = re.compile(
+    r"""\$\{
+        (?: (?P<kind>[A-Za-z]+) : (?!-) (?P<key>[^{}:]+) | (?P<name>[A-Za-z_]\w*|/) )
+        (?: :- (?P<default>(?:[^{}]|\{[^{}]*\})*) )?
+    \}""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Those of one file. `inputs` holds the defaults of its `${input:...}` variables."""
+
+    folder: Path
+    inputs: Mapping[str, str]
+
+    def expand(self, text: str, secrets: set[str]) -> str:
+        """Fill in the variables, and add what came from the environment to `secrets`."""
+
+        def fill(variable: re.Match[str]) -> str:
+            kind, name = variable["kind"], variable["key"] or variable["name"]
+            default = variable["default"]
+            if kind is None and (predefined := self._predefined(name)) is not None:
+                return predefined
+            if kind == "input":
+                default = self.inputs.get(name, default)
+                name = "HOTSEAT_INPUT_" + re.sub(r"\W", "_", name).upper()
+            elif kind not in (None, "env"):
+                raise InputError(f"only an editor can fill in {variable[0]}: use ${{env:NAME}}")
+            value = os.environ.get(name)
+            if not value and default is not None:
+                return self.expand(default, secrets)
+            if value is None:
+                raise InputError(f"{variable[0]} has no value: set the environment variable {name}")
+            secrets.add(value)
+            return value
+
+        return _VARIABLE.sub(fill, text)
+
+    def _predefined(self, name: str) -> str | None:
+        return {
+            "workspaceFolder": str(self.folder),
+            "workspaceFolderBasename": self.folder.name,
+            "userHome": str(Path.home()),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }.get(name)

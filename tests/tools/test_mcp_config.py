@@ -1,0 +1,144 @@
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from hotseat.core.errors import InputError
+from hotseat.tools.mcp.server import McpServer
+from tests.support import mcp_tiny
+
+TINY = {"command": sys.executable, "args": [mcp_tiny.__file__]}
+
+
+def load(folder, document, **options):
+    folder.mkdir(exist_ok=True)
+    text = document if isinstance(document, str) else json.dumps(document)
+    (folder / "mcp.json").write_bytes(text.encode())
+    return McpServer.from_file(folder / "mcp.json", **options)
+
+
+async def about(server):
+    async with server:
+        tool, *_ = await server.tools()
+        return json.loads(await tool.run({}, None))
+
+
+@pytest.mark.parametrize("root", ["mcpServers", "servers"])
+def test_files_of_all_clients_are_read(tmp_path, root, caplog):
+    text = """\ufeff{ // a comment
+      "ROOT": {
+        "a": {"type": "stdio", "command": "a", "env": {"PORT": 80, "NO": null}, "autoApprove": []},
+        "b": {"type": "streamableHttp", "url": "${UNSET}", "description": "b",},
+        "c": {"type": "streamable-http", "url": "http://127.0.0.1/"}, /* another */
+        "d": {"type": "sse", "url": "http://127.0.0.1/", "required": false, "timeout": 5},
+        "e": {"disabled": true},
+        "f": {"command": "f", "enabled": false},
+      },
+    }"""
+    servers = load(tmp_path, text.replace("ROOT", root).replace("\n", "\r\n"))
+    assert [server.name for server in servers] == ["a", "b", "c", "d"]
+    assert not caplog.records
+
+
+async def test_variables_are_filled_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("SET", "${kept}")
+    monkeypatch.setenv("HOTSEAT_INPUT_API_KEY", "typed")
+    expected = {
+        "${SET} ${env:SET} ${SET:-no}": "${kept} ${kept} ${kept}",
+        "${UNSET:-http://a:1} ${UNSET:-} ${UNSET:-${SET}}": "http://a:1  ${kept}",
+        "${workspaceFolder}${/}${workspaceFolderBasename}": str(tmp_path / tmp_path.name),
+        "${userHome}${pathSeparator}": f"{Path.home()}{os.sep}",
+        "${input:api-key} ${input:region}": "typed north",
+        "$SET ${1} ${name%.txt}": "$SET ${1} ${name%.txt}",
+    }
+    inputs = [{"id": "api-key", "password": True}, {"id": "region", "default": "north"}]
+    entry = {**TINY, "args": [*TINY["args"], *expected]}
+    [server] = load(tmp_path / ".vscode", {"inputs": inputs, "servers": {"a": entry}})
+    assert (await about(server))["args"] == list(expected.values())
+
+
+async def test_a_server_gets_its_own_environment_and_not_our_keys(tmp_path, monkeypatch):
+    monkeypatch.setenv("OUR_KEY", "private")
+    (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfA="from file" # why\r\nexport B=file\r\n')
+    entry = {**TINY, "envFile": ".env", "env": {"B": 1, "C": True}}
+    [server] = load(tmp_path, {"servers": {"a": entry}})
+    env = (await about(server))["env"]
+    assert [env.get(name) for name in ("A", "B", "C", "OUR_KEY")] == [
+        "from file",
+        "1",
+        "true",
+        None,
+    ]
+
+
+async def test_paths_start_from_the_project_and_named_files_are_listed(tmp_path):
+    (tmp_path / "sub").mkdir()
+    files = [tmp_path / "run", tmp_path / "sub/a.toml", tmp_path / ".env"]
+    for file in files:
+        file.touch(0o700)
+    files[0].write_text(f"#!/bin/sh\nexec '{sys.executable}' '{mcp_tiny.__file__}'")
+    args = ["--config=a.toml", ".", "missing", "x" * 5000]
+    servers = {
+        "a": {"command": "./run", "args": args, "cwd": "sub", "envFile": ".env"},
+        "line": {"command": "sh ./run"},
+        "unset": {"command": "${UNSET}", "args": ["${UNSET}", "run"]},
+    }
+    a, line, unset = load(tmp_path / "elsewhere", {"servers": servers}, workspace=tmp_path)
+    assert a.files == tuple(files)
+    assert line.files == unset.files == (files[0],)
+    assert (await about(a))["cwd"] == str(tmp_path / "sub")
+    assert (await about(line))["cwd"] == str(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"command": "a", "env": {"KEY": "${UNSET}"}}, "set the environment variable UNSET"),
+        ({"command": "${input:api-key}"}, "HOTSEAT_INPUT_API_KEY"),
+        ({"command": "${config:python}"}, "only an editor"),
+        ({"command": "a", "envFile": "none"}, "cannot read .*none"),
+        ({"command": "a", "envFile": "bad.env"}, "bad.env, line 2"),
+        ({"command": "a", "cwd": "none"}, "check `cwd`"),
+        ({"url": "127.0.0.1:80/mcp"}, "should look like"),
+        ({"url": "http://127.0.0.1:port/"}, "should look like"),
+        ({"url": "http://127.0.0.1/", "headers": {"Key": "a\nb"}}, "one line"),
+    ],
+)
+async def test_what_is_missing_matters_only_when_that_server_starts(tmp_path, entry, message):
+    (tmp_path / "bad.env").write_text("A=1\nnot a setting\n")
+    servers = {"a": entry, "b": {**entry, "required": False}}
+    required, optional = load(tmp_path, {"servers": servers})
+    assert await optional.tools() == []
+    with pytest.raises(InputError, match=f"`a`: .*{message}"):
+        await required.tools()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ('{\n"servers": {\n"a" {}}}', "line 3"),
+        ("[]", "should hold an object"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"a": {"command": "a"}}', "no `mcpServers` or `servers`"),
+        ('{"servers": []}', "`servers` should be an object"),
+        ('{"servers": {"a": {}, "a": {}}}', "`a` is set twice"),
+        ('{"servers": {\n"a": {}}}', "line 2: server `a`: give either"),
+        ('{"servers": {"a": {"command": "a", "args": "-y"}}}', "args: should be a list"),
+        ('{"servers": {"a": {"command": "a", "env": ["A=1"]}}}', "env: should map names"),
+        ('{"servers": {"a": {"command": "a", "type": "sse"}}}', "needs a `url`"),
+        ('{"servers": {"a": {"url": "ws://a", "type": "ws"}}}', "'stdio', 'http' or 'sse'"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"mcp.json.*{message}"):
+        load(tmp_path, text)
+
+
+def test_a_key_that_has_no_effect_is_reported(tmp_path, caplog):
+    load(tmp_path, {"servers": {"a": {"command": "a", "arg": ["-y"], "disabledTools": ["rm"]}}})
+    assert "'arg' is ignored: did you mean `args`?" in caplog.text
+    assert "'disabledTools' is ignored" in caplog.text
