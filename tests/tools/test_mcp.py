@@ -291,6 +291,13 @@ async def test_closing_ends_the_servers_children():
     assert gone(*pids)
 
 
+async def test_a_servers_finished_orphans_do_not_pile_up():
+    args = ["-c", '(true &); exec "$0" "$1"', sys.executable, TINY]
+    async with McpServer("tiny", command="sh", args=args) as server:
+        process = psutil.Process(json.loads(await (await tools_of(server))["about"]())["pid"])
+        await until(lambda: process.parent().children() == [process])
+
+
 @pytest.mark.parametrize("killed", [True, False])
 async def test_servers_and_their_children_end_with_us(killed):
     code = f"""if True:

@@ -35,8 +35,17 @@ def _main(parent: int, command: list[str]) -> int:
         return NOT_RUN
     if sys.platform != "win32":
         threading.Thread(target=_await_orphaning, args=[parent], daemon=True).start()
-    code = started[0].wait()
+    code = _wait(started[0])
     return _leave(started, code if code >= 0 else 128 - code)
+
+
+def _wait(process: "subprocess.Popen[bytes]") -> int:
+    if sys.platform != "linux":
+        return process.wait()
+    while True:  # orphans that we adopted would otherwise pile up as zombies
+        pid, status = os.wait()
+        if pid == process.pid:
+            return os.waitstatus_to_exitcode(status)
 
 
 def _await_orphaning(parent: int) -> None:
