@@ -140,5 +140,7 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, text, message):
 
 def test_a_key_that_has_no_effect_is_reported(tmp_path, caplog):
     load(tmp_path, {"servers": {"a": {"command": "a", "arg": ["-y"], "disabledTools": ["rm"]}}})
+    load(tmp_path, {"servers": {"a": {"url": "http://127.0.0.1/", "env": {"KEY": "k"}}}})
+    assert "no use for env" in caplog.text
     assert "'arg' is ignored: did you mean `args`?" in caplog.text
     assert "'disabledTools' is ignored" in caplog.text

@@ -90,8 +90,13 @@ def _settings(entry: object, where: str) -> ServerSettings:
             continue
         if folded not in _FIELDS:
             log.warning("%s: %r is ignored: %s", where, key, suggest(folded, _FIELDS))
-        elif values.setdefault(_FIELDS[folded], value) != value:
+        elif (name := _FIELDS[folded]) in values and values[name] != value:
             raise InputError(f"{where}: `{key}` is set twice")
+        else:
+            values[name] = value
+    foreign = ("args", "env", "envfile", "cwd") if "url" in values else ("headers",)
+    if unused := [key for key in foreign if key in values]:
+        log.warning("%s: its transport has no use for %s", where, ", ".join(unused))
     try:
         return ServerSettings.parse(values)
     except InputError as error:
