@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from hotseat.app.config import AgentConfig, ModelConfig, TeamConfig
-from hotseat.core.events import Event, MissReason
+from hotseat.app.config import AgentConfig, Config, ModelConfig, TeamConfig
+from hotseat.core.events import Event, FinishReason, MissReason
 
 ROOT = Path(__file__).parents[1]
 
@@ -35,14 +35,26 @@ async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monke
     assert capsys.readouterr().out.endswith("model_finished\n")
 
 
+async def test_the_tools_page_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    program = "\n".join(blocks("docs/tools.md", "python"))
+    await eval(compile(program, "tools.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
+    assert "555-0142" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("page", "names"),
     [
         (
             "configuration",
-            [*AgentConfig.model_fields, *ModelConfig.model_fields, *TeamConfig.model_fields],
+            [
+                field.alias or name
+                for table in (Config, AgentConfig, ModelConfig, TeamConfig)
+                for name, field in table.model_fields.items()
+                if name not in ("models", "agents", "teams")
+            ],
         ),
-        ("commands", [event.type for event in Event.__args__]),
+        ("commands", [event.type for event in Event.__args__] + list(FinishReason)),
         ("cache", list(MissReason)),
     ],
 )

@@ -4,11 +4,14 @@ import hotseat
 import hotseat.testing
 
 EXPORTS = """
-    Agent AgentHandle Answer App Attachment BusyError CacheReport CacheSource ClosedError
-    ContextOverflowError DownloadError Downloader EngineError Event FinishReason HotseatError
-    InputError LoadProgress LoadedModel Message MissReason Model ModelFinished ModelHost
-    ModelStarted Parallel PromptProgress ReasoningDelta Request Result RoundRobin Run RunFinished
-    RunStarted Sampling Session Team TextDelta Usage load
+    Agent AgentHandle Answer App ApprovalRequested Attachment BusyError CacheReport CacheSource
+    ClosedError ContextOverflowError Decision DownloadError Downloader DraftDelta EngineError
+    Event Execution FinishReason HotseatError InputError JsonTools LoadProgress LoadedModel
+    McpServer Message MissReason Model ModelFinished ModelHost ModelStarted OutputError Parallel
+    Pending PromptProgress ReasoningDelta Receipt Request Result RoundRobin Run RunFinished
+    RunStarted Sampling Session StoppedError Team TextDelta Tool ToolCall ToolContext ToolDelta
+    ToolError ToolFinished ToolPaused ToolRequested ToolSpec ToolStarted ToolsOffered
+    ToolsUnsupportedError Usage Verdict Workspace load tool
 """
 
 

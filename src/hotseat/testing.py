@@ -2,25 +2,34 @@
 
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from inspect import isawaitable
 from typing import Self
 
-from hotseat.core.events import ModelEvent, ModelFinished, ReasoningDelta, TextDelta, Usage
-from hotseat.core.messages import Message
+from hotseat.core.events import (
+    ModelEvent,
+    ModelFinished,
+    ReasoningDelta,
+    TextDelta,
+    ToolDelta,
+    Usage,
+)
+from hotseat.core.messages import Message, ToolCall
 from hotseat.core.model import Request
+from hotseat.wire.arguments import dumps
 
 __all__ = ["ScriptedModel"]
 
-_Reply = str | Message | Exception
+_Reply = str | ToolCall | Sequence[ToolCall] | Message | Exception
 _Step = _Reply | Callable[[Request], _Reply | Awaitable[_Reply]]
 
 
 class ScriptedModel:
     """A `Model` that takes one step per request, and counts a word as a token.
 
-    A step is a text, an assistant `Message`, an exception to raise, or a function of the request
-    that returns one of those. Leaving a `with` block fails if steps were left over or missing.
+    A step is a text, a `ToolCall` or a list of them, an assistant `Message`, an exception to raise,
+    or a function of the request that returns one of those. Leaving a `with` block fails if steps
+    were left over or missing.
     """
 
     def __init__(self, *steps: _Step, context: int = 8192) -> None:
@@ -37,7 +46,9 @@ class ScriptedModel:
             raise self._mismatch()
 
     async def count(self, request: Request) -> int:
-        return sum(len(message.content.split()) for message in request.messages)
+        texts = [message.content for message in request.messages]
+        texts += [f"{t.name} {t.description} {dumps(t.parameters)}" for t in request.tools]
+        return sum(len(text.split()) for text in texts)
 
     async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         self.requests.append(request)
@@ -48,10 +59,11 @@ class ScriptedModel:
         reply = await made if isawaitable(made) else made
         if isinstance(reply, Exception):
             raise reply
-        message = Message("assistant", reply) if isinstance(reply, str) else reply
+        message = _message(reply)
         deltas: list[ModelEvent] = [
             *map(ReasoningDelta, _words(message.reasoning)),
             *map(TextDelta, _words(message.content)),
+            *(ToolDelta(at, c.name, dumps(c.arguments)) for at, c in enumerate(message.calls)),
         ]
         for delta in deltas:
             yield delta
@@ -62,6 +74,14 @@ class ScriptedModel:
         return AssertionError(
             f"the script has {self._scripted} steps, but {len(self.requests)} requests came"
         )
+
+
+def _message(reply: str | ToolCall | Sequence[ToolCall] | Message) -> Message:
+    if isinstance(reply, Message):
+        return reply
+    if isinstance(reply, str):
+        return Message("assistant", reply)
+    return Message("assistant", "", calls=(reply,) if isinstance(reply, ToolCall) else tuple(reply))
 
 
 def _words(text: str) -> list[str]:

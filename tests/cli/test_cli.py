@@ -11,7 +11,7 @@ import pytest
 
 from hotseat import FinishReason, TextDelta
 from hotseat.cli.bars import Bar
-from hotseat.cli.run import EXIT_CODES
+from hotseat.cli.presenter import EXIT_CODES
 from hotseat.cli.views import Answers
 from tests.support import tiny
 from tests.support.pdf import write_pdf

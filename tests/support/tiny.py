@@ -26,6 +26,21 @@ ALTERNATING = (
     "{% for m in messages if m.role != 'system' %}{% if (m.role == 'user') != loop.index is odd %}"
     "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}" + CHATML
 )
+# Lists tools in the system turn, and writes calls and results as tagged JSON, as Qwen2.5 does.
+TOOLS = (
+    "{% if tools %}<|im_start|>system\nFunctions:\n"
+    "{% for tool in tools %}{{ tool | tojson }}{{ '\\n' }}{% endfor %}"
+    'Call one with <tool_call>\n{"name": NAME, "arguments": OBJECT}\n</tool_call>'
+    "<|im_end|>{{ '\\n' }}{% endif %}"
+    "{% for m in messages %}{% if m.role == 'tool' %}<|im_start|>user\n"
+    "<tool_response>\n{{ m.content }}\n</tool_response>"
+    "{% else %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
+    "{% for call in m.tool_calls or [] %}{% if not loop.first %}{{ '\\n' }}{% endif %}"
+    '<tool_call>\n{"name": "{{ call.function.name }}", '
+    '"arguments": {{ call.function.arguments | tojson }}}\n</tool_call>{% endfor %}'
+    "{% endif %}<|im_end|>{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
+)
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 BYTES = [*map(chr, _PRINTABLE), *(chr(256 + n) for n in range(256 - len(_PRINTABLE)))]
@@ -42,6 +57,16 @@ TOKENS = [*CONTROL, *MARKUP, *BYTES, *("".join(pair) for pair in MERGES)]
 
 # Replies are then deterministic, and turn back into the very tokens that they were made of.
 IN_WORDS = {"temperature": 0, "logit_bias": {TOKENS.index(f"Ġ{word}"): 100 for word in WORDS}}
+
+
+def leaning(**bias):
+    """Leads random weights through a grammar, and ends their turn as soon as it allows."""
+    weights = {"<|im_end|>": 100, **bias}
+    return {"temperature": 0, "logit_bias": {TOKENS.index(t): w for t, w in weights.items()}}
+
+
+# In JSON mode, answers if it may, and otherwise calls the tool whose name begins with a "p".
+PICKS = leaning(**{'"': 90, "}": 90, "{": 90, ":": 90, ",": 85, "a": 82, "p": 80})
 
 
 def words(count, seed=0):

@@ -1,19 +1,30 @@
-"""An agent: a name, a model, and how to answer."""
+"""An agent: a name, a model, its tools, and how to answer."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+from hotseat.agents.equipment import Equipment, ToolLike
 from hotseat.agents.loop import advance
+from hotseat.agents.output import Shape
+from hotseat.agents.result import Outcome
 from hotseat.agents.run import Runnable
 from hotseat.agents.scope import Scope
+from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError
-from hotseat.core.events import FinishReason
 from hotseat.core.model import Model, Sampling
+from hotseat.prompt.layout import first_sentence, with_schema
+from hotseat.tools.approval import Gate
+from hotseat.tools.workspace import Workspace
+from hotseat.wire.json_tools import JsonTools
 
 
 class Agent(Runnable):
-    """Answers prompts with a model. Further keywords are the settings of `Sampling`.
+    """Answers prompts with a model. Further keywords are the keys of `[agents]` in hotseat.toml.
 
-    When agents wait for one model, that of higher `priority` goes first.
+    `tools` may hold functions, `McpServer`s, agents, teams, `"files"` and `"shell"`; the last two
+    work in `workspace`. `gate` is consulted before every call. With `output`, a type or a JSON
+    schema, every answer is a value of that shape.
     """
 
     def __init__(
@@ -22,20 +33,38 @@ class Agent(Runnable):
         model: Model,
         *,
         instructions: str = "",
-        priority: int = 0,
+        tools: Iterable[ToolLike] = (),
+        output: Any = None,
+        gate: Gate | None = None,
+        workspace: Workspace | str | Path = ".",
         max_tokens: int | None = None,
         temperature: float | None = None,
-        **sampling: Any,
+        **settings: Any,
     ) -> None:
-        super().__init__(name)
+        named = {"instructions": instructions, "max_tokens": max_tokens, "temperature": temperature}
+        self.settings = AgentSettings.parse(named | settings)
+        super().__init__(name, self.settings.description or first_sentence(instructions))
         if not isinstance(model, Model):
             raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
+        if isinstance(tools, str) or not isinstance(tools, Iterable):
+            raise InputError(f"`tools` must be a list, such as [{tools!r}]")
         self.model = model
-        self.instructions = instructions
-        self.priority = priority
-        self.sampling = Sampling.parse(
-            {"max_tokens": max_tokens, "temperature": temperature, **sampling}
-        )
+        self.sampling = Sampling.parse(self.settings.model_dump(include=set(Sampling.model_fields)))
+        self.shape = None if output is None else Shape(output)
+        self.instructions = with_schema(instructions, self.shape.schema if self.shape else None)
+        self.equipment = Equipment(name, tools, self.settings, workspace, gate)
+        mode = self.settings.tool_call_mode
+        self.caller = model if mode == "native" else JsonTools(model, fallback=mode == "auto")
+        for agent in self._agents() if self.settings.sandbox == "sandboxed" else ():
+            if agent.equipment.equipped and agent.settings.sandbox != "sandboxed":
+                raise InputError(f"{name} is sandboxed, so its sub-agent {agent.name} must be too")
 
-    async def _work(self, scope: Scope) -> tuple[FinishReason, str]:
-        return await advance(self, scope, self.instructions)
+    @property
+    def _structured(self) -> bool:
+        return self.shape is not None
+
+    def _agents(self) -> list["Agent"]:
+        return [self, *(agent for sub in self.equipment.sub_agents for agent in sub._agents())]
+
+    async def _work(self, scope: Scope) -> Outcome:
+        return await advance(self, scope, self.instructions, scope.callers)

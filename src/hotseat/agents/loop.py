@@ -1,25 +1,19 @@
-"""Advances a session: what to do next is read from its log."""
+"""Advances a session. What to do next is read from its log, so resuming is the same as running."""
 
-import time
-from contextlib import aclosing
-from dataclasses import replace
+import asyncio
 from typing import TYPE_CHECKING
 
-from hotseat.agents.scope import Scope, reason_for
-from hotseat.core.errors import HotseatError
-from hotseat.core.events import (
-    FinishReason,
-    ModelFinished,
-    ModelStarted,
-    PromptProgress,
-    ReasoningDelta,
-    TextDelta,
-    Usage,
-)
-from hotseat.core.messages import Message
-from hotseat.core.model import Model, Request
+from hotseat.agents.calls import Calls
+from hotseat.agents.endings import judge, limit_reached
+from hotseat.agents.reply import ask
+from hotseat.agents.result import Outcome
+from hotseat.agents.scope import Scope
+from hotseat.core.events import FinishReason, TextDelta, ToolRequested
+from hotseat.core.model import Request, ToolChoice
 from hotseat.prompt.layout import conversation
-from hotseat.sessions.log import Replied
+from hotseat.sessions.log import Corrected
+from hotseat.sessions.progress import Progress
+from hotseat.sessions.session import Session
 
 if TYPE_CHECKING:
     from hotseat.agents.agent import Agent
@@ -27,43 +21,65 @@ if TYPE_CHECKING:
 
 async def advance(
     agent: "Agent", scope: Scope, system: str, next_speakers: tuple[str, ...] = ()
-) -> tuple[FinishReason, str]:
-    session = scope.session
-    while not isinstance(last := session.log[-1], Replied):
+) -> Outcome:
+    try:
+        async with asyncio.timeout(agent.settings.max_seconds) as clock:
+            return await _steps(agent, scope, system, next_speakers)
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        why = f"no answer after {agent.settings.max_seconds:g} s: raise `max_seconds`"
+        return Outcome.stopped(FinishReason.TIME_LIMIT, why)
+
+
+async def _steps(
+    agent: "Agent", scope: Scope, system: str, next_speakers: tuple[str, ...]
+) -> Outcome:
+    session, shape = scope.session, scope.shape or agent.shape
+    toolbox = await agent.equipment.toolbox(agent.caller, scope)
+    while True:
+        progress = Progress.of(session.log)
+        if progress.open_calls:
+            await Calls(agent.equipment, toolbox, scope, progress.open_calls).settle()
+            if progress.open_calls:
+                return Outcome(FinishReason.PAUSED)
+        spent = _spent(progress, session)
+        match judge(progress, shape) or limit_reached(progress, spent, agent.settings):
+            case Outcome() as outcome:
+                if outcome.value:
+                    scope.emit(TextDelta(outcome.text))
+                return outcome
+            case Corrected() as correction:
+                session.append(correction)
+                continue
         request = Request(
             conversation(system, session.messages),
             agent.sampling,
             agent=agent.name,
             session=session.id,
-            priority=agent.priority,
+            priority=agent.settings.priority,
             next_speakers=next_speakers,
+            tools=toolbox.offered,
+            tool_choice=_tool_choice(progress, agent.settings.tool_choice),
+            schema=shape.schema if shape else None,
         )
-        reply = await _ask(agent.model, request, scope)
-        session.append(Replied(reply.message, reply.finish_reason))
-    return last.finish_reason, last.message.content
+        session.append(reply := await ask(agent.caller, request, scope))
+        for call in map(toolbox.meant, reply.message.calls):
+            scope.emit(ToolRequested(call.id, call.name, call.arguments))
 
 
-async def _ask(model: Model, request: Request, scope: Scope) -> ModelFinished:
-    """Stream one model call into the run, and end it with an event even if it fails."""
-    scope.emit(ModelStarted())
-    started, waited = time.monotonic(), None
-    so_far, finished = Usage(), None
-    try:
-        async with aclosing(model.stream(request)) as events:
-            async for event in events:
-                match event:
-                    case ModelFinished():
-                        finished = event
-                        continue
-                    case PromptProgress(total, cached, processed):
-                        so_far = Usage(total, cached, evaluated_tokens=processed - cached)
-                    case TextDelta() | ReasoningDelta() if waited is None:
-                        waited = time.monotonic() - started
-                scope.emit(event)
-        if not finished:
-            raise HotseatError("the model's stream ended without a `ModelFinished`")
-    except BaseException as error:
-        scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far))
-        raise
-    scope.emit(replace(finished, time_to_first_token=waited))
-    return finished
+def _tool_choice(progress: Progress, at_first: ToolChoice) -> ToolChoice:
+    if isinstance(progress.last, Corrected) and progress.last.final:
+        return "none"
+    return "auto" if progress.has_called else at_first
+
+
+def _spent(progress: Progress, session: Session) -> int:
+    """The tokens that count towards the limit, those of sub-agents included."""
+    own = (
+        step.reply.usage.input_tokens + step.reply.usage.output_tokens for step in progress.counted
+    )
+    delegated = (
+        session.journal.tokens[*session.path, id] for step in progress.counted for id in step.calls
+    )
+    return sum(own) + sum(delegated)

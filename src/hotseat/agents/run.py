@@ -2,21 +2,21 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable
-from pathlib import Path
-from typing import Self
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Any, Self
 
-from hotseat.agents.result import Result
-from hotseat.agents.scope import Scope, Work
+from hotseat.agents.inputs import Attachments, Input, opening_for
+from hotseat.agents.output import Shape
+from hotseat.agents.result import Outcome, Result
+from hotseat.agents.scope import Opening, Scope, Work
 from hotseat.core import background
 from hotseat.core.errors import InputError
-from hotseat.core.events import Event, FinishReason
-from hotseat.prompt.attachments import Attachment
-from hotseat.prompt.layout import task_message
+from hotseat.core.events import Event
 from hotseat.sessions.log import Asked
 from hotseat.sessions.session import Session
 
-Attachments = Iterable[Attachment | str | Path]
+if TYPE_CHECKING:
+    from hotseat.agents.agent import Agent
 
 
 class Run:
@@ -25,12 +25,14 @@ class Run:
     Leaving an `async with` block, or dropping the run, aborts it if it has not finished.
     """
 
-    def __init__(self, name: str, session: Session, asked: Asked, work: Work) -> None:
+    def __init__(
+        self, name: str, session: Session, shape: Shape | None, opening: Opening, work: Work
+    ) -> None:
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._scope = Scope(name, session, queue.put_nowait, None)
+        self._scope = Scope(name, session, queue.put_nowait, shape)
         self._abort = asyncio.Event()
         # The generator must not refer to this object, or dropping the run would not close it.
-        self._events = _events(self._scope, asked, work, queue, self._abort)
+        self._events = _events(self._scope, opening, work, queue, self._abort)
 
     @property
     def result(self) -> Result:
@@ -61,10 +63,14 @@ class Run:
 
 
 async def _events(
-    scope: Scope, asked: Asked, work: Work, queue: asyncio.Queue[Event | None], abort: asyncio.Event
+    scope: Scope,
+    opening: Opening,
+    work: Work,
+    queue: asyncio.Queue[Event | None],
+    abort: asyncio.Event,
 ) -> AsyncGenerator[Event, None]:
     # Created in this order, the run has begun before it can be aborted, and so it has an end.
-    running = asyncio.create_task(scope.conduct(asked, work))
+    running = asyncio.create_task(scope.conduct(opening, work))
     aborting = asyncio.create_task(abort.wait())
     running.add_done_callback(lambda _: queue.put_nowait(None))
     aborting.add_done_callback(lambda _: running.cancel())
@@ -86,39 +92,74 @@ async def _collect(run: Run) -> Result:
 class Runnable(ABC):
     """A definition that holds no conversation, so one object can serve many at once."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, description: str = "") -> None:
         if not name.strip() or not name.isprintable():
             raise InputError(f"{name!r} cannot be a name: it must be printable and not blank")
         self.name = name
+        self.description = description
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
     def stream(
-        self, prompt: str, *, attachments: Attachments = (), session: Session | None = None
+        self,
+        prompt: Input = None,
+        *,
+        attachments: Attachments = (),
+        session: Session | None = None,
+        output: Any = None,
     ) -> Run:
-        """Answer a prompt, as events. Attachments may be paths of text and PDF files."""
-        if not isinstance(prompt, str):
-            raise InputError(f"a prompt must be a string, not {type(prompt).__name__}")
-        if isinstance(attachments, Attachment | str | Path):
-            attachments = [attachments]
+        """Answer a prompt, as events. Attachments may be paths of text and PDF files.
+
+        In place of a text, `prompt` may be a list of messages to continue. To take up a session's
+        last turn, it may be decisions about its pending calls, or nothing. `output` is a type or a
+        JSON schema that this answer must fit.
+        """
         if not isinstance(session, Session | None):
             raise InputError("`session` must be a Session, such as an earlier result's")
-        files = [a if isinstance(a, Attachment) else Attachment.read(a) for a in attachments]
-        return Run(self.name, session or Session(), Asked(task_message(prompt, files)), self._work)
+        shape = None if output is None else Shape(output)
+        opening = opening_for(prompt, attachments, shape)
+        if not session and not isinstance(opening, Asked):
+            raise InputError("give a prompt, or the `session` that is to go on")
+        return Run(self.name, session or Session(), shape, opening, self._start)
 
     async def run(
-        self, prompt: str, *, attachments: Attachments = (), session: Session | None = None
+        self,
+        prompt: Input = None,
+        *,
+        attachments: Attachments = (),
+        session: Session | None = None,
+        output: Any = None,
     ) -> Result:
-        """Answer a prompt, and return only the result."""
-        return await _collect(self.stream(prompt, attachments=attachments, session=session))
+        """`stream`, for only the result."""
+        run = self.stream(prompt, attachments=attachments, session=session, output=output)
+        return await _collect(run)
 
     def run_sync(
-        self, prompt: str, *, attachments: Attachments = (), session: Session | None = None
+        self,
+        prompt: Input = None,
+        *,
+        attachments: Attachments = (),
+        session: Session | None = None,
+        output: Any = None,
     ) -> Result:
         """`run` for code that is not async. It also works where a loop is running."""
-        run = self.stream(prompt, attachments=attachments, session=session)
+        run = self.stream(prompt, attachments=attachments, session=session, output=output)
         return background.block_on(_collect(run))
 
+    async def _start(self, scope: Scope) -> Outcome:
+        for agent in dict.fromkeys(self._agents()):
+            await agent.equipment.preflight(scope)
+        return await self._work(scope)
+
+    @property
     @abstractmethod
-    async def _work(self, scope: Scope) -> tuple[FinishReason, str]: ...
+    def _structured(self) -> bool:
+        """Whether its output is a value even when a run asks for none."""
+
+    @abstractmethod
+    def _agents(self) -> list["Agent"]:
+        """All that may come to work in a run of this."""
+
+    @abstractmethod
+    async def _work(self, scope: Scope) -> Outcome: ...

@@ -1,15 +1,18 @@
 """Builds a configuration's models, agents and teams."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
 from hotseat.agents.agent import Agent
+from hotseat.agents.settings import AgentSettings
 from hotseat.app.config import FILENAME, AgentConfig, Config
+from hotseat.app.toolshed import SUB_AGENT, Toolshed
 from hotseat.core import background
 from hotseat.core.errors import InputError
-from hotseat.core.model import Model, Sampling
+from hotseat.core.model import Model
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.settings import suggest
 from hotseat.host.host import ModelHost
@@ -23,7 +26,7 @@ _MODES: dict[str, Callable[[int], Mode]] = {"parallel": Parallel, "round_robin":
 
 def load(path: str | Path = FILENAME, *, models: Mapping[str, Model] | None = None) -> "App":
     """Read a configuration. `models` replaces those of the same names, as a test might."""
-    return App(Config.read(Path(path)), Path(path).parent, models=models)
+    return App(Config.read(Path(path)), Path(path), models=models)
 
 
 class App:
@@ -32,13 +35,13 @@ class App:
     def __init__(
         self,
         config: Config,
-        folder: Path,
+        file: Path,
         *,
         models: Mapping[str, Model] | None = None,
         on_progress: OnProgress = ignore_progress,
     ) -> None:
         self._config = config
-        self._folder = folder.absolute()
+        self._folder = file.absolute().parent
         self._on_progress = on_progress
         self._replacements = dict(models or {})
         self._hosts: dict[str, ModelHost] = {}
@@ -46,16 +49,10 @@ class App:
         known = {config.default_model, *named, *config.models}
         for name in self._replacements.keys() - known:
             raise InputError(f"no model `{name}` to replace: {suggest(name, known)}")
-        agents = {name: self._agent(name, agent) for name, agent in config.agents.items()}
-        self._named: dict[str, Agent | Team] = dict(agents)
-        for name, team in config.teams.items():
-            self._named[name] = Team(
-                name,
-                [agents[member] for member in team.agents],
-                mode=_MODES[team.mode](team.rounds),
-                context=team.context,
-                transcript=team.transcript,
-            )
+        self._shed = Toolshed(config, file.absolute())
+        self._named: dict[str, Agent | Team] = {}
+        for name in self:
+            self._build(name)
 
     def __getitem__(self, name: str) -> Agent | Team:
         if name not in self._named:
@@ -63,7 +60,7 @@ class App:
         return self._named[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._named)
+        return iter([*self._config.agents, *self._config.teams])
 
     @property
     def default_agent(self) -> Agent:
@@ -71,10 +68,11 @@ class App:
         return self._agent("assistant", AgentConfig())
 
     async def close(self) -> None:
-        """Close the local models, which saves their KV."""
+        """Stop the MCP servers, and close the local models, which saves their KV."""
         async with AsyncExitStack() as stack:
             for host in self._hosts.values():
                 stack.push_async_callback(host.close)
+            await asyncio.gather(*(server.close() for server in self._shed.servers.values()))
 
     async def __aenter__(self) -> Self:
         return self
@@ -88,13 +86,36 @@ class App:
     def __exit__(self, *_: object) -> None:
         background.block_on(self.close())
 
-    def _agent(self, name: str, agent: AgentConfig) -> Agent:
+    def _build(self, name: str, users: tuple[str, ...] = ()) -> Agent | Team:
+        """`users` are the agents and teams that are being built, and need this one."""
+        agents, teams = self._config.agents, self._config.teams
+        if name in users:
+            raise InputError(f"{name} would be its own tool: {' uses '.join([*users, name])}")
+        if name not in agents and name not in teams:
+            raise InputError(f"agents.{users[-1]}.tools: no agent `{name}`: {suggest(name, self)}")
+        if name in agents and name not in self._named:
+            self._named[name] = self._agent(name, agents[name], (*users, name))
+        elif name not in self._named:
+            team = teams[name]
+            members = (self._build(member, (*users, name)) for member in team.agents)
+            self._named[name] = Team(
+                name,
+                [member for member in members if isinstance(member, Agent)],
+                mode=_MODES[team.mode](team.rounds),
+                **team.model_dump(include={"context", "transcript", "description"}),
+            )
+        return self._named[name]
+
+    def _agent(self, name: str, agent: AgentConfig, users: tuple[str, ...] = ()) -> Agent:
+        entries = [entry for entry in agent.tools or () if entry.startswith(SUB_AGENT)]
+        sub_agents = [self._build(entry.removeprefix(SUB_AGENT), users) for entry in entries]
         return Agent(
             name,
             self._model(agent.model or self._config.default_model),
-            instructions=agent.instructions,
-            priority=agent.priority,
-            **agent.model_dump(include=set(Sampling.model_fields)),
+            tools=[*self._shed.tools(agent.tools), *sub_agents],
+            output=self._shed.schema(agent.answer_schema),
+            workspace=self._shed.workspace,
+            **agent.model_dump(include=set(AgentSettings.model_fields)),
         )
 
     def _model(self, name: str) -> Model:

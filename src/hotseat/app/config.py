@@ -5,32 +5,33 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
+from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError
-from hotseat.core.model import Sampling
-from hotseat.core.settings import Settings, suggest
-from hotseat.core.text import decode
+from hotseat.core.messages import Json
+from hotseat.core.settings import ANY_CASE, ONE_OR_MANY, Settings, suggest
+from hotseat.core.text import read_file
 from hotseat.host.settings import HostSettings
+from hotseat.tools.workspace import SandboxSettings
 from hotseat.weights.sources import DEFAULT_SOURCE, no_such_model, parse_source
 
 FILENAME = "hotseat.toml"
 
-_any_case = BeforeValidator(lambda v: v.lower().replace("-", "_") if isinstance(v, str) else v)
 
-
-class AgentConfig(Sampling):
+class AgentConfig(AgentSettings):
     model: str | None = None
-    instructions: str = ""
-    priority: int = 0
+    tools: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = None
+    answer_schema: str | Json | None = Field(default=None, alias="schema")
 
 
 class TeamConfig(Settings):
     agents: list[str]
-    mode: Annotated[Literal["parallel", "round_robin"], _any_case] = "parallel"
+    mode: Annotated[Literal["parallel", "round_robin"], ANY_CASE] = "parallel"
     rounds: int = Field(default=1, ge=1)
-    transcript: Annotated[Literal["private", "shared"], _any_case] = "private"
+    transcript: Annotated[Literal["private", "shared"], ANY_CASE] = "private"
     context: str = ""
+    description: str = ""
 
 
 class ModelConfig(HostSettings):
@@ -39,16 +40,16 @@ class ModelConfig(HostSettings):
 
 class Config(Settings):
     model: str | None = None
+    mcp: str | None = None
+    workspace: str = "."
+    sandbox: SandboxSettings = SandboxSettings()
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            text = decode(path.read_bytes(), str(path))
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
+        text = read_file(path)
         try:
             return cls.parse(tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:

@@ -42,6 +42,11 @@ class Bar:
             [task] = self._progress.task_ids
             self._progress.update(task, completed=done, total=total, amount=amount)
 
+    def spin(self, label: str) -> None:
+        """A sign of life, which a log has no use for."""
+        if err.is_terminal:
+            self.show(label, 0, None, "bytes")
+
     def show_load(self, progress: LoadProgress) -> None:
         label = f"{_VERBS[progress.stage]} {progress.name}"
         self.show(label, progress.done, progress.total, "bytes")
@@ -63,6 +68,7 @@ class Bar:
             console=err,
             transient=True,
             redirect_stdout=False,
+            redirect_stderr=False,
             refresh_per_second=4,
         )
         self._progress.add_task(label, total=None, amount="")

@@ -16,8 +16,8 @@ from hotseat.weights.library import Library
 def run_bench(
     model: str | None, path: Path | None, tokens: int, repeat: int, *, json: bool
 ) -> None:
-    config, folder = read_config(path, model)
-    settings, home = config.host_settings(config.default_model, folder), Home.find()
+    config, file = read_config(path, model)
+    settings, home = config.host_settings(config.default_model, file.parent), Home.find()
     with Bar() as bar:
         header = Library(home).get(settings.source, bar.show_load)
     note(f"Measuring {settings.source} on a {tokens:,}-token document. Keep the machine quiet.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotseat.cli.opening import opened
-from hotseat.cli.run import EXIT_CODES, present
+from hotseat.cli.presenter import Presenter
 from hotseat.cli.terminal import note, report_error
 from hotseat.core.errors import InputError
 from hotseat.core.text import decode
@@ -21,7 +21,7 @@ def converse(
     """A person has seen any error, so only a piped conversation has one in its exit code."""
     attachments = [Attachment.read(file) for file in files]
     session, worst = Session(), 0
-    with opened(name, model, config) as runnable:
+    with opened(name, model, config) as runnable, Presenter(runnable, stats=stats) as presenter:
         note(_HELP)
         for line in _typed() if sys.stdin.isatty() else _piped():
             match line.split(maxsplit=1):
@@ -41,8 +41,7 @@ def converse(
                 case [word, *_] if word[0] == "/" and word[1:].isalpha():
                     note(_HELP)
                 case _:
-                    run = runnable.stream(line, attachments=attachments, session=session)
-                    worst = max(worst, EXIT_CODES[present(run, stats=stats).finish_reason])
+                    worst = max(worst, presenter.answer(line, attachments, session))
                     attachments = []
     return 0 if sys.stdin.isatty() else worst
 

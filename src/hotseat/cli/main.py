@@ -54,6 +54,7 @@ def run(
     files: Files = None,
     model: ModelName = None,
     config: ConfigPath = None,
+    schema: Path | None = None,
     stats: Stats = False,
     json: Json = False,
 ) -> int:
@@ -61,10 +62,13 @@ def run(
 
     Args:
         prompt: What to ask. Piped input is attached to it, or stands in for it.
+        schema: A JSON schema that the answer must fit.
     """
     from hotseat.cli.run import run_once
 
-    return run_once(prompt, agent, files or [], model, config, stats=stats, json=json)
+    return run_once(
+        prompt, agent, files or [], model, config, schema=schema, stats=stats, json=json
+    )
 
 
 @app.command

@@ -8,7 +8,7 @@ from hotseat.agents.agent import Agent
 from hotseat.app.app import App
 from hotseat.app.config import FILENAME, Config
 from hotseat.cli.bars import Bar
-from hotseat.cli.terminal import note
+from hotseat.cli.terminal import note, prints_aside
 from hotseat.core import background
 from hotseat.core.errors import InputError
 from hotseat.host.host import ModelHost
@@ -17,29 +17,30 @@ from hotseat.teams.team import Team
 
 
 def read_config(path: Path | None, model: str | None) -> tuple[Config, Path]:
-    """The configuration with `--model` applied, and the folder that its paths start from."""
+    """The configuration with `--model` applied, and its file, which may not exist."""
     found = path or Path(FILENAME)
-    config = Config.read(found) if path or found.exists() else Config()
+    config = Config.read(found) if path or found.is_file() else Config()
     if model is not None:
         if model not in config.models:
             # A path on the command line starts from the working folder, not from the file's.
             model = str(config.host_settings(model, Path.cwd()).source)
         config = config.with_model(model)
-    return config, found.parent
+    return config, found
 
 
 @contextmanager
 def opened(name: str | None, model: str | None, path: Path | None) -> Iterator[Agent | Team]:
-    config, folder = read_config(path, model)
-    if name and not (config.agents or path or Path(FILENAME).exists()):
+    config, file = read_config(path, model)
+    if name and not (config.agents or path or file.is_file()):
         raise InputError(
             f"no agent `{name}`: there is no {FILENAME} here; `hotseat init` makes one"
         )
     bar = Bar()
-    with App(config, folder, on_progress=bar.show_load) as app:
+    with prints_aside():
+        app = App(config, file, on_progress=bar.show_load)
+    with app:
         runnable = app[name] if name else app.default_agent
-        members = runnable.members if isinstance(runnable, Team) else [runnable]
-        for host in dict.fromkeys(member.model for member in members):
+        for host in dict.fromkeys(agent.model for agent in runnable._agents()):
             if isinstance(host, ModelHost):
                 with bar:
                     loaded = background.block_on(host.open())

@@ -4,7 +4,8 @@ import io
 import logging
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from rich import box
 from rich.console import Console
@@ -21,9 +22,28 @@ def inert(text: str) -> str:
     return _CONTROLS.sub("", text)
 
 
+def visible(line: str) -> str:
+    """The line with every character that would not show, or would move others, spelt out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+
+
 def write(text: str) -> None:
-    sys.stdout.write(inert(text))
-    sys.stdout.flush()
+    out.file.write(inert(text))
+    out.file.flush()
+
+
+class _Aside(io.TextIOBase):
+    def write(self, text: str) -> int:
+        err.file.write(inert(text))
+        return len(text)
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """What a Python tool prints is no part of the answer, and may be a model's text."""
+    out.file, err.file = sys.stdout, sys.stderr
+    with redirect_stdout(_Aside()), redirect_stderr(_Aside()):
+        yield
 
 
 def note(text: str, style: str = "dim", end: str = "\n") -> None:

@@ -1,57 +1,103 @@
 """A run's events, for a person to read."""
 
+import re
 from collections import deque
-from collections.abc import Sequence
 
 from hotseat.cli.bars import Bar
-from hotseat.cli.terminal import err, inert, note, out, table, write
+from hotseat.cli.terminal import inert, note, out, write
 from hotseat.core.events import (
-    CacheReport,
-    CacheSource,
+    DraftDelta,
     Event,
-    FinishReason,
-    MissReason,
-    ModelFinished,
     PromptProgress,
     ReasoningDelta,
     RunFinished,
+    RunStarted,
     TextDelta,
+    ToolDelta,
+    ToolFinished,
+    ToolsOffered,
+    ToolStarted,
 )
+from hotseat.wire.arguments import dumps
 
 _LONG_READ = 200  # tokens
+_GLIMPSE = 160  # characters
+_CONTROLS_IN_JSON = re.compile("[\x7f-\x9f]")  # escaped, since dropping them would change the value
 
 
 class Answers:
-    """Streams one answer at a time. Members that run at once are shown in their team's order."""
+    """Streams one answer at a time. Members that run at once are shown in their team's order.
 
-    def __init__(self, bar: Bar) -> None:
+    Of a sub-agent only the calls are shown. If the output is `structured`, stdout gets just that.
+    """
+
+    def __init__(self, bar: Bar, *, structured: bool = False) -> None:
         self._bar = bar
+        self._structured = structured
         self._members: dict[str, deque[Event]] = {}  # by run, what has yet to be shown
+        self._working_for: dict[str, str | None] = {}  # by run, the member that it is a part of
+        self._delegated: set[str] = set()
+        self._told: set[str | None] = set()  # the agents whose tools have been listed
         self._named = ""  # the run whose speaker has been named
         self._open_line: type[Event] | None = None  # the kind of delta that left a line unfinished
 
     def show(self, event: Event) -> None:
+        if isinstance(event, RunStarted) and (parent := event.parent_run_id):
+            if event.call_id or parent in self._delegated:
+                self._delegated.add(event.run_id)
+            inside = event.run_id in self._delegated
+            self._working_for[event.run_id] = (
+                self._working_for.get(parent) if inside else event.run_id
+            )
         if isinstance(event, PromptProgress):
             self._show_reading(event)
-        elif not event.parent_run_id:
+        elif not (member := self._working_for.get(event.run_id)):
             self._print(event)
         else:
-            self._members.setdefault(event.run_id, deque()).append(event)
+            self._members.setdefault(member, deque()).append(event)
             while self._members and (backlog := next(iter(self._members.values()))):
                 self._print(shown := backlog.popleft())
                 if isinstance(shown, RunFinished):
-                    del self._members[shown.run_id]
+                    self._members.pop(shown.run_id, None)
 
     def _show_reading(self, progress: PromptProgress) -> None:
         if progress.total - progress.cached >= _LONG_READ and not self._open_line:
             self._bar.show("Reading the prompt", progress.processed, progress.total, "tokens")
 
     def _print(self, event: Event) -> None:
-        if isinstance(event, TextDelta | ReasoningDelta):
-            self._print_delta(event)
-        elif isinstance(event, RunFinished):
-            self._bar.hide()
-            self._end_line()
+        who = f"{event.agent}: " if event.parent_run_id else ""
+        match event:
+            case TextDelta() if self._structured:
+                pass
+            case TextDelta() | ReasoningDelta() if event.run_id not in self._delegated:
+                self._print_delta(event)
+            case DraftDelta() | ToolDelta():
+                self._end_line()
+                self._bar.spin(
+                    f"{who}writing {'a call' if isinstance(event, ToolDelta) else 'the answer'}"
+                )
+            case ToolsOffered() if event.agent not in self._told:
+                self._told.add(event.agent)
+                self._aside(who + _cost(event))
+            case ToolStarted(_, name, arguments):
+                self._aside(f"{who}{name} {_glimpse(dumps(arguments))}", "cyan")
+            case ToolFinished(_, name, ok, content):
+                outcome = "returned" if ok else "failed"
+                self._aside(
+                    f"{who}{name} {outcome}: {_glimpse(content)}", "dim" if ok else "yellow"
+                )
+            case RunFinished():
+                self._bar.hide()
+                self._end_line()
+                if self._structured and not event.parent_run_id and event.output:
+                    write(
+                        _CONTROLS_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", event.output) + "\n"
+                    )
+
+    def _aside(self, text: str, style: str = "dim") -> None:
+        self._bar.hide()
+        self._end_line()
+        note(text, style)
 
     def _print_delta(self, delta: TextDelta | ReasoningDelta) -> None:
         self._bar.hide()
@@ -76,38 +122,11 @@ class Answers:
         self._open_line = None
 
 
-def show_usage(calls: Sequence[ModelFinished], *, in_full: bool) -> None:
-    if cut := [call.agent or "" for call in calls if call.finish_reason is FinishReason.LENGTH]:
-        names = ", ".join(dict.fromkeys(cut))
-        note(f"Cut short by `max_tokens` or the end of the window: {names}", "yellow")
-    read = sum(call.usage.evaluated_tokens for call in calls)
-    reused = sum(call.usage.cached_tokens for call in calls)
-    if in_full:
-        columns = ("agent", ">tokens read", ">reused", "from", ">first token", "miss")
-        rows = [*map(_row, calls), ("total", read, reused, "", "", "")]
-        err.print()
-        err.print(table(columns, rows))
-        return
-    sources = dict.fromkeys(call.cache.source for call in calls if call.usage.cached_tokens)
-    misses: dict[str, dict[str, None]] = {}
-    for call in calls:
-        if miss := _miss(call.cache):
-            misses.setdefault(miss, {})[call.agent or ""] = None
-    several = len({call.agent for call in calls}) > 1
-    why = [f"{', '.join(agents)}: {miss}" if several else miss for miss, agents in misses.items()]
-    summary = f"Read {read:,} tokens, reused {reused:,}"
-    summary += f" from {', '.join(sources)}" if sources else ""
-    note(f"{summary} ({'; '.join(why)})" if why else summary)
+def _cost(offer: ToolsOffered) -> str:
+    cost = f"{len(offer.names)} tools take {offer.tokens:,} of {offer.context:,} tokens"
+    return f"{cost}; {len(offer.on_demand)} of them load on demand" if offer.on_demand else cost
 
 
-def _row(call: ModelFinished) -> tuple[str | int, ...]:
-    source = "" if call.cache.source is CacheSource.NONE else call.cache.source.value
-    waited = "" if call.time_to_first_token is None else f"{call.time_to_first_token:.1f} s"
-    counts = call.usage.evaluated_tokens, call.usage.cached_tokens
-    return call.agent or "", *counts, source, waited, _miss(call.cache)
-
-
-def _miss(cache: CacheReport) -> str:
-    if cache.miss_reason is MissReason.PREFIX_CHANGED:
-        return f"prefix changed at token {cache.changed_at}"
-    return cache.miss_reason.replace("_", " ") if cache.miss_reason else ""
+def _glimpse(text: str) -> str:
+    line = " ".join(text[: 4 * _GLIMPSE].split())
+    return line if len(line) <= _GLIMPSE else f"{line[:_GLIMPSE]}..."

@@ -21,6 +21,18 @@ class ContextOverflowError(InputError):
         self.context = context
 
 
+class ToolsUnsupportedError(InputError):
+    """A model was sent tools that it has no format for."""
+
+
+class OutputError(HotseatError):
+    """The model kept replying with nothing, or with something that does not fit the schema."""
+
+
+class StoppedError(HotseatError):
+    """A run ended short of an answer: it is paused, met a limit, went in circles or gave up."""
+
+
 class DownloadError(HotseatError):
     """Weights could not be fetched."""
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from hotseat.core.messages import Message
+from hotseat.core.messages import Json, Message
 
 
 class FinishReason(StrEnum):
@@ -18,6 +18,12 @@ class FinishReason(StrEnum):
     REJECTED = "rejected"  # the input cannot be used
     FAILED = "failed"
     ABORTED = "aborted"
+    PAUSED = "paused"  # a call waits for a person
+    STEP_LIMIT = "step_limit"
+    TOKEN_LIMIT = "token_limit"
+    TIME_LIMIT = "time_limit"
+    LOOP = "loop"  # the same calls kept getting the same results
+    UNABLE = "unable"  # the agent reported that it cannot do the task
 
 
 class CacheSource(StrEnum):
@@ -86,10 +92,11 @@ class _Envelope:
 
 @dataclass(frozen=True)
 class RunStarted(_Envelope):
-    """An agent, a team or one of its members has begun."""
+    """An agent, a team or one of its members has begun. A sub-agent's run answers `call_id`."""
 
     type = "run_started"
     session_id: str
+    call_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +134,24 @@ class ReasoningDelta(_Envelope):
 
 
 @dataclass(frozen=True)
+class DraftDelta(_Envelope):
+    """More of a reply that has yet to pass its schema. If it does, it follows as a `TextDelta`."""
+
+    type = "draft_delta"
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolDelta(_Envelope):
+    """More of the arguments of a reply's `index`th call, as a fragment of JSON."""
+
+    type = "tool_delta"
+    index: int
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
 class ModelFinished(_Envelope):
     """A model call has ended. `time_to_first_token` is in seconds, any queueing included."""
 
@@ -136,6 +161,68 @@ class ModelFinished(_Envelope):
     usage: Usage = field(default_factory=Usage)
     cache: CacheReport = field(default_factory=CacheReport)
     time_to_first_token: float | None = None
+
+
+@dataclass(frozen=True)
+class ToolsOffered(_Envelope):
+    """The run's tools, whose descriptions take `tokens` of each prompt in a window of `context`.
+
+    Those `on_demand` are left out of the prompt, and found by a search.
+    """
+
+    type = "tools_offered"
+    names: tuple[str, ...]
+    on_demand: tuple[str, ...]
+    tokens: int
+    context: int
+
+
+@dataclass(frozen=True)
+class _OfCall(_Envelope):
+    call_id: str
+    name: str
+
+
+@dataclass(frozen=True)
+class ToolRequested(_OfCall):
+    """The model has made a complete call. Nothing has been checked or run yet."""
+
+    type = "tool_requested"
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class ApprovalRequested(_OfCall):
+    """A call will not run until a person approves it."""
+
+    type = "approval_requested"
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class ToolStarted(_OfCall):
+    """A tool has begun to run. It ends by finishing or by pausing."""
+
+    type = "tool_started"
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class ToolPaused(_OfCall):
+    """A tool waits for the answer to its `question`, or else for a sub-agent that is paused."""
+
+    type = "tool_paused"
+    question: str | None
+
+
+@dataclass(frozen=True)
+class ToolFinished(_OfCall):
+    """A call's result as the model gets it, and the `sha256` of the whole before any shortening."""
+
+    type = "tool_finished"
+    ok: bool
+    content: str
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -150,5 +237,7 @@ class RunFinished(_Envelope):
     error: str | None = None
 
 
-ModelEvent = PromptProgress | TextDelta | ReasoningDelta | ModelFinished
-Event = RunStarted | ModelStarted | ModelEvent | RunFinished
+Delta = TextDelta | ReasoningDelta | ToolDelta
+ModelEvent = PromptProgress | Delta | ModelFinished
+ToolEvent = ToolRequested | ApprovalRequested | ToolStarted | ToolPaused | ToolFinished
+Event = RunStarted | ToolsOffered | ModelStarted | ModelEvent | DraftDelta | ToolEvent | RunFinished

@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Annotated, Literal, Protocol, runtime_checkable
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from hotseat.core.events import ModelEvent
-from hotseat.core.messages import Message
-from hotseat.core.settings import Settings
+from hotseat.core.messages import Json, Message
+from hotseat.core.settings import ONE_OR_MANY, Settings
+
+ToolChoice = Literal["auto", "required", "none"]
 
 
 class Sampling(Settings):
@@ -21,16 +23,20 @@ class Sampling(Settings):
     min_p: float | None = Field(default=None, ge=0, le=1)
     repeat_penalty: float | None = Field(default=None, gt=0)
     seed: int | None = Field(default=None, ge=0, lt=2**32 - 1)
-    stop: tuple[str, ...] | None = None
+    stop: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = None
     thinking: bool | None = None
     ignore_eos: bool | None = None
     logit_bias: dict[int, float] | None = None
     top_logprobs: int | None = Field(default=None, ge=1, le=100)
 
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _one_or_many(cls, stop: object) -> object:
-        return (stop,) if isinstance(stop, str) else stop
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """What a model is told of a tool. `parameters` is a JSON schema."""
+
+    name: str
+    description: str
+    parameters: Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,9 @@ class Request:
 
     Tenants never share KV. A higher `priority` is served sooner. `next_speakers` names the sessions
     or agents that will ask after this one, soonest first, so that their KV is kept near.
+
+    An answer should fit `schema`. A model that cannot enforce that while it may also call `tools`
+    enforces it once `tool_choice` is `none`, which keeps the tools in the prompt.
     """
 
     messages: tuple[Message, ...]
@@ -48,6 +57,13 @@ class Request:
     tenant: str = ""
     priority: int = 0
     next_speakers: tuple[str, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    tool_choice: ToolChoice = "auto"
+    schema: Json | None = None
+
+    @property
+    def involves_tools(self) -> bool:
+        return bool(self.tools) or any(message.calls for message in self.messages)
 
 
 @runtime_checkable

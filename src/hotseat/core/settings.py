@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from hotseat.core.errors import InputError
+
+ANY_CASE = BeforeValidator(lambda v: v.lower().replace("-", "_") if isinstance(v, str) else v)
+ONE_OR_MANY = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 
 _PLAINER = {
     "dict_type": "should be a table, as under [agents.NAME]",
@@ -46,11 +49,12 @@ class Settings(BaseModel):
     def _fold_keys(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         folded, faults = {}, []
         for key, value in values.items():
             name = key.lower().replace("-", "_")
-            if name not in cls.model_fields:
-                faults.append(f"unknown key `{key}`: {suggest(name, cls.model_fields)}")
+            if name not in known:
+                faults.append(f"unknown key `{key}`: {suggest(name, known)}")
             if name in folded:
                 faults.append(f"`{name}` is set twice")
             folded[name] = value

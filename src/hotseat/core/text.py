@@ -1,6 +1,8 @@
-"""Users' bytes as text."""
+"""Users' bytes as text, and text that must stay text."""
 
 import io
+import re
+from pathlib import Path
 
 from hotseat.core.errors import InputError
 
@@ -15,3 +17,16 @@ def decode(data: bytes, name: str) -> str:
     if "\0" in text:
         raise InputError(f"{name} is binary or UTF-16, not UTF-8 text: save it as UTF-8")
     return text
+
+
+def read_file(path: Path) -> str:
+    try:
+        return decode(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def fenced(text: str) -> str:
+    """In a fence that is longer than any of its own, so that the text cannot close it."""
+    fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)
+    return f"{fence}\n{text}\n{fence}"

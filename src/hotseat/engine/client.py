@@ -16,8 +16,9 @@ from hotseat.core.events import (
     PromptProgress,
     Usage,
 )
+from hotseat.core.messages import Json
 from hotseat.core.model import Request
-from hotseat.wire.openai import Json, ReplyReader, chat_body
+from hotseat.wire.openai import ReplyReader, chat_body
 
 
 class RefusedError(EngineError):
@@ -38,6 +39,7 @@ class Timeouts:
 class Properties:
     build: str
     context: int  # per slot
+    calls_tools: bool  # whether the chat template has a format for them
 
 
 class EngineClient:
@@ -64,7 +66,12 @@ class EngineClient:
 
     async def properties(self) -> Properties:
         props = await self._call("/props")
-        return Properties(props["build_info"], props["default_generation_settings"]["n_ctx"])
+        can = props.get("chat_template_caps", {})
+        return Properties(
+            props["build_info"],
+            props["default_generation_settings"]["n_ctx"],
+            bool(can.get("supports_tools") and can.get("supports_tool_calls")),
+        )
 
     async def tokenize(self, text: str) -> list[int]:
         reply = await self._call("/tokenize", {"content": text, "add_special": True})

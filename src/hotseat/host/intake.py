@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotseat.core.errors import ContextOverflowError, EngineError, InputError
+from hotseat.core.errors import ContextOverflowError, EngineError, InputError, ToolsUnsupportedError
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import Request
 from hotseat.engine.supervisor import Supervisor
@@ -15,12 +15,18 @@ from hotseat.host.spelling import Spellings
 
 class Intake:
     def __init__(
-        self, supervisor: Supervisor, spellings: Spellings, fingerprint: str, context: int
+        self,
+        supervisor: Supervisor,
+        spellings: Spellings,
+        fingerprint: str,
+        context: int,
+        calls_tools: bool,
     ) -> None:
         self._supervisor = supervisor
         self._spellings = spellings
         self._fingerprint = fingerprint
         self._context = context
+        self._calls_tools = calls_tools
         self._at_once = asyncio.Semaphore(4)  # the engine needs its other threads for replies
 
     async def job(self, request: Request, emit: Callable[[ModelEvent], object]) -> Job:
@@ -41,7 +47,12 @@ class Intake:
         return await self._tokenize(self._escaped(request))
 
     def _escaped(self, request: Request) -> Request:
-        return replace(request, messages=tuple(map(self._spellings.as_text, request.messages)))
+        if request.involves_tools and not self._calls_tools:  # the engine would just ignore them
+            raise ToolsUnsupportedError(
+                "this model's chat template has no format for tools: "
+                'set `tool_call_mode` to "json", or leave it unset'
+            )
+        return self._spellings.as_text(request)
 
     async def _tokenize(self, escaped: Request) -> Tokens:
         if not escaped.messages:
@@ -58,8 +69,9 @@ class Intake:
     async def _breakpoints(self, request: Request, prompt: Prompt) -> tuple[int, ...]:
         """Where the last message's breakpoints fall among the tokens. Earlier ones have passed."""
         *history, last = request.messages
-        # Other conversations are likely to have the same system message.
-        after_system = [0] if [message.role for message in history] == ["system"] else []
+        # Other conversations are likely to have the same system message and tools.
+        opens = all(message.role == "system" for message in history)
+        after_system = [0] if opens and (history or request.tools) else []
         points = []
         for offset in (*after_system, *last.breakpoints):
             opening = (*history, replace(last, content=last.content[:offset]))

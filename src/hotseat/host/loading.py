@@ -87,7 +87,7 @@ async def running(
         fingerprint = checksum(
             repr((digest, launch.program, properties.build, slots.count, device))
         )
-        intake = Intake(supervisor, Spellings(header), fingerprint, context)
+        intake = Intake(supervisor, Spellings(header), fingerprint, context, properties.calls_tools)
         tiers = Tiers(folder, settings.stash, disk, str(settings.source))
         resumption = Resumption(engine.log.rewinds, checkpoints > 0, batch)
         scheduler = Scheduler(supervisor, intake, tiers, ledger, resumption, slots.count, context)

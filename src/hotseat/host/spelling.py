@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from hotseat.core.messages import Message
+from hotseat.core.model import Request
 from hotseat.weights.header import Header
 
 _BREAK = "\u200b"  # a zero-width space: the engine has no other way to switch the parsing off
@@ -25,13 +27,27 @@ class Spellings:
         self._in_replies = _Breaker(control)  # markup that the model wrote was the real token
         self._elsewhere = _Breaker(control + markup)
 
-    def as_text(self, message: Message) -> Message:
-        """The message as it must be sent. Its breakpoints no longer apply."""
+    def as_text(self, request: Request) -> Request:
+        """The request as it must be sent. Its breakpoints no longer apply."""
+        within = self._elsewhere.within
+        tools = (
+            replace(tool, description=within(tool.description), parameters=within(tool.parameters))
+            for tool in request.tools
+        )
+        messages = map(self._message, request.messages)
+        return replace(request, messages=tuple(messages), tools=tuple(tools))
+
+    def _message(self, message: Message) -> Message:
         breaker = self._in_replies if message.role == "assistant" else self._elsewhere
+        calls = (
+            replace(call, name=breaker.apply(call.name), arguments=breaker.within(call.arguments))
+            for call in message.calls
+        )
         return replace(
             message,
             content=breaker.apply(message.content),
             reasoning=breaker.apply(message.reasoning),
+            calls=tuple(calls),
             breakpoints=(),
         )
 
@@ -50,3 +66,14 @@ class _Breaker:
             return opener[0] + _BREAK if spelt else opener[0]
 
         return self._opener.sub(broken, text)
+
+    def within(self, value: Any) -> Any:
+        """Apply it to every text in a JSON value."""
+        match value:
+            case str():
+                return self.apply(value)
+            case list():
+                return [self.within(item) for item in value]
+            case dict():
+                return {self.within(key): self.within(item) for key, item in value.items()}
+        return value

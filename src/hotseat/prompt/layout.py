@@ -6,10 +6,15 @@ from dataclasses import replace
 from itertools import accumulate
 
 from hotseat.core.errors import InputError
-from hotseat.core.messages import Message
+from hotseat.core.messages import Json, Message
+from hotseat.core.text import fenced
 from hotseat.prompt.attachments import Attachment
+from hotseat.wire.arguments import dumps
+from hotseat.wire.schema import simplified
 
 _GAP = "\n\n"
+# Strict templates let only the assistant speak after a tool.
+_CUT_OFF = Message("assistant", "(I was stopped before I answered.)")
 
 
 def task_message(prompt: str, attachments: Sequence[Attachment]) -> Message:
@@ -19,6 +24,18 @@ def task_message(prompt: str, attachments: Sequence[Attachment]) -> Message:
     documents = _GAP.join(map(_enclosed, attachments))
     content = _GAP.join(filter(None, (documents, prompt)))
     return Message("user", content, breakpoints=(len(documents),) if documents else ())
+
+
+def with_schema(text: str, schema: Json | None) -> str:
+    """A grammar only forbids: the model must also be told what is wanted."""
+    if schema is None:
+        return text
+    wanted = f"Give your final answer as JSON that fits this schema: {dumps(simplified(schema))}"
+    return _GAP.join(filter(None, (text, wanted)))
+
+
+def first_sentence(text: str) -> str:
+    return re.split(r"(?<=[.!?])\s|(?<=。)|\n", text.strip(), maxsplit=1)[0]
 
 
 def teammate_message(speaker: str, text: str) -> Message:
@@ -50,14 +67,17 @@ def conversation(system: str, history: Iterable[Message]) -> tuple[Message, ...]
         if answered:  # from its first reply on, a conversation is like no other
             message = replace(message, breakpoints=())
         answered |= message.role == "assistant"
-        if messages and messages[-1].role == message.role == "user":
-            message = joined([messages.pop(), message])
+        match messages[-1].role if messages else None, message.role:
+            case "user", "user":
+                message = joined([messages.pop(), message])
+            case "system", "system":
+                message = Message("system", messages.pop().content + _GAP + message.content)
+            case "tool", "user":
+                messages.append(_CUT_OFF)
         messages.append(message)
     return tuple(messages)
 
 
 def _enclosed(file: Attachment) -> str:
-    """In a fence that is longer than any of its own, so that the text cannot close it."""
-    fence = "`" * (max(map(len, re.findall("``+", file.text)), default=2) + 1)
     name, text = " ".join(file.name.split()), file.text.lstrip("\n").rstrip()
-    return f"Attachment {name}:\n{fence}\n{text}\n{fence}"
+    return f"Attachment {name}:\n{fenced(text)}"

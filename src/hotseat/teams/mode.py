@@ -18,7 +18,8 @@ class Mode(Protocol):
     def next_step(self, members: Sequence[str], answers: Sequence[Answer]) -> Step | None:
         """Who speaks now, or None when the run is over."""
 
-    def output(self, answers: Sequence[Answer]) -> str: ...
+    def conclusion(self, answers: Sequence[Answer]) -> Answer | Sequence[Answer]:
+        """The answer that stands for the team, or several that stand side by side."""
 
 
 def check_rounds(rounds: int) -> None:

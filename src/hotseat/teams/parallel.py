@@ -21,6 +21,5 @@ class Parallel:
             return None
         return Step(tuple(members), done + 1, hears_others=done > 0)
 
-    def output(self, answers: Sequence[Answer]) -> str:
-        last = [answer for answer in answers if answer.round == self.rounds]
-        return "\n\n".join(f"## {answer.speaker}\n\n{answer.text}" for answer in last)
+    def conclusion(self, answers: Sequence[Answer]) -> Sequence[Answer]:
+        return [answer for answer in answers if answer.round == self.rounds]

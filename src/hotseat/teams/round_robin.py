@@ -22,5 +22,5 @@ class RoundRobin:
         next_round = members[: seat + 1] if done + 1 < self.rounds else ()
         return Step((members[seat],), done + 1, upcoming=(*members[seat + 1 :], *next_round))
 
-    def output(self, answers: Sequence[Answer]) -> str:
-        return answers[-1].text
+    def conclusion(self, answers: Sequence[Answer]) -> Answer:
+        return answers[-1]

@@ -2,22 +2,25 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 from typing import Literal
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.loop import advance
+from hotseat.agents.result import Outcome
 from hotseat.agents.run import Runnable
 from hotseat.agents.scope import Scope
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
-from hotseat.sessions.log import Answer, Asked, Step
+from hotseat.sessions.log import Answer, Entry, Step, answers_in, latest_turn
 from hotseat.sessions.session import Session
+from hotseat.teams.conclusion import conclude
 from hotseat.teams.mode import Mode
 from hotseat.teams.parallel import Parallel
 from hotseat.teams.transcript import briefing
+from hotseat.tools.tool import Tool, ToolSource
 
 MAX_MEMBERS = 256
 
@@ -31,6 +34,8 @@ class Team(Runnable):
     With a `private` transcript each member has its own history, and hears the others as attributed
     user content. With a `shared` one there is a single history, so nothing at all is read twice,
     but members see each other's instructions.
+
+    An agent that has the team as a tool is told its `description`.
     """
 
     def __init__(
@@ -41,8 +46,9 @@ class Team(Runnable):
         mode: Mode | None = None,
         context: str = "",
         transcript: Literal["private", "shared"] = "private",
+        description: str = "",
     ) -> None:
-        super().__init__(name)
+        super().__init__(name, description)
         self.members = tuple(members)
         self.mode = mode or Parallel()
         self.context = context
@@ -62,35 +68,55 @@ class Team(Runnable):
             raise InputError(
                 f"to share a transcript, team {name} needs a mode that takes turns: round_robin"
             )
+        kits = ((member.equipment.tools, member.equipment.sources) for member in self.members)
+        if transcript == "shared" and len({_listing(*kit) for kit in kits}) > 1:
+            raise InputError(
+                f"to share a transcript, the members of team {name} need the same tools: they "
+                "head the prompt, so all of it would be read again for every speaker"
+            )
 
-    async def _work(self, scope: Scope) -> tuple[FinishReason, str]:
+    @property
+    def _structured(self) -> bool:
+        return all(member.shape for member in self.members)
+
+    def _agents(self) -> list[Agent]:
+        return [agent for member in self.members for agent in member._agents()]
+
+    async def _work(self, scope: Scope) -> Outcome:
         names = [member.name for member in self.members]
-        while step := self.mode.next_step(names, answers := _answers(scope.session)):
-            scope.session.append(step)
-            await self._take(step, scope)
-        cut = any(answer.finish_reason is FinishReason.LENGTH for answer in answers)
-        return FinishReason.LENGTH if cut else FinishReason.COMPLETED, self.mode.output(answers)
+        while True:
+            turn = latest_turn(scope.session.log)
+            if unfinished := _unfinished(turn):
+                if stop := await self._take(*unfinished, scope):
+                    return stop
+            elif step := self.mode.next_step(names, answers := answers_in(turn.values())):
+                scope.session.append(step)
+            else:
+                shapes = {member.name: scope.shape or member.shape for member in self.members}
+                return conclude(answers, self.mode.conclusion(answers), shapes)
 
-    async def _take(self, step: Step, scope: Scope) -> None:
-        """Run a step's speakers together. One that fails lets the rest finish, and ends the run."""
+    async def _take(self, place: int, step: Step, scope: Scope) -> Outcome | None:
+        """Run a step's speakers together. One that stops without an answer lets the rest finish,
+        and then ends the run. Those that were briefed in an earlier run carry on from there."""
         team, shared = scope.session, self.transcript == "shared"
-        upcoming = tuple(self._session_of(name, team).id for name in step.upcoming)
+        upcoming = (*(self._session_of(name, team).id for name in step.upcoming), *scope.callers)
         turns = []
-        try:
-            async with asyncio.TaskGroup() as group:
-                for member in (m for m in self.members if m.name in step.speakers):
-                    own = self._session_of(member.name, team)
-                    asked = briefing(member, step, team, own, shared=shared)
-                    work = partial(advance, member, system=self.context, next_speakers=upcoming)
-                    turns.append(scope.child(member.name, own))
-                    group.create_task(turns[-1].conduct(asked, work))
-        finally:  # also on an abort, so that the log has every answer that a member's history has
-            for turn in turns:
-                if (result := turn.result) and result.finish_reason in _ANSWERED:
-                    team.append(Answer(turn.name, step.round, result.output, result.finish_reason))
-        for turn in turns:
-            if turn.result and turn.result.error:
-                raise turn.result.error
+
+        async def speak(member: Agent, turn: Scope) -> None:
+            asked = briefing(member, place, team, turn.session, shared=shared)
+            work = partial(advance, member, system=self.context, next_speakers=upcoming)
+            result = await turn.conduct(asked or (), work)
+            if result.finish_reason in _ANSWERED and not result.error:
+                team.append(Answer(member.name, step.round, result.text, result.finish_reason))
+
+        async with asyncio.TaskGroup() as group:
+            for member in (m for m in self.members if m.name in step.speakers):
+                turns.append(scope.child(member.name, self._session_of(member.name, team)))
+                group.create_task(speak(member, turns[-1]))
+        results = [turn.result for turn in turns if turn.result]
+        if failed := next((result for result in results if result.error), None):
+            return Outcome(failed.finish_reason, error=failed.error)
+        return Outcome(FinishReason.PAUSED) if team.pending else None
 
     def _session_of(self, member: str, team: Session) -> Session:
         return team.child(self.name if self.transcript == "shared" else member)
@@ -99,7 +125,17 @@ class Team(Runnable):
 _ANSWERED = (FinishReason.COMPLETED, FinishReason.LENGTH)
 
 
-def _answers(session: Session) -> list[Answer]:
-    """Those of the current run."""
-    latest = takewhile(lambda entry: not isinstance(entry, Asked), reversed(session.log))
-    return [entry for entry in latest if isinstance(entry, Answer)][::-1]
+def _unfinished(turn: Mapping[int, Entry]) -> tuple[int, Step] | None:
+    """The last step and its place, with only the speakers who have yet to answer, if any have."""
+    answered = set()
+    for place, entry in reversed(list(turn.items())):
+        if isinstance(entry, Answer):
+            answered.add(entry.speaker)
+        elif isinstance(entry, Step):
+            left = tuple(name for name in entry.speakers if name not in answered)
+            return (place, replace(entry, speakers=left)) if left else None
+    return None
+
+
+def _listing(tools: Iterable[Tool], sources: Iterable[ToolSource]) -> frozenset[object]:
+    return frozenset([*(tool.name for tool in tools), *sources])

@@ -11,6 +11,9 @@ from hotseat.tools.workspace import Execution, Workspace
 class Question(BaseException):
     """Unwinds a tool that has to wait for a person. `except Exception` must not swallow it."""
 
+    def __init__(self, text: str | None) -> None:
+        self.text = text  # None if it is the tool's sub-agent that waits
+
 
 class ToolContext:
     """Given to a tool that has a parameter of this type. The model does not see that parameter."""
@@ -38,7 +41,7 @@ class ToolContext:
         """A person's answer. Until there is one the run pauses, and the tool is later run again
         from its start, so ask before doing anything that must not happen twice."""
         if not self._answers:
-            raise Question(question)
+            raise Question(str(question))
         return self._answers.popleft()
 
     async def execute(self, command: Sequence[str], stdin: bytes = b"") -> Execution:

@@ -1,12 +1,13 @@
 """OpenAI's chat format, with the extensions that llama.cpp and other local servers accept."""
 
-from typing import Any
+import json
+from dataclasses import dataclass, field
 
-from hotseat.core.events import FinishReason, ReasoningDelta, TextDelta
-from hotseat.core.messages import Message
-from hotseat.core.model import Request
-
-Json = dict[str, Any]
+from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, ToolDelta
+from hotseat.core.messages import Json, Message, ToolCall
+from hotseat.core.model import Request, ToolSpec
+from hotseat.wire.arguments import dumps, read_call
+from hotseat.wire.schema import simplified, simplified_parameters
 
 
 def chat_body(request: Request) -> Json:
@@ -15,12 +16,54 @@ def chat_body(request: Request) -> Json:
         body["chat_template_kwargs"] = {"enable_thinking": body.pop("thinking")}
     if "top_logprobs" in body:
         body["logprobs"] = True
-    return body | {"messages": [_message(message) for message in request.messages]}
+    if request.tools:
+        body |= {"tools": [*map(_tool, request.tools)], "tool_choice": request.tool_choice}
+    # Given both, llama.cpp follows the schema and so rules out every call.
+    if request.schema is not None and (not request.tools or request.tool_choice == "none"):
+        schema = {"name": "answer", "schema": simplified(request.schema)}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    names = {call.id: call.name for message in request.messages for call in message.calls}
+    return body | {"messages": [_message(message, names) for message in request.messages]}
 
 
-def _message(message: Message) -> Json:
-    fields = {"role": message.role, "content": message.content}
-    return fields | {"reasoning_content": message.reasoning} if message.reasoning else fields
+def _tool(tool: ToolSpec) -> Json:
+    parameters = simplified_parameters(tool.parameters)
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def _message(message: Message, names: dict[str, str]) -> Json:
+    content = message.content if message.ok else f"Error: {message.content}"
+    fields: Json = {"role": message.role, "content": content}
+    if message.reasoning:
+        fields["reasoning_content"] = message.reasoning
+    if message.calls:
+        fields["tool_calls"] = [*map(_call, message.calls)]
+    if message.role == "tool":
+        fields |= {"tool_call_id": message.call_id, "name": names.get(message.call_id, "")}
+    return fields
+
+
+def _call(call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": dumps(call.arguments)}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+@dataclass
+class _Draft:
+    """A call that is still arriving."""
+
+    index: object
+    id: str
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def is_whole(self) -> bool:
+        last = next(filter(str.strip, reversed(self.arguments)), "")
+        try:
+            return last.rstrip().endswith("}") and json.loads("".join(self.arguments)) is not None
+        except (ValueError, RecursionError):
+            return False
 
 
 class ReplyReader:
@@ -30,24 +73,66 @@ class ReplyReader:
         self.finish_reason: FinishReason | None = None
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._drafts: list[_Draft] = []
 
     @property
     def message(self) -> Message:
-        return Message("assistant", "".join(self._text), "".join(self._reasoning))
+        cut = self.finish_reason is FinishReason.LENGTH
+        calls: dict[str, ToolCall] = {}
+        for draft in self._drafts:
+            id = "" if draft.id in calls else draft.id
+            call = read_call(draft.name, "".join(draft.arguments), id, cut=cut)
+            calls[call.id] = call
+        text, reasoning = "".join(self._text), "".join(self._reasoning)
+        return Message("assistant", text, reasoning, calls=tuple(calls.values()))
 
-    def read(self, chunk: Json) -> list[TextDelta | ReasoningDelta]:
-        deltas: list[TextDelta | ReasoningDelta] = []
-        for choice in chunk.get("choices", ()):
-            if reasoning := choice["delta"].get("reasoning_content"):
+    def read(self, chunk: Json) -> list[Delta]:
+        deltas: list[Delta] = []
+        for choice in chunk.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
                 self._reasoning.append(reasoning)
                 deltas.append(ReasoningDelta(reasoning))
-            if text := choice["delta"].get("content"):
+            if text := delta.get("content"):
                 self._text.append(text)
                 deltas.append(TextDelta(text, _logprobs(choice)))
+            deltas += map(self._read_call, delta.get("tool_calls") or ())
             if reason := choice.get("finish_reason"):
                 cut = reason == "length"
                 self.finish_reason = FinishReason.LENGTH if cut else FinishReason.COMPLETED
         return deltas
+
+    def _read_call(self, piece: Json) -> ToolDelta:
+        function = piece.get("function") or {}
+        name, arguments = function.get("name") or "", function.get("arguments")
+        text = json.dumps(arguments) if isinstance(arguments, dict | list) else arguments or ""
+        index, id = piece.get("index"), piece.get("id") or ""
+        place = self._continued(index, id, name, text)
+        if place is None:
+            place = len(self._drafts)
+            self._drafts.append(_Draft(index, id))
+        draft = self._drafts[place]
+        draft.id = draft.id or id
+        draft.name += name if name != draft.name else ""
+        draft.arguments.append(text)
+        return ToolDelta(place, draft.name, text)
+
+    def _continued(self, index: object, id: str, name: str, arguments: str) -> int | None:
+        """The place of the call that a piece belongs to, unless it begins one.
+
+        Servers number every call 0 or not at all, and leave out, repeat or renew its id and name.
+        """
+        same = [at for at, draft in enumerate(self._drafts) if index in (None, draft.index)]
+        same = [at for at in same if id and self._drafts[at].id == id] or same
+        if not same:
+            return None
+        draft = self._drafts[same[-1]]
+        if name and draft.name:
+            other_id = id and draft.id and id != draft.id
+            repeats_itself = name == draft.name and not arguments and draft.id and id == draft.id
+            if other_id or (not repeats_itself and draft.is_whole()):
+                return None
+        return same[-1]
 
 
 def _logprobs(choice: Json) -> tuple[tuple[str, float], ...] | None:

@@ -1,0 +1,195 @@
+"""Takes the calls of one reply to their results, or as far as they can go without a person."""
+
+import asyncio
+import hashlib
+import math
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from itertools import groupby
+
+from hotseat.agents.equipment import Equipment
+from hotseat.agents.scope import Scope, describe
+from hotseat.core.errors import HotseatError, ToolError
+from hotseat.core.events import ApprovalRequested, ToolFinished, ToolPaused, ToolStarted
+from hotseat.core.messages import Message, ToolCall
+from hotseat.core.settings import suggest
+from hotseat.sessions.history import UNKNOWN_OUTCOME
+from hotseat.sessions.log import Awaited, CallEntry, Decision, Finished, Paused, Started
+from hotseat.sessions.progress import CallState
+from hotseat.tools.context import Question, ToolContext
+from hotseat.tools.function import as_text
+from hotseat.tools.isolation import check_isolable, is_isolated
+from hotseat.tools.results import MAX_RESULT, head_and_tail
+from hotseat.tools.schemas import misfit
+from hotseat.tools.tool import Tool
+from hotseat.tools.toolbox import Toolbox
+
+Job = Callable[[], Awaitable[None]]
+
+
+class Calls:
+    def __init__(
+        self, equipment: Equipment, toolbox: Toolbox, scope: Scope, states: Sequence[CallState]
+    ) -> None:
+        self._equipment = equipment
+        self._settings = equipment.settings
+        self._toolbox = toolbox
+        self._scope = scope
+        self._states = states
+        self._at_once = asyncio.Semaphore(self._settings.max_parallel_calls)
+        for state in states:
+            state.call = toolbox.meant(state.call)
+
+    async def settle(self) -> None:
+        """A call that waits holds up those behind it, since they may rely on its effect. Their
+        approvals are still asked for, so that a person can decide about all at once."""
+        held = False
+        for batch in self._batches():
+            jobs = [(state, job) for state in batch if (job := await self._plan(state))]
+            if not held:
+                await self._together(jobs)
+            held = held or not all(state.result for state in batch)
+
+    def _batches(self) -> Iterator[list[CallState]]:
+        def reads_only(state: CallState) -> bool:
+            return bool((tool := self._toolbox.tools.get(state.call.name)) and tool.read_only)
+
+        for together, group in groupby(self._states, reads_only):
+            states = list(group)
+            yield from [states] if together else ([state] for state in states)
+
+    async def _plan(self, state: CallState) -> Job | None:
+        """What gives the call its result, unless it has to wait."""
+        call, fail = state.call, partial(self._finish, state, False)
+        tool = self._toolbox.tools.get(call.name)
+        match state:
+            case CallState(overruled=Decision(kind="deny", value=reason)):
+                return partial(fail, f"A person denied this call{f': {reason}' if reason else '.'}")
+            case CallState(overruled=Decision(value=output)):
+                return partial(self._finish, state, True, as_text(output))
+            case CallState(paused=Paused(awaits="answer", question=question)):
+                self._scope.emit(ToolPaused(call.id, call.name, question))
+                return None
+            case CallState(running=True) if not (tool and (tool.read_only or tool.idempotent)):
+                return partial(fail, UNKNOWN_OUTCOME)
+        try:
+            tool, context = await self._prepare(state)
+        except ToolError as error:
+            return partial(fail, f"{call.name} was not run: {error}")
+        verdict = await self._equipment.approval.verdict(tool, deepcopy(call), context)
+        if verdict.kind == "deny":
+            return partial(fail, f"This call was denied: {verdict.reason}")
+        allowed = state.approved or call.name in self._scope.session.journal.always_allowed
+        if verdict.kind == "ask" and not allowed:
+            if not state.paused:
+                self._pause(state, "approval")
+            self._scope.emit(ApprovalRequested(call.id, call.name, call.arguments))
+            return None
+        return partial(self._run, state, tool, context)
+
+    async def _prepare(self, state: CallState) -> tuple[Tool, ToolContext]:
+        """Refuses a call that could not run, before anyone is troubled to approve it."""
+        call, tools = state.call, self._toolbox.tools
+        if call.fault:
+            raise ToolError(call.fault)
+        if not (tool := tools.get(call.name)):
+            raise ToolError(f"there is no such tool: {suggest(call.name, tools)}")
+        if fault := misfit(tool.parameters, call.arguments):
+            raise ToolError(f"invalid arguments: {fault}")
+        if isolated := is_isolated(tool, self._settings.sandbox):
+            check_isolable(tool)
+            await self._equipment.workspace.prove()
+        return tool, ToolContext(
+            self._equipment.workspace,
+            isolated=isolated,
+            session=self._scope.session,
+            call_id=call.id,
+            run_id=self._scope.id,
+            agent=self._scope.name,
+            answers=deepcopy(state.answers),
+        )
+
+    async def _together(self, jobs: Sequence[tuple[CallState, Job]]) -> None:
+        """Results are logged as they come and told in order. A cancel waits for the tools to stop,
+        and leaves those that it cut as a crash would: started, with no result."""
+        tasks = {asyncio.ensure_future(job()): state for state, job in jobs}
+        try:
+            for task in list(tasks):
+                await asyncio.shield(task)
+                self._tell(tasks.pop(task))
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            for state in tasks.values():
+                self._tell(state)
+
+    async def _run(self, state: CallState, tool: Tool, context: ToolContext) -> None:
+        call = state.call
+        async with self._at_once:
+            self._log(state, Started(call.id))
+            self._scope.emit(ToolStarted(call.id, call.name, call.arguments))
+            try:
+                ok, text = await _attempt(
+                    tool, call, context, tool.timeout or self._settings.tool_timeout
+                )
+            except Question as pause:
+                self._pause(state, "sub_agent" if pause.text is None else "answer", pause.text)
+                return
+        await self._finish(state, ok, text)
+
+    async def _finish(self, state: CallState, ok: bool, text: str) -> None:
+        data = text.encode(errors="replace")
+        if len(data) > MAX_RESULT:
+            too_long = (
+                f"The call ran, but its {len(data):,} bytes pass the limit of 16 MiB on a result."
+            )
+            return await self._finish(state, False, too_long)
+        call, whole, sha256 = state.call, data.decode(), hashlib.sha256(data).hexdigest()
+        bound = self._toolbox.bound(self._toolbox.tools.get(call.name), len(self._states))
+        render = partial(head_and_tail, whole, sha256)
+        shown = bound.surely_fitting(render, len(whole))
+        try:
+            with suppress(HotseatError):  # if the model is down, the next request will say so
+                shown = await bound.fitting(render, len(whole), self._toolbox.count)
+        finally:  # the tool has run, so not even a cancel may lose its result
+            message = Message("tool", shown, call_id=call.id, ok=ok)
+            self._log(
+                state, Finished(message, call.name, sha256, None if shown == whole else whole)
+            )
+
+    def _pause(self, state: CallState, awaits: Awaited, question: str | None = None) -> None:
+        call, agent = state.call, self._scope.name
+        self._log(state, Paused(call.id, call.name, call.arguments, awaits, agent, question))
+
+    def _log(self, state: CallState, entry: CallEntry) -> None:
+        self._scope.session.append(entry)
+        state.note(entry)
+
+    def _tell(self, state: CallState) -> None:
+        call = state.call
+        if done := state.result:
+            self._scope.emit(
+                ToolFinished(call.id, call.name, done.message.ok, done.message.content, done.sha256)
+            )
+        elif state.running:
+            sha256 = hashlib.sha256(UNKNOWN_OUTCOME.encode()).hexdigest()
+            self._scope.emit(ToolFinished(call.id, call.name, False, UNKNOWN_OUTCOME, sha256))
+        elif state.paused:
+            self._scope.emit(ToolPaused(call.id, call.name, state.paused.question))
+
+
+async def _attempt(
+    tool: Tool, call: ToolCall, context: ToolContext, seconds: float
+) -> tuple[bool, str]:
+    try:
+        async with asyncio.timeout(None if math.isinf(seconds) else seconds) as clock:
+            return True, await tool.run(deepcopy(call.arguments), context)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from error
+        if clock.expired():
+            return False, f"The call timed out after {seconds:g} s. It may still have taken effect."
+        return False, describe(error)

@@ -1,0 +1,42 @@
+"""An agent or a team as another agent's tool."""
+
+import math
+import re
+
+from hotseat.agents.run import Runnable
+from hotseat.agents.scope import Scope, describe
+from hotseat.core.errors import ToolError
+from hotseat.core.events import FinishReason
+from hotseat.core.messages import Json, Message
+from hotseat.sessions.log import Asked
+from hotseat.tools.context import Question, ToolContext
+from hotseat.tools.tool import Isolation, Tool
+
+
+def delegate(worker: Runnable) -> Tool:
+    """Each call has a child session, so a call that is made again carries on where it was."""
+
+    async def run(arguments: Json, context: ToolContext) -> str:
+        session = context.session.child(context.call_id)
+        task = () if session.log else Asked(Message("user", arguments["task"]))
+        scope = Scope.current().child(worker.name, session, call_id=context.call_id)
+        result = await scope.conduct(task, worker._work)
+        if result.finish_reason is FinishReason.PAUSED:
+            raise Question(None)
+        if result.error:
+            raise ToolError(f"{worker.name} did not finish: {describe(result.error)}")
+        if result.finish_reason is not FinishReason.COMPLETED:
+            raise ToolError(f"{worker.name} stopped short ({result.finish_reason}): {result.text}")
+        return result.text
+
+    task = {"type": "string", "minLength": 1, "description": "All that it needs to know."}
+    return Tool(
+        re.sub(r"[^A-Za-z0-9_-]", "_", worker.name)[:64],
+        f"Give a task to {worker.name}. {worker.description}".strip(),
+        {"properties": {"task": task}, "required": ["task"]},
+        run,
+        read_only=all(agent.equipment.reads_only for agent in worker._agents()),
+        idempotent=True,
+        isolation=Isolation.NEEDLESS,  # its own calls follow its own rules
+        timeout=math.inf,
+    )

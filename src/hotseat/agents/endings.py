@@ -1,0 +1,78 @@
+"""Whether a turn is over, decided from its progress alone."""
+
+from collections.abc import Sequence
+
+from hotseat.agents.output import Shape
+from hotseat.agents.result import Outcome
+from hotseat.agents.settings import AgentSettings
+from hotseat.core.errors import OutputError
+from hotseat.core.events import FinishReason
+from hotseat.core.messages import Message
+from hotseat.sessions.log import Corrected, Replied
+from hotseat.sessions.progress import Exchange, Progress
+from hotseat.tools.toolbox import REPORT_INABILITY
+
+MAX_CORRECTIONS = 2
+_LONGEST_CYCLE = 8
+
+
+def judge(progress: Progress, shape: Shape | None) -> Outcome | Corrected | None:
+    """What follows from the last reply, once its calls have results. None means: ask again."""
+    if not isinstance(last := progress.last, Exchange):
+        return None
+    if not last.calls:
+        return _judge_answer(last.reply, shape, progress.corrections < MAX_CORRECTIONS)
+    for state in last.calls.values():
+        if (done := state.result) and done.name == REPORT_INABILITY.name and done.message.ok:
+            reason = done.whole or done.message.content
+            return Outcome.stopped(FinishReason.UNABLE, f"the agent gave up: {reason}")
+    return None
+
+
+def limit_reached(progress: Progress, tokens: int, limits: AgentSettings) -> Outcome | None:
+    if cycle := _cycle(progress.counted, limits.max_repeats):
+        names = dict.fromkeys(state.call.name for step in cycle for state in step.calls.values())
+        return Outcome.stopped(
+            FinishReason.LOOP,
+            f"the same calls of {', '.join(names)} got the same results {limits.max_repeats} times "
+            "in a row: if that is polling, raise `max_repeats`",
+        )
+    if len(progress.counted) >= limits.max_steps:
+        why = f"no answer after {len(progress.counted)} steps: raise `max_steps`"
+        return Outcome.stopped(FinishReason.STEP_LIMIT, why)
+    if limits.max_total_tokens and tokens >= limits.max_total_tokens:
+        why = f"no answer after {tokens:,} tokens: raise `max_total_tokens`"
+        return Outcome.stopped(FinishReason.TOKEN_LIMIT, why)
+    return None
+
+
+def _judge_answer(reply: Replied, shape: Shape | None, may_retry: bool) -> Outcome | Corrected:
+    text, cut = reply.message.content, reply.finish_reason is FinishReason.LENGTH
+    if cut and shape:
+        error = OutputError("the answer was cut before it was complete: raise `max_tokens`")
+        return Outcome(FinishReason.LENGTH, error=error)
+    if cut or (text.strip() and not shape):
+        return Outcome(reply.finish_reason, text)
+    fault, advice = "was empty", "Write your answer, or your call, after any thinking."
+    if shape and text.strip():
+        try:
+            return Outcome(reply.finish_reason, text.strip(), value=(shape.read(text),))
+        except ValueError as misfit:
+            fault, advice = f"does not fit the schema: {misfit}", "Give the answer as JSON alone."
+    if may_retry:
+        return Corrected(Message("user", f"Your reply {fault}. {advice}"), final=bool(text.strip()))
+    error = OutputError(f"after {MAX_CORRECTIONS + 1} attempts, the model's last reply {fault}")
+    return Outcome(FinishReason.FAILED, error=error)
+
+
+def _cycle(exchanges: Sequence[Exchange], repeats: int) -> Sequence[Exchange]:
+    """The last few steps, if they have come round so many times with nothing changing."""
+    recent = exchanges[-_LONGEST_CYCLE * repeats :]
+    marks = [
+        [(s.call.name, s.call.arguments, s.result and s.result.sha256) for s in step.calls.values()]
+        for step in recent
+    ]
+    for length in range(1, len(marks) // repeats + 1):
+        if any(marks[-length:]) and marks[-length * repeats :] == marks[-length:] * repeats:
+            return recent[-length:]
+    return ()

@@ -1,0 +1,123 @@
+"""An agent's tools, and the rules that they run under."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hotseat.agents.delegation import delegate
+from hotseat.agents.run import Runnable
+from hotseat.agents.scope import Scope
+from hotseat.agents.settings import AgentSettings
+from hotseat.core.errors import InputError, ToolError
+from hotseat.core.events import ToolsOffered
+from hotseat.core.model import Model
+from hotseat.core.settings import suggest
+from hotseat.tools.approval import Approval, Gate
+from hotseat.tools.files import FILES
+from hotseat.tools.function import Function, tool
+from hotseat.tools.isolation import check_isolable, is_isolated
+from hotseat.tools.results import Bound
+from hotseat.tools.shell import SHELL
+from hotseat.tools.tool import Tool, ToolSource
+from hotseat.tools.toolbox import ALWAYS_THERE, RESERVED, Toolbox
+from hotseat.tools.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+ToolLike = str | Function | Tool | ToolSource | Runnable
+
+BUILT_IN: dict[str, Sequence[Tool]] = {
+    "files": FILES,
+    **{one.name: [one] for one in (*FILES, SHELL)},
+}
+
+
+class Equipment:
+    def __init__(
+        self,
+        owner: str,
+        tools: Iterable[ToolLike],
+        settings: AgentSettings,
+        workspace: Workspace | str | Path,
+        gate: Gate | None,
+    ) -> None:
+        self.settings = settings
+        self.workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+        self.approval = Approval(settings.approve, settings.allow, gate)
+        self.tools: list[Tool] = []
+        self.sources: list[ToolSource] = []
+        self.sub_agents: list[Runnable] = []
+        self._owner = owner
+        for item in tools:
+            self._add(item)
+        if not self.sources:
+            self._check(self.tools)
+
+    @property
+    def equipped(self) -> bool:
+        return bool(self.tools or self.sources)
+
+    @property
+    def reads_only(self) -> bool:
+        return not self.sources and all(one.read_only for one in self.tools)
+
+    async def preflight(self, scope: Scope) -> None:
+        """Start what the run may need, and pin what each server offers."""
+        new = [source for source in self.sources if source not in scope.pinned]
+        lists = await asyncio.gather(*(source.tools() for source in new), return_exceptions=True)
+        for source, listed in zip(new, lists, strict=True):
+            if isinstance(listed, BaseException):
+                raise listed
+            scope.pinned[source] = listed
+        tools = [*self.tools, *self._served(scope)]
+        if self.sources:
+            self._check(
+                tools, [source.prefix for source in self.sources if not scope.pinned[source]]
+            )
+        if isolated := [one for one in tools if is_isolated(one, self.settings.sandbox)]:
+            try:
+                await self.workspace.prove()
+                for one in isolated:
+                    check_isolable(one)
+            except ToolError as error:
+                log.warning("some calls of %s will fail: %s", self._owner, error)
+
+    async def toolbox(self, model: Model, scope: Scope) -> Toolbox:
+        if not (served := self._served(scope)) and not self.tools:
+            return Toolbox()
+        size = self.settings.max_result
+        box = await Toolbox.fill(model, self.tools, served, Bound.parse(size) if size else None)
+        scope.emit(ToolsOffered(tuple(sorted(box.tools)), box.on_demand, box.tokens, box.context))
+        return box
+
+    def _served(self, scope: Scope) -> list[Tool]:
+        return [one for source in self.sources for one in scope.pinned[source]]
+
+    def _add(self, item: ToolLike) -> None:
+        if isinstance(item, str):
+            if item not in BUILT_IN:
+                raise InputError(f"no built-in tool `{item}`: {suggest(item, BUILT_IN)}")
+            self.tools += BUILT_IN[item]
+        elif isinstance(item, Tool):
+            self.tools.append(item)
+        elif isinstance(item, Runnable):
+            self.sub_agents.append(item)
+            self.tools.append(delegate(item))
+        elif isinstance(item, ToolSource):
+            self.sources.append(item)
+        elif callable(item):
+            self.tools.append(tool(item))
+        else:
+            raise InputError(f"{item!r} is not a tool: give a function, an McpServer or an Agent")
+
+    def _check(self, tools: Sequence[Tool], absent: Sequence[str] = ()) -> None:
+        names = [one.name for one in tools]
+        try:
+            for name, count in Counter([*names, *RESERVED]).items():
+                if count > 1:
+                    raise InputError(f"more than one tool is called `{name}`: rename or remove one")
+            self.approval.check([*names, *ALWAYS_THERE] if names else [], absent)
+        except InputError as error:
+            raise InputError(f"agent {self._owner}: {error}") from None

@@ -1,0 +1,45 @@
+"""What a caller may start a run with."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hotseat.agents.output import Shape
+from hotseat.agents.scope import Opening
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Message
+from hotseat.prompt.attachments import Attachment
+from hotseat.prompt.layout import task_message, with_schema
+from hotseat.sessions.history import check_history
+from hotseat.sessions.log import Asked, Decision
+
+Input = str | Sequence[Message] | Decision | Sequence[Decision] | None
+Attachments = Iterable[Attachment | str | Path]
+
+
+def opening_for(prompt: Input, attachments: Attachments, shape: Shape | None) -> Opening:
+    if isinstance(attachments, Attachment | str | Path):
+        attachments = [attachments]
+    files = [a if isinstance(a, Attachment) else Attachment.read(a) for a in attachments]
+    if isinstance(prompt, str) or (prompt is None and files):
+        return _asked([task_message(prompt or "", files)], shape)
+    if files:
+        raise InputError("attachments can go only with a prompt that is a string")
+    items = list(prompt) if isinstance(prompt, Sequence) else [] if prompt is None else [prompt]
+    if len(decisions := [item for item in items if isinstance(item, Decision)]) == len(items):
+        return decisions
+    if len(messages := [item for item in items if isinstance(item, Message)]) == len(items):
+        return _asked(messages, shape)
+    raise InputError("a prompt must be a string, a list of messages or a list of decisions")
+
+
+def _asked(messages: list[Message], shape: Shape | None) -> Asked:
+    check_history(messages)
+    *earlier, last = messages
+    if last.role not in ("user", "tool"):
+        raise InputError("a history must end with the user's message or a result, to be answered")
+    schema = shape.schema if shape else None
+    if shape and last.role == "tool":
+        earlier, last = messages, Message("user", "")
+    last = replace(last, content=with_schema(last.content, schema))
+    return Asked(last, earlier=tuple(earlier), schema=schema)

@@ -1,0 +1,58 @@
+"""One model call, as a part of a run."""
+
+import time
+from contextlib import aclosing
+from dataclasses import replace
+
+from hotseat.agents.scope import Scope, reason_for
+from hotseat.core.errors import HotseatError
+from hotseat.core.events import (
+    DraftDelta,
+    ModelFinished,
+    ModelStarted,
+    PromptProgress,
+    TextDelta,
+    Usage,
+)
+from hotseat.core.messages import Message, ToolCall, new_call_id
+from hotseat.core.model import Model, Request
+from hotseat.sessions.log import Replied
+
+
+async def ask(model: Model, request: Request, scope: Scope) -> Replied:
+    """Stream a reply into the run, and end it with an event even if it fails."""
+    scope.emit(ModelStarted())
+    started, waited = time.monotonic(), None
+    so_far, finished = Usage(), None
+    try:
+        async with aclosing(model.stream(request)) as events:
+            async for event in events:
+                if isinstance(event, ModelFinished):
+                    finished = event
+                    continue
+                if isinstance(event, PromptProgress):
+                    read = event.processed - event.cached
+                    so_far = Usage(event.total, event.cached, evaluated_tokens=read)
+                elif waited is None:
+                    waited = time.monotonic() - started
+                if isinstance(event, TextDelta) and request.schema is not None:
+                    scope.emit(DraftDelta(event.text))
+                else:
+                    scope.emit(event)
+        if not finished:
+            raise HotseatError("the model's stream ended without a `ModelFinished`")
+    except BaseException as error:
+        scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far))
+        raise
+    message = _with_unique_ids(finished.message, scope.session.journal.call_ids)
+    scope.emit(replace(finished, message=message, time_to_first_token=waited))
+    return Replied(message, finished.finish_reason, finished.usage)
+
+
+def _with_unique_ids(reply: Message, taken: set[str]) -> Message:
+    """Some servers number the calls of every reply from 0, but a decision names only the id."""
+    calls: dict[str, ToolCall] = {}
+    for call in reply.calls:
+        id = call.id if call.id and call.id not in taken and call.id not in calls else new_call_id()
+        calls[id] = replace(call, id=id)
+    return replace(reply, calls=tuple(calls.values()))

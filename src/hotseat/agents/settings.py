@@ -1,0 +1,37 @@
+"""What may be chosen about an agent, in Python and in hotseat.toml alike."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from hotseat.core.errors import InputError
+from hotseat.core.model import Sampling
+from hotseat.core.settings import ANY_CASE, ONE_OR_MANY
+from hotseat.tools.isolation import SandboxMode
+from hotseat.tools.results import Bound
+
+
+class AgentSettings(Sampling):
+    instructions: str = ""
+    description: str = ""
+    priority: int = 0
+    approve: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    allow: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    sandbox: Annotated[SandboxMode, ANY_CASE] = "auto"
+    tool_call_mode: Annotated[Literal["auto", "native", "json"], ANY_CASE] = "auto"
+    tool_choice: Annotated[Literal["auto", "required"], ANY_CASE] = "auto"
+    tool_timeout: float = Field(default=300, gt=0)
+    max_result: int | str | None = None
+    max_parallel_calls: int = Field(default=8, ge=1)
+    max_steps: int = Field(default=25, ge=1)
+    max_total_tokens: int | None = Field(default=None, ge=1)
+    max_seconds: float | None = Field(default=None, gt=0)
+    max_repeats: int = Field(default=4, ge=2)
+
+    @field_validator("max_result")
+    @classmethod
+    def _is_a_size(cls, size: int | str | None) -> int | str | None:
+        try:
+            return size if size is None or Bound.parse(size) else None
+        except InputError as error:
+            raise ValueError(error) from None

@@ -1,0 +1,97 @@
+"""What the entries of a configuration's `tools` lists stand for."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from hotseat.agents.equipment import BUILT_IN, ToolLike
+from hotseat.app.config import FILENAME, Config
+from hotseat.app.modules import Modules
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Json
+from hotseat.core.settings import suggest
+from hotseat.core.text import read_file
+from hotseat.tools.mcp.server import McpServer
+from hotseat.tools.schemas import check_schema
+from hotseat.tools.workspace import Workspace
+from hotseat.wire.arguments import loads
+
+SUB_AGENT = "agent:"
+
+
+def read_schema(path: Path) -> Json:
+    try:
+        schema = loads(read_file(path))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise InputError(f"{path} is not a JSON schema: it must hold an object")
+    try:
+        check_schema(schema)
+    except InputError as error:
+        raise InputError(f"{path} is {error}") from None
+    return schema
+
+
+class Toolshed:
+    """Loads every Python tool at once, since the workspace must protect all of their files."""
+
+    def __init__(self, config: Config, file: Path) -> None:
+        self._folder = file.parent
+        mcp = [self._path(config.mcp)] if config.mcp else []
+        self.servers = {s.name: s for path in mcp for s in McpServer.from_file(path, self._folder)}
+        self._modules = Modules()
+        self._tools: dict[str, list[ToolLike]] = {}
+        for name, agent in config.agents.items():
+            for entry in agent.tools or ():
+                try:
+                    self._tools[entry] = [] if entry.startswith(SUB_AGENT) else self._resolve(entry)
+                except InputError as error:
+                    raise InputError(f"agents.{name}.tools: {error}") from error
+
+        root = self._path(config.workspace)
+        schemas = [
+            a.answer_schema for a in config.agents.values() if isinstance(a.answer_schema, str)
+        ]
+        programs = [m.binary for m in config.models.values() if m.binary and "/" in m.binary]
+        weights = [m.source for m in config.models.values() if self._path(m.source).exists()]
+        served = [path for server in self.servers.values() for path in server.files]
+        named = map(self._path, [*schemas, *programs, *weights])
+        mounts: dict[str, Any] = {
+            key: [*map(self._path, getattr(config.sandbox, key))] for key in ("read", "write")
+        }
+        self.workspace = Workspace(
+            root,
+            protected=[file, root / FILENAME, *mcp, *served, *self._modules.paths, *named],
+            **dict(config.sandbox) | mounts,
+        )
+
+    def tools(self, entries: Iterable[str] | None) -> list[ToolLike]:
+        """An agent with no list gets every MCP server."""
+        if entries is None:
+            return list(self.servers.values())
+        return [tool for entry in entries for tool in self._tools[entry]]
+
+    def schema(self, schema: str | Json | None) -> Json | None:
+        return read_schema(self._path(schema)) if isinstance(schema, str) else schema
+
+    def _resolve(self, entry: str) -> list[Any]:
+        source, _, name = entry.rpartition(":")
+        if entry.lower() in BUILT_IN:
+            return [entry.lower()]
+        if entry.lower().startswith("mcp:"):
+            return self._servers(entry[4:])
+        if source.lower().endswith(".py") and name:
+            return [self._modules.attribute(self._path(source), name)]
+        forms = ["files", "shell", "FILE.py:FUNCTION", "mcp:SERVER", "agent:NAME"]
+        raise InputError(f"`{entry}` is not a tool: write one of {', '.join(forms)}")
+
+    def _servers(self, name: str) -> list[McpServer]:
+        if not self.servers:
+            raise InputError(f"there is no `mcp:{name}`: set `mcp` to a file that enables a server")
+        if name != "*" and name not in self.servers:
+            raise InputError(f"no enabled MCP server `{name}`: {suggest(name, self.servers)}")
+        return [server for server in self.servers.values() if name in ("*", server.name)]
+
+    def _path(self, path: str | Path) -> Path:
+        return self._folder / Path(path).expanduser()

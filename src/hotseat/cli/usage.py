@@ -1,0 +1,43 @@
+"""What a run read and reused."""
+
+from collections.abc import Sequence
+
+from hotseat.cli.terminal import err, note, table
+from hotseat.core.events import CacheReport, CacheSource, FinishReason, MissReason, ModelFinished
+
+
+def show_usage(calls: Sequence[ModelFinished], *, in_full: bool) -> None:
+    if cut := [call.agent or "" for call in calls if call.finish_reason is FinishReason.LENGTH]:
+        names = ", ".join(dict.fromkeys(cut))
+        note(f"Cut short by `max_tokens` or the end of the window: {names}", "yellow")
+    read = sum(call.usage.evaluated_tokens for call in calls)
+    reused = sum(call.usage.cached_tokens for call in calls)
+    if in_full:
+        columns = ("agent", ">tokens read", ">reused", "from", ">first token", "miss")
+        rows = [*map(_row, calls), ("total", read, reused, "", "", "")]
+        err.print()
+        err.print(table(columns, rows))
+        return
+    sources = dict.fromkeys(call.cache.source for call in calls if call.usage.cached_tokens)
+    misses: dict[str, dict[str, None]] = {}
+    for call in calls:
+        if miss := _miss(call.cache):
+            misses.setdefault(miss, {})[call.agent or ""] = None
+    several = len({call.agent for call in calls}) > 1
+    why = [f"{', '.join(agents)}: {miss}" if several else miss for miss, agents in misses.items()]
+    summary = f"Read {read:,} tokens, reused {reused:,}"
+    summary += f" from {', '.join(sources)}" if sources else ""
+    note(f"{summary} ({'; '.join(why)})" if why else summary)
+
+
+def _row(call: ModelFinished) -> tuple[str | int, ...]:
+    source = "" if call.cache.source is CacheSource.NONE else call.cache.source.value
+    waited = "" if call.time_to_first_token is None else f"{call.time_to_first_token:.1f} s"
+    counts = call.usage.evaluated_tokens, call.usage.cached_tokens
+    return call.agent or "", *counts, source, waited, _miss(call.cache)
+
+
+def _miss(cache: CacheReport) -> str:
+    if cache.miss_reason is MissReason.PREFIX_CHANGED:
+        return f"prefix changed at token {cache.changed_at}"
+    return cache.miss_reason.replace("_", " ") if cache.miss_reason else ""

@@ -1,0 +1,90 @@
+"""How far an agent has got with its latest input, read from its log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from hotseat.core.events import FinishReason
+from hotseat.core.messages import ToolCall
+from hotseat.sessions.log import (
+    CallEntry,
+    Corrected,
+    Decision,
+    Ended,
+    Entry,
+    Finished,
+    Paused,
+    Replied,
+    Started,
+    latest_turn,
+)
+
+
+@dataclass
+class CallState:
+    call: ToolCall
+    running: bool = False  # when it was last heard of
+    approved: bool = False
+    answers: list[Any] = field(default_factory=list)
+    paused: Paused | None = None
+    overruled: Decision | None = None  # a person has denied it, or has given its output
+    result: Finished | None = None
+
+    def note(self, entry: CallEntry) -> None:
+        self.running = isinstance(entry, Started)
+        self.paused = entry if isinstance(entry, Paused) else None
+        match entry:
+            case Started() | Decision(kind="approve" | "always"):
+                self.approved = True
+            case Decision(kind="answer"):
+                self.answers.append(entry.value)
+            case Decision():
+                self.overruled = entry
+            case Finished():
+                self.result = entry
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A reply, and what has become of its calls."""
+
+    reply: Replied
+    calls: dict[str, CallState]
+
+
+@dataclass
+class Progress:
+    """A run that stopped for any reason but a pause gives the next a fresh allowance: `counted`
+    has only the exchanges since, and `corrections` those since then and since the last call."""
+
+    last: Exchange | Corrected | None = None
+    counted: list[Exchange] = field(default_factory=list)
+    corrections: int = 0
+    has_called: bool = False
+
+    @classmethod
+    def of(cls, log: Sequence[Entry]) -> Self:
+        progress = cls()
+        for entry in latest_turn(log).values():
+            progress._note(entry)
+        return progress
+
+    @property
+    def open_calls(self) -> list[CallState]:
+        calls = self.last.calls.values() if isinstance(self.last, Exchange) else ()
+        return [state for state in calls if not state.result]
+
+    def _note(self, entry: Entry) -> None:
+        match entry:
+            case Replied(message):
+                self.last = Exchange(entry, {call.id: CallState(call) for call in message.calls})
+                self.counted.append(self.last)
+                if message.calls:
+                    self.has_called, self.corrections = True, 0
+            case Corrected():
+                self.last = entry
+                self.corrections += 1
+            case Started() | Paused() | Decision() | Finished() if isinstance(self.last, Exchange):
+                self.last.calls[entry.call_id].note(entry)
+            case Ended(reason) if reason is not FinishReason.PAUSED:
+                self.counted, self.corrections = [], 0

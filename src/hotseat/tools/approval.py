@@ -1,0 +1,91 @@
+"""Whether a call may run."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal, Self
+
+from hotseat.core.errors import InputError
+from hotseat.core.messages import ToolCall
+from hotseat.core.settings import suggest
+from hotseat.tools.context import ToolContext
+from hotseat.tools.tool import Isolation, Tool
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a gate says about a call."""
+
+    kind: Literal["allow", "deny", "ask"]
+    reason: str = ""
+
+    @classmethod
+    def allow(cls) -> Self:
+        """Run it, and ask nobody."""
+        return cls("allow")
+
+    @classmethod
+    def deny(cls, reason: str) -> Self:
+        """Fail it, telling the model why."""
+        return cls("deny", reason)
+
+    @classmethod
+    def ask(cls) -> Self:
+        """Pause until a person has decided."""
+        return cls("ask")
+
+
+Gate = Callable[[ToolCall, ToolContext], Verdict | Awaitable[Verdict | None] | None]
+
+
+@dataclass(frozen=True)
+class Approval:
+    """The gate speaks first. Where it has no opinion, the patterns and the kind of tool decide."""
+
+    approve: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    gate: Gate | None = None
+
+    async def verdict(self, tool: Tool, call: ToolCall, context: ToolContext) -> Verdict:
+        if verdict := await self._ask_gate(call, context):
+            return verdict
+        unconfined = tool.isolation is Isolation.WANTED and not context.isolated
+        wary = tool.risky or unconfined or _matches(tool.name, self.approve)
+        return Verdict.ask() if wary and not _matches(tool.name, self.allow) else Verdict.allow()
+
+    def check(self, names: Collection[str], absent: Collection[str] = ()) -> None:
+        """A mistyped pattern would guard nothing. `absent` has the prefixes of missing servers."""
+        for key, patterns in (("approve", self.approve), ("allow", self.allow)):
+            for pattern in patterns:
+                matched = [name for name in names if fnmatchcase(name, pattern)]
+                if not matched and not any(_could_match(prefix, pattern) for prefix in absent):
+                    raise InputError(
+                        f"`{pattern}` in `{key}` matches no tool: {suggest(pattern, names)}"
+                    )
+                if key == "approve" and matched and all(_matches(n, self.allow) for n in matched):
+                    log.warning(
+                        "`%s` in `approve` has no effect, because `allow` covers it", pattern
+                    )
+
+    async def _ask_gate(self, call: ToolCall, context: ToolContext) -> Verdict | None:
+        try:
+            said = self.gate(call, context) if self.gate else None
+            verdict = await said if inspect.isawaitable(said) else said
+            if not isinstance(verdict, Verdict | None):
+                raise TypeError(f"it returned {verdict!r}, which is neither a Verdict nor None")
+        except Exception as error:
+            log.warning("the gate failed, so %s is denied: %r", call.name, error)
+            return Verdict.deny(f"the gate failed ({type(error).__name__}: {error})")
+        return verdict
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _could_match(prefix: str, pattern: str) -> bool:
+    return any(fnmatchcase(prefix, pattern[:end]) for end in range(len(pattern) + 1))

@@ -1,0 +1,163 @@
+"""Python functions as tools."""
+
+import asyncio
+import contextvars
+import inspect
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Annotated, Any, get_args, get_type_hints, overload
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic_core import to_jsonable_python
+
+from hotseat.core.errors import InputError, ToolError
+from hotseat.core.messages import Json
+from hotseat.tools.context import ToolContext
+from hotseat.tools.results import Bound
+from hotseat.tools.schemas import described
+from hotseat.tools.tool import Isolation, Tool
+from hotseat.wire.arguments import dumps
+
+Function = Callable[..., Any]
+
+_SANDBOX = {None: Isolation.IMPOSSIBLE, "auto": Isolation.WANTED, "required": Isolation.REQUIRED}
+
+
+@overload
+def tool(function: Function, /, **options: Any) -> Tool: ...
+@overload
+def tool(**options: Any) -> Callable[[Function], Tool]: ...
+def tool(function: Function | None = None, /, **options: Any) -> Tool | Callable[[Function], Tool]:
+    """Make a `Tool` of a function, which is needed only to give it options.
+
+    They are `name`, `description`, `read_only`, `idempotent`, `risky`, `timeout`, `max_result` and
+    `sandbox`. The last is `auto` or `required`, for a function that runs code, and does so only
+    through `ToolContext.execute`.
+    """
+    return partial(_tool, **options) if function is None else _tool(function, **options)
+
+
+def _tool(
+    function: Function,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
+    idempotent: bool = False,
+    risky: bool = False,
+    timeout: float | None = None,
+    max_result: int | str | None = None,
+    sandbox: str | None = None,
+) -> Tool:
+    name = name or getattr(_underlying(function), "__name__", "")
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise InputError(
+            f"`{name}` cannot name a tool: give `tool` a name of up to 64 of A-Z, a-z, 0-9, _ and -"
+        )
+    if sandbox not in _SANDBOX:
+        raise InputError(f"tool {name}: `sandbox` is `auto` or `required`, not `{sandbox}`")
+    if max_result is not None:
+        Bound.parse(max_result)
+    try:
+        signature = _Signature(function)
+    except (NameError, PydanticUserError, TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"cannot describe the parameters of tool {name}: {cause}") from error
+    if sandbox and not signature.contexts:
+        raise InputError(
+            f"a sandbox cannot hold the Python function {name}: give it a ToolContext parameter, "
+            "and have it run its code with `await context.execute(...)`"
+        )
+    return Tool(
+        name,
+        signature.summary if description is None else description,
+        signature.schema,
+        signature.call,
+        read_only=read_only,
+        idempotent=idempotent,
+        risky=risky,
+        isolation=_SANDBOX[sandbox],
+        timeout=timeout,
+        max_result=max_result,
+    )
+
+
+class _Signature:
+    def __init__(self, function: Function) -> None:
+        import docstring_parser
+
+        self._function = function
+        self._signature = inspect.signature(function)
+        source = _underlying(function)
+        docstring = docstring_parser.parse(inspect.getdoc(source) or "")
+        notes = {param.arg_name: param.description for param in docstring.params}
+        hints = get_type_hints(source, include_extras=True)
+        fixed = function.keywords if isinstance(function, partial) else {}
+        self.summary = (docstring.description or "").strip()
+        self.contexts = [n for n, hint in hints.items() if ToolContext in (hint, *get_args(hint))]
+        self._names: dict[str, str] = {}
+        fields: dict[str, Any] = {}
+        for name, parameter in self._signature.parameters.items():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                raise TypeError(f"a model cannot fill `{parameter}`")
+            if name not in self.contexts and name not in fixed:
+                # Under its own name, a parameter could clash with an attribute of the model.
+                self._names[key := f"field{len(fields)}"] = name
+                fields[key] = _field(parameter, hints.get(name, Any), notes.get(name))
+        self._model: type[BaseModel] = create_model(
+            "arguments", __config__=ConfigDict(extra="forbid"), **fields
+        )
+        self.schema = self._model.model_json_schema()
+
+    async def call(self, arguments: Json, context: ToolContext) -> str:
+        try:
+            values = self._model.model_validate_json(dumps(arguments))
+        except ValidationError as error:
+            raise ToolError(f"invalid arguments: {described(error)}") from None
+        bound = self._signature.bind_partial()
+        bound.arguments |= {name: getattr(values, key) for key, name in self._names.items()}
+        bound.arguments |= dict.fromkeys(self.contexts, context)
+        work = partial(self._function, *bound.args, **bound.kwargs)
+        result = work() if inspect.iscoroutinefunction(self._function) else await _in_thread(work)
+        return as_text(await result if inspect.isawaitable(result) else result)
+
+
+def as_text(result: object) -> str:
+    if isinstance(result, str):
+        return result
+    value = to_jsonable_python(result, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
+    return "Done." if result is None else dumps(value)
+
+
+def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> Any:
+    about = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
+    return Annotated[
+        hint, about
+    ], ... if parameter.default is parameter.empty else parameter.default
+
+
+def _underlying(function: Function) -> Function:
+    """What has the name, the docstring and the annotations."""
+    if isinstance(function, partial):
+        return _underlying(function.func)
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+async def _in_thread(work: Callable[[], object]) -> object:
+    """A thread cannot be stopped, so one that hangs must hold up neither a pool nor the exit."""
+    outcome: Future[object] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except StopIteration as error:  # which a future cannot hold
+            outcome.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return await asyncio.wrap_future(outcome)

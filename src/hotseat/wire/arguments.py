@@ -1,0 +1,44 @@
+"""JSON that a model wrote, read strictly enough that it can always be stored and sent again."""
+
+import json
+from typing import Any
+
+from pydantic_core import from_json
+
+from hotseat.core.messages import ToolCall, new_call_id
+
+MAX_DEPTH = 64
+CUT_OFF = "the reply reached its length limit before it was complete: make a shorter call"
+
+
+def dumps(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def loads(text: str) -> Any:
+    """Raises `ValueError` for bad syntax, NaN, half a surrogate pair and too deep a nesting."""
+    value = from_json(text.encode(), allow_inf_nan=False)
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [item for item in level if isinstance(item, dict | list)]
+        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
+        if not nested:
+            dumps(value)  # 1e999 is read as infinity
+            return value
+    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def read_call(name: str, arguments: str, id: str = "", *, cut: bool = False) -> ToolCall:
+    """A server may close the brackets of a call that was `cut`, so its arguments are not read."""
+    id = id or new_call_id()
+    if cut:
+        return ToolCall(name, {}, id, CUT_OFF)
+    try:
+        value = loads(arguments.strip() or "{}")
+        if isinstance(value, str):  # encoded twice
+            value = loads(value)
+    except ValueError as error:
+        return ToolCall(name, {}, id, f"its arguments are not valid JSON: {error}")
+    if not isinstance(value, dict | None):
+        return ToolCall(name, {}, id, "its arguments must be a JSON object")
+    return ToolCall(name, value or {}, id)

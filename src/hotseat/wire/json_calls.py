@@ -1,0 +1,152 @@
+"""A tool-call format for models that have none: the tools are described in the prompt, and each
+reply is one JSON object, `{"tool": NAME, "arguments": {...}}` or `{"answer": ...}`."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hotseat.core.events import TextDelta, ToolDelta
+from hotseat.core.messages import Json, Message, ToolCall
+from hotseat.core.model import Request, ToolSpec
+from hotseat.core.text import fenced
+from hotseat.wire.arguments import dumps, loads, read_call
+from hotseat.wire.schema import simplified, simplified_parameters
+
+_HOW = (
+    'Reply with one JSON object. To use a tool, write {"tool": NAME, "arguments": {...}} and you '
+    'will be given its result. When you have what you need, write {"answer": ...}.'
+)
+# A small model repeats the form of its last reply. Without the example it never stops calling, and
+# with the example but no cue it often never starts.
+_CUE = "(Use a tool if one fits.)"
+_EXAMPLE = (
+    Message("user", "Example: how tall is the tower?"),
+    Message("assistant", "", calls=(ToolCall("measure", {"thing": "tower"}, "example"),)),
+    Message("tool", "30 m", call_id="example"),
+    Message("assistant", "It is 30 m."),
+)
+_OPENING = re.compile(
+    r'\s*\{\s*(?:"answer"\s*:\s*(?=\S)|"tool"\s*:\s*"(?P<name>[\w.-]+)"\s*,\s*"arguments"\s*:\s*)'
+)
+_LONGEST_OPENING = 400
+# As much of a JSON string's inside as can be decoded: no escape or surrogate pair is left in half.
+_DECODABLE = re.compile(
+    r'(?:[^"\\]|\\["\\/bfnrt]|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u(?![dD][89a-fA-F])\w{4})*+'
+)
+
+
+def without_tools(request: Request) -> Request:
+    """The same request, for a model that knows only text and schemas."""
+    guide = "\n".join(["Tools:", *map(_described, request.tools), "", _HOW])
+    system = [message for message in request.messages[:1] if message.role == "system"]
+    rest = list(_in_plain_roles(request.messages[len(system) :]))
+    if rest and rest[0].breakpoints:  # what is shared with other conversations must come first
+        rest[0] = _extended(rest[0], guide)
+    else:
+        system = [_extended(system[0], guide) if system else Message("system", guide)]
+    messages = (*system, *_in_plain_roles(_EXAMPLE), *rest)
+    schema = {"anyOf": list(_replies(request))}
+    return replace(request, messages=messages, tools=(), tool_choice="auto", schema=schema)
+
+
+def _described(tool: ToolSpec) -> str:
+    parameters = simplified_parameters(tool.parameters)
+    del parameters["type"]
+    return f"- {tool.name}: {' '.join(tool.description.split())} Arguments: {dumps(parameters)}"
+
+
+def _replies(request: Request) -> Iterator[Json]:
+    def exactly(**properties: Json) -> Json:
+        return {"type": "object", "properties": properties, "required": list(properties)}
+
+    for tool in request.tools if request.tool_choice != "none" else ():
+        yield exactly(tool={"const": tool.name}, arguments=simplified_parameters(tool.parameters))
+    if request.tool_choice != "required" or not request.tools:
+        yield exactly(
+            answer={"type": "string"} if request.schema is None else simplified(request.schema)
+        )
+
+
+def _in_plain_roles(messages: tuple[Message, ...]) -> Iterator[Message]:
+    names = {call.id: call.name for message in messages for call in message.calls}
+    results: list[str] = []
+    for message in messages:
+        if message.role == "tool":
+            outcome = "returned" if message.ok else "failed"
+            results.append(f"{names.get(message.call_id)} {outcome}:\n{fenced(message.content)}")
+            continue
+        if message.role == "user":
+            message = replace(message, content="\n\n".join([*results, message.content, _CUE]))
+        elif results:
+            yield Message("user", "\n\n".join(results))
+        results.clear()
+        if message.role == "assistant":
+            message = Message("assistant", message.verbatim or _written(message), message.reasoning)
+        yield message
+    if results:
+        yield Message("user", "\n\n".join(results))
+
+
+def _written(reply: Message) -> str:
+    calls = [dumps({"tool": call.name, "arguments": call.arguments}) for call in reply.calls]
+    return "\n".join(calls) or dumps({"answer": reply.content})
+
+
+def _extended(message: Message, text: str) -> Message:
+    return replace(message, content=f"{message.content}\n\n{text}")
+
+
+class JsonReplyReader:
+    """Follows such a reply, so that an answer streams as the text that it stands for."""
+
+    def __init__(self, *, structured: bool) -> None:
+        self._structured = structured
+        self._unread = ""
+        self._opening: re.Match[str] | None = None
+        self._in_string = False
+        self._said: list[str] = []
+
+    def read(self, text: str) -> Iterator[TextDelta | ToolDelta]:
+        self._unread += text
+        if not self._opening:
+            self._opening = _OPENING.match(self._unread, endpos=_LONGEST_OPENING)
+            if not self._opening:
+                return
+            self._unread = self._unread[self._opening.end() :]
+            if not self._opening["name"] and not self._structured and self._unread[0] == '"':
+                self._in_string, self._unread = True, self._unread[1:]
+        if name := self._opening["name"]:
+            # What may be the brace that closes the whole reply is held back.
+            held = len(self._unread.rstrip().removesuffix("}"))
+            yield ToolDelta(0, name, self._unread[:held])
+            self._unread = self._unread[held:]
+        elif self._in_string and (ready := _DECODABLE.match(self._unread)) and ready[0]:
+            self._unread = self._unread[ready.end() :]
+            self._said.append(json.loads(f'"{ready[0]}"', strict=False))
+            yield TextDelta(self._said[-1])
+
+    def finish(self, reply: Message, *, cut: bool) -> tuple[Message, str]:
+        """The reply as a native model would have made it, and the text that has yet to stream."""
+        raw, said = reply.content, "".join(self._said)
+        try:
+            whole = loads(raw)
+        except ValueError:
+            whole = None
+        match whole:
+            case {"tool": str(name)}:
+                call = read_call(name, dumps(whole.get("arguments")))
+                message = replace(reply, content="", calls=(call,))
+            case {"answer": answer}:
+                plain = isinstance(answer, str) and not self._structured
+                message = replace(reply, content=answer if plain else dumps(answer))
+            case _ if self._opening and (name := self._opening["name"]):
+                broken = raw[self._opening.end() :].rstrip().removesuffix("}")
+                call = read_call(name, broken or "{", cut=cut)
+                return replace(reply, content="", calls=(call,)), ""
+            case _ if self._in_string or (cut and raw.lstrip().startswith("{")):
+                return replace(reply, content=said), ""
+            case _:  # a server that ignores schemas has let the model answer in its own way
+                return reply, raw
+        verbatim = "" if raw == _written(message) else raw
+        return replace(message, verbatim=verbatim), message.content.removeprefix(said)

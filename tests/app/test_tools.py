@@ -1,0 +1,101 @@
+"""Tools in hotseat.toml."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import hotseat
+from hotseat import InputError
+from hotseat.testing import ScriptedModel
+from tests.support.running import call, results
+
+TIME = {"command": str(Path(sys.executable).parent / "mcp-server-time")}
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    monkeypatch.chdir(tmp_path)  # paths must not depend on it
+
+    def load(text, model=None, **files):
+        for name, content in files.items():
+            (folder / name.replace("_", ".")).write_bytes(content.encode())
+        (folder / "hotseat.toml").write_text(f'model = "m"\n{text}\n[models.m]\nsource = "smol"')
+        return hotseat.load(folder / "hotseat.toml", models={"m": model or ScriptedModel()})
+
+    load.folder = folder
+    yield load
+    sys.modules.pop("neighbour", None)
+
+
+def offered(request):
+    own = ("load_tool_result", "report_inability", "search_tool_results")
+    return [spec.name for spec in request.tools if spec.name not in own]
+
+
+async def test_an_agent_gets_every_server_unless_it_lists_its_tools(load, caplog):
+    servers = {"time": TIME, "gone": {"command": "no-such-program", "required": False}}
+    text = """
+        mcp = "mcp.json"
+        [agents.all]
+        approve = ["mcp_gone_*", "mcp_time_c*"]
+        [agents.none]
+        tools = []
+        [agents.some]
+        tools = ["mcp:time", "SHELL", "agent:none"]
+        [agents.mistyped]
+        tools = "mcp:time"
+        allow = ["mcp_tim_*"]
+    """
+    model = ScriptedModel("ok", "ok", "ok")
+    async with load(text, model, mcp_json=json.dumps({"servers": servers})) as app:
+        for name in ("all", "none", "some"):
+            assert (await app[name].run("Go")).output == "ok"
+        refused = await app["mistyped"].run("Go")
+    time = ["mcp_time_convert_time", "mcp_time_get_current_time"]
+    assert list(map(offered, model.requests)) == [time, [], [*time, "none", "shell"]]
+    assert model.requests[1].tools == ()
+    assert "`gone`" in caplog.text
+    assert "`mcp_tim_*` in `allow` matches no tool" in str(refused.error)
+
+
+async def test_an_agent_cannot_write_what_the_next_start_would_run(load):
+    text = '[agents.a]\ntools = ["files", "shell", "tools.py:double"]\nschema = "s.json"'
+    files = {
+        "tools_py": "\ufeffimport neighbour\r\ndef double(n: int): return neighbour.TWO * n",
+        "neighbour_py": "TWO = 2",
+        "s_json": '\ufeff{"type": "integer"}\r\n',
+    }
+    names = ["hotseat.toml", "tools.py", "neighbour.py", "s.json", "notes.txt"]
+    writes = [call("write_file", path=name, content="x") for name in names]
+    appends = [call("shell", command=f"echo x >> {name}") for name in names]
+    app = load(text, ScriptedModel([*writes, *appends, call("double", n=4)], "8"), **files)
+    result = await app["a"].run("Go")
+    assert [ok for ok, _ in results(result.session)] == [*[False] * 4, True] * 2 + [True]
+    assert (result.output, results(result.session)[-1][1]) == (8, "8")
+    assert str(load.folder) not in sys.path
+    assert sorted(path.name for path in load.folder.iterdir()) == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('tools = ["lookup"]', "agents.a.tools: `lookup` is not a tool"),
+        ('tools = ["gone.py:f"]', "cannot read .*gone.py"),
+        ('tools = ["tools.py:lokup"]', "did you mean `lookup`"),
+        ('tools = ["broken.py:f"]', "broken.py, line 2: ZeroDivisionError"),
+        ('tools = ["mcp:git"]', "set `mcp`"),
+        ('tools = ["agent:b"]', "no agent `b`"),
+        ('tools = ["agent:t"]\n[teams.t]\nagents = ["a"]', "a uses t uses a"),
+        ('tools = ["tools.py:lookup"]\napprove = ["look"]', "matches no tool"),
+        ('schema = "tools.py"', "tools.py is not valid JSON"),
+        ('schema = {type = "text"}', "not a JSON schema"),
+        ("[sandbox]\nread = ['nowhere']", "project/nowhere does not exist"),
+    ],
+)
+def test_a_mistake_is_named_when_the_configuration_is_loaded(load, keys, message):
+    with pytest.raises(InputError, match=message):
+        load(f"[agents.a]\n{keys}", tools_py="def lookup(): ...", broken_py="\n1 / 0")
