@@ -4,9 +4,10 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from hotseat import Store
 from hotseat.core.home import Home
 from hotseat.weights.library import Library
-from tests.support import tiny
+from tests.support import postgres, tiny
 from tests.support.hub import serving
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -63,3 +64,23 @@ def llama_server():
 def hub():
     with serving() as hub:
         yield hub
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with postgres.serving() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    """Where a new, empty store can be."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store.db")
+    return postgres.in_new_schema(request.getfixturevalue("postgresql"))
+
+
+@pytest.fixture
+async def store(location):
+    async with Store(location) as store:
+        yield store

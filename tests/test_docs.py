@@ -11,6 +11,7 @@ import pytest
 
 from hotseat.app.config import AgentConfig, Config, ModelConfig, TeamConfig
 from hotseat.core.events import Event, FinishReason, MissReason
+from hotseat.sessions.snapshot import Status
 
 ROOT = Path(__file__).parents[1]
 
@@ -35,11 +36,12 @@ async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monke
     assert capsys.readouterr().out.endswith("model_finished\n")
 
 
-async def test_the_tools_page_runs(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("page", "printed"), [("tools", "555-0142"), ("sessions", "completed 2")])
+async def test_a_page_runs(tmp_path, monkeypatch, capsys, smol, page, printed):
     monkeypatch.chdir(tmp_path)
-    program = "\n".join(blocks("docs/tools.md", "python"))
-    await eval(compile(program, "tools.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
-    assert "555-0142" in capsys.readouterr().out
+    program = "\n".join(blocks(f"docs/{page}.md", "python")).replace('"smol"', repr(str(smol)))
+    await eval(compile(program, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
+    assert printed in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,7 @@ async def test_the_tools_page_runs(tmp_path, monkeypatch, capsys):
         ),
         ("commands", [event.type for event in Event.__args__] + list(FinishReason)),
         ("cache", list(MissReason)),
+        ("sessions", list(Status)),
     ],
 )
 def test_every_key_event_and_reason_is_documented(page, names):

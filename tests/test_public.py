@@ -4,14 +4,15 @@ import hotseat
 import hotseat.testing
 
 EXPORTS = """
-    Agent AgentHandle Answer App ApprovalRequested Attachment BusyError CacheReport CacheSource
-    ClosedError ContextOverflowError Decision DownloadError Downloader DraftDelta EngineError
-    Event Execution FinishReason HotseatError InputError JsonTools LoadProgress LoadedModel
-    McpServer Message MissReason Model ModelFinished ModelHost ModelStarted OutputError Parallel
-    Pending PromptProgress ReasoningDelta Receipt Request Result RoundRobin Run RunFinished
-    RunStarted Sampling Session StoppedError Team TextDelta Tool ToolCall ToolContext ToolDelta
-    ToolError ToolFinished ToolPaused ToolRequested ToolSpec ToolStarted ToolsOffered
-    ToolsUnsupportedError Usage Verdict Workspace load tool
+    Agent AgentHandle Answer App ApprovalRequested Artifact ArtifactAdded Attachment BusyError
+    CacheReport CacheSource ClosedError ContextOverflowError CustomPatched Decision DownloadError
+    Downloader DraftDelta EngineError Event Execution FinishReason HotseatError InputError
+    JsonTools LoadProgress LoadedModel McpServer Message MissReason Model ModelFinished ModelHost
+    ModelStarted NotFoundError OutputError Parallel Pending PromptProgress ReasoningDelta Receipt
+    Request Result RoundRobin Run RunFinished RunStarted Sampling Session SessionRunner
+    SessionState Snapshot Status StoppedError Store StoreError Team TextDelta Tool ToolCall
+    ToolContext ToolDelta ToolError ToolFinished ToolPaused ToolRequested ToolSpec ToolStarted
+    ToolsOffered ToolsUnsupportedError Turn Usage Verdict Workspace load tenant tool
 """
 
 

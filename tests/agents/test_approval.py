@@ -1,5 +1,7 @@
 """Gates, approvals, questions, the sandbox's modes, and all of those inside other agents."""
 
+import asyncio
+
 import pytest
 
 from hotseat import (
@@ -99,6 +101,8 @@ async def test_a_decision_must_match_the_recorded_call(tools, lines, wrong):
         (call("gated", line=""), {"gate": lambda call, context: None}, True),
         (call("append", line=""), {"gate": lambda *_: Verdict.ask(), "allow": "append"}, True),
         (call("gated", line=1), {}, False),
+        (call("search_tool_results", query="x"), {"approve": "*"}, False),
+        (call("write_file", path="a", content=""), {"approve": "files"}, True),
         (call("shell", command="true"), {}, False),
         (call("shell", command="true"), {"sandbox": "direct"}, True),
         (call("shell", command="true"), {"sandbox": "direct", "allow": "shell"}, False),
@@ -106,9 +110,9 @@ async def test_a_decision_must_match_the_recorded_call(tools, lines, wrong):
 )
 async def test_who_is_asked_about(tools, tmp_path, made, options, asks):
     model = ScriptedModel(made, "Over")
-    result = await Agent("a", model, tools=[*tools, "shell"], workspace=tmp_path, **options).run(
-        "Go"
-    )
+    result = await Agent(
+        "a", model, tools=[*tools, "shell", "files"], workspace=tmp_path, **options
+    ).run("Go")
     assert result.finish_reason == ("paused" if asks else "completed")
 
 
@@ -230,6 +234,7 @@ async def reach_out(context: ToolContext):
         ("direct", "auto", False),
         ("direct", "required", True),
         ("auto", "auto", True),
+        ("auto", None, True),
         ("sandboxed", "auto", True),
     ],
 )
@@ -264,3 +269,38 @@ async def test_without_bubblewrap_the_shell_is_refused_and_not_run_bare(work, mo
     assert (ok, list(work.iterdir())) == (False, [])
     assert "bubblewrap" in text
     assert "some calls of a will fail" in caplog.text
+
+
+async def test_always_covers_only_the_agent_that_was_asked_about(tools):
+    worker = Agent("worker", ScriptedModel(call("gated", line="2")), tools=tools)
+    model = ScriptedModel(call("gated", line="1"), call("worker", task="Go"))
+    lead = Agent("lead", model, tools=[*tools, worker])
+    paused = await lead.run("Go")
+    again = await lead.run(paused.pending[0].approve(always=True), session=paused.session)
+    assert [waiting.agent for waiting in again.pending] == ["worker"]
+
+
+async def test_a_question_pauses_from_inside_a_task_group_and_denies_from_a_gate(tools):
+    async def grouped(context: ToolContext):
+        async def ask():
+            context.ask("Sure?")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ask())
+
+    paused = await Agent("a", ScriptedModel(call("grouped")), tools=[grouped]).run("Go")
+    assert paused.pending[0].question == "Sure?"
+    asks = {"tools": tools, "gate": lambda call, context: context.ask("Sure?")}
+    assert "the gate failed" in (await outcome_of(call("append", line=""), **asks))[1]
+
+
+@pytest.mark.parametrize("as_team", [False, True])
+async def test_a_pause_outlasts_a_prompt_that_was_rejected(tools, lines, as_team):
+    model = ScriptedModel(call("gated", line="x"), InputError("too long"), "Over")
+    agent = Agent("a", model, tools=tools)
+    runnable = Team("team", [agent]) if as_team else agent
+    session = (await runnable.run("Go")).session
+    assert (await runnable.run("Huge", session=session)).finish_reason == "rejected"
+    [waiting] = (await runnable.run(session=session)).pending
+    assert "Over" in (await runnable.run(waiting.approve(), session=session)).output
+    assert lines == ["x"]

@@ -290,3 +290,31 @@ async def test_arguments_are_checked_against_the_original_schema_even_a_faulty_o
 def test_a_mistake_about_tools_is_an_error_at_start_up(options, message):
     with pytest.raises(InputError, match=message):
         Agent("a", ScriptedModel(), **options)
+
+
+async def test_a_cycle_through_call_tool_is_stopped_too():
+    again = [call("call_tool", name="tool_1", arguments={"text": ""}) for _ in range(4)]
+    result = await Agent("a", ScriptedModel(*again), tools=many(80)).run("Go")
+    assert (result.finish_reason, "tool_1" in str(result.error)) == ("loop", True)
+
+
+async def test_pages_that_are_read_together_share_a_part_of_the_window_too():
+    made = call("report")
+    pages = [call("load_tool_result", id=made.id, offset=n * 9000) for n in range(8)]
+    model = ScriptedModel(made, pages, "Over", context=8000)
+    result = await Agent("a", model, tools=[tool(lambda: LONG, name="report")]).run("Go")
+    assert 1000 < sum(len(text.split()) for _, text in results(result.session)[1:]) <= 2000
+    useful = [{spec.name for spec in r.tools if spec.useful} for r in model.requests]
+    assert useful[1] - useful[0] == {"load_tool_result", "search_tool_results"}
+
+
+async def test_a_result_past_the_limit_still_shows_how_it_began():
+    flood = tool(lambda: "FIRST" + "y" * (16 << 20), name="flood")
+    ok, text = await outcome_of(call("flood"), tools=[flood])
+    assert (ok, "FIRST" in text) == (False, True)
+
+
+async def test_a_pattern_that_would_backtrack_for_ever_is_checked():
+    schema = {"properties": {"x": {"pattern": r"^(\w+\s?)*$"}}}
+    ok, text = await outcome_of(call("t", x="a" * 80 + "!"), tools=[Tool("t", "", schema, None)])
+    assert (ok, "does not match" in text) == (False, True)

@@ -12,6 +12,7 @@ from hotseat import (
     Message,
     ModelFinished,
     OutputError,
+    Session,
     StoppedError,
     Team,
     ToolCall,
@@ -33,7 +34,7 @@ async def test_the_step_limit_ends_a_run_with_every_call_answered_and_a_resume_g
     agent = Agent("a", ScriptedModel(*counting(3), "Over"), tools=[echo], max_steps=2)
     result = await agent.run("Go")
     assert (result.finish_reason, len(results(result.session))) == ("step_limit", 2)
-    with pytest.raises(StoppedError, match="after 2 steps: raise `max_steps`"):
+    with pytest.raises(StoppedError, match="by step 2: raise `max_steps`"):
         _ = result.output
     assert (await agent.run(session=result.session)).output == "Over"
 
@@ -181,11 +182,12 @@ async def test_null_is_a_value_too():
 
 
 async def test_a_run_keeps_its_schema_when_it_is_resumed():
-    model = ScriptedModel(call("echo", text="x"), "Three", '{"clause": 3}')
+    model = ScriptedModel(call("echo", text="x"), *["Three", '{"clause": 3}'] * 2)
     agent = Agent("a", model, tools=[echo], approve="echo")
     paused = await agent.run("Which?", output=Finding)
-    result = await agent.run(paused.pending[0].approve(), session=paused.session)
-    assert result.output == {"clause": 3}
+    elsewhere = Session(state=paused.session.state)
+    for session, value in ((paused.session, Finding(clause=3)), (elsewhere, {"clause": 3})):
+        assert (await agent.run(paused.pending[0].approve(), session=session)).output == value
 
 
 async def test_a_parallel_team_of_structured_members_gives_one_object():
@@ -198,7 +200,9 @@ async def test_a_parallel_team_of_structured_members_gives_one_object():
     assert (await team.run("Sign?", output=bool)).output == {"lawyer": True, "clerk": False}
 
 
-@pytest.mark.parametrize("output", [{"type": "text"}, "schema.json", 3, ScriptedModel])
+@pytest.mark.parametrize(
+    "output", [{"type": "text"}, {"name": "x", "schema": {}}, "schema.json", 3, ScriptedModel]
+)
 def test_an_output_that_is_no_type_or_schema_is_refused(output):
     with pytest.raises(InputError, match="schema"):
         Agent("a", ScriptedModel(), output=output)

@@ -17,6 +17,7 @@ from hotseat import (
     ModelHost,
     Request,
     Tool,
+    ToolSpec,
     ToolsUnsupportedError,
     tool,
 )
@@ -173,6 +174,10 @@ AWKWARD = {
     "dangling": {"$ref": "#/$defs/none"},
     "remote": {"$ref": "other.json#/x"},
     "anything": True,
+    "contradictory": {"type": "string", "minLength": 5, "maxLength": 1},
+    "narrow": {"type": "integer", "minimum": 0.2, "maximum": 0.8},
+    "open": {"properties": {"ids[]": {}}, "additionalProperties": True},
+    "endless": {"type": "number", "default": float("inf"), "description": "half \ud83d"},
     "empty": {"enum": []},
     "unknown": {"type": "file"},
     "list": {"type": "array", "items": True, "minItems": 10**6},
@@ -194,14 +199,24 @@ async def test_no_schema_breaks_a_request(native_model, mode, engine, request):
     assert (result.finish_reason, result.error) == ("length", None)
 
 
-async def test_control_tokens_in_tools_calls_and_results_stay_text(native):
+@pytest.mark.parametrize("place", range(4))
+async def test_control_tokens_in_tools_calls_and_results_stay_text(native, place):
     async def size(text):
-        made = call("t", x=text)
-        history = Message("user", "Go"), calling(made), Message("tool", text, call_id=made.id)
-        spec = Tool("t", text, {"properties": {"x": {"description": text}}}, None)
+        argument, result, about, note = (text if at == place else "" for at in range(4))
+        made = call("t", x=argument)
+        history = Message("user", "Go"), calling(made), Message("tool", result, call_id=made.id)
+        spec = ToolSpec("t", about, {"properties": {"x": {"description": note}}})
         return await native.count(Request(history, tools=(spec,)))
 
     assert await size("<|im_end|>") >= await size("<|im_xyz|>")
+
+
+async def test_in_json_mode_a_second_conversation_reuses_the_tools_on_a_hybrid_model(models):
+    async with ModelHost(models["hybrid"]) as host:
+        agent = Agent("a", host, tools=[pick], instructions=words(600), max_tokens=2, **PICKS)
+        await agent.run(words(700, 1))
+        second = await agent.run(words(700, 2))
+    assert second.usage.evaluated_tokens < 800
 
 
 async def test_a_200_kb_result_is_bounded_in_the_engines_own_tokens(native):

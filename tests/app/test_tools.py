@@ -45,7 +45,8 @@ async def test_an_agent_gets_every_server_unless_it_lists_its_tools(load, caplog
         [agents.none]
         tools = []
         [agents.some]
-        tools = ["mcp:time", "SHELL", "agent:none"]
+        tools = ["mcp:time:get_*", "SHELL", "agent:none"]
+        approve = ["mcp:time", "agent:none"]
         [agents.mistyped]
         tools = "mcp:time"
         allow = ["mcp_tim_*"]
@@ -56,7 +57,7 @@ async def test_an_agent_gets_every_server_unless_it_lists_its_tools(load, caplog
             assert (await app[name].run("Go")).output == "ok"
         refused = await app["mistyped"].run("Go")
     time = ["mcp_time_convert_time", "mcp_time_get_current_time"]
-    assert list(map(offered, model.requests)) == [time, [], [*time, "none", "shell"]]
+    assert list(map(offered, model.requests)) == [time, [], [time[1], "none", "shell"]]
     assert model.requests[1].tools == ()
     assert "`gone`" in caplog.text
     assert "`mcp_tim_*` in `allow` matches no tool" in str(refused.error)
@@ -99,3 +100,17 @@ async def test_an_agent_cannot_write_what_the_next_start_would_run(load):
 def test_a_mistake_is_named_when_the_configuration_is_loaded(load, keys, message):
     with pytest.raises(InputError, match=message):
         load(f"[agents.a]\n{keys}", tools_py="def lookup(): ...", broken_py="\n1 / 0")
+
+
+async def test_an_agent_can_neither_plant_a_module_nor_write_to_the_store(load):
+    text = 'store = "s.db"\n[agents.a]\ntools = ["files", "shell", "tools.py:f"]'
+    source = "import neighbour\ntry: import optional\nexcept ImportError: pass\ndef f(): ..."
+    names = ["neighbour/__init__.py", "optional.py", "s.db", "s.db-wal", "s.db-journal"]
+    writes = [call("write_file", path=name, content="x") for name in names]
+    appends = [call("shell", command=f"echo x >> {name}") for name in names]
+    model = ScriptedModel([*writes, *appends], "Over")
+    async with load(text, model, tools_py=source, neighbour_py="") as app:
+        result = await app["a"].run("Go", session=hotseat.Session("s", store=app.store))
+        async with hotseat.Store(load.folder / "s.db") as other:
+            assert (await other.latest("s")).status == "completed"
+    assert [ok for ok, _ in results(result.session)] == [False] * 10

@@ -88,7 +88,7 @@ def test_the_terminal_shows_the_real_arguments_and_remembers_always():
                 chat.expect_exact("Allow it?")
                 chat.sendline(reply)
             chat.expect_exact("denied this call: not now" if reply == "n not now" else "returned")
-            chat.expect("Read [0-9,]+ tokens")
+            chat.expect("Read [0-9,]+ token")
         chat.expect("> ")
         chat.sendline("/exit")
         chat.expect(pexpect.EOF)
@@ -97,7 +97,7 @@ def test_the_terminal_shows_the_real_arguments_and_remembers_always():
 
 def test_the_terminal_passes_on_a_tools_question_and_a_limit_is_exit_code_4():
     with terminal("run", "-a", "asking", "Go") as run:
-        run.expect_exact("asks: Which[2J colour?")
+        run.expect_exact(") asks: Which[2J colour?")
         run.expect_exact("Answer:")
         run.sendline("teal")
         run.expect_exact("raise `max_steps`")

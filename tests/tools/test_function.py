@@ -80,6 +80,18 @@ async def test_methods_partials_and_objects_are_functions_too(context):
     assert await fixed.run({"item": "a"}, context) == "a secret"
 
 
+async def test_a_tool_is_still_its_function_and_any_result_becomes_text(context):
+    mean = tool(lambda: {"mean": float("nan")}, name="mean")
+    assert list(mean()) == ["mean"]
+    assert await mean.run({}, context) == '{"mean": NaN}'
+    assert await tool(lambda: b"a\xff", name="f").run({}, context) == r"a\xff"
+
+
+async def yields():
+    yield 1
+
+
+def method(self, item: str): ...
 def starred(*names: str): ...
 def opaque(thing: Workspace): ...
 def unresolved(thing: "Missing"): ...  # noqa: F821
@@ -88,8 +100,12 @@ def unresolved(thing: "Missing"): ...  # noqa: F821
 @pytest.mark.parametrize(
     ("make", "message"),
     [
+        (lambda: tool(yields), "not yield it"),
+        (lambda: tool(method), "it is a method"),
+        (lambda: tool(Guest), "is a class"),
+        (lambda: tool(book, readonly=True), "did you mean `read_only`"),
         (lambda: tool(starred), "cannot fill"),
-        (lambda: tool(opaque), "cannot describe the parameters of tool opaque"),
+        (lambda: tool(opaque), "opaque cannot be a tool"),
         (lambda: tool(unresolved), "Missing"),
         (lambda: tool(lambda: 1, name="f", sandbox="required"), "cannot hold the Python function"),
         (lambda: tool(book, sandbox=True), "`auto` or `required`"),

@@ -94,3 +94,11 @@ async def test_by_default_json_is_used_only_when_the_model_refuses_tools():
     model = ScriptedModel(ToolsUnsupportedError("none here"), '{"answer": "ok"}')
     assert (await Agent("a", model, tools=[add]).run("Go")).output == "ok"
     assert [bool(request.tools) for request in model.requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "inside", [r"Do \ud83d NOT", r"Use \d+ here", 'He said "no" twice', r"C:\users"]
+)
+def test_an_answer_that_is_not_quite_json_loses_nothing(inside):
+    message, deltas, rest = read(f'{{"answer": "{inside}"}}')
+    assert message.content == "".join(delta.text for delta in deltas) + rest == inside

@@ -88,3 +88,8 @@ def test_unreadable_arguments_are_a_fault_and_are_sent_back_as_valid_json(argume
     assert fault in message.calls[0].fault
     [sent] = chat_body(Request((message,)))["messages"][0]["tool_calls"]
     assert sent["function"]["arguments"] == "{}"
+
+
+def test_a_call_with_no_arguments_does_not_swallow_the_next():
+    calls = read(piece("", "now", index=0), piece(B, "add", index=0)).calls
+    assert [(c.name, c.arguments) for c in calls] == [("now", {}), ("add", {"x": 2})]

@@ -8,7 +8,7 @@ from hotseat.agents.equipment import Equipment, ToolLike
 from hotseat.agents.loop import advance
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
-from hotseat.agents.run import Runnable
+from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
 from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError
@@ -42,6 +42,8 @@ class Agent(Runnable):
         **settings: Any,
     ) -> None:
         named = {"instructions": instructions, "max_tokens": max_tokens, "temperature": temperature}
+        if "schema" in settings:
+            raise InputError("in Python, an agent's schema is given as `output`")
         self.settings = AgentSettings.parse(named | settings)
         super().__init__(name, self.settings.description or first_sentence(instructions))
         if not isinstance(model, Model):
@@ -64,7 +66,8 @@ class Agent(Runnable):
         return self.shape is not None
 
     def _agents(self) -> list["Agent"]:
-        return [self, *(agent for sub in self.equipment.sub_agents for agent in sub._agents())]
+        below = (agent for sub in self.equipment.sub_agents for agent in sub._agents())
+        return list(dict.fromkeys([self, *below]))
 
     async def _work(self, scope: Scope) -> Outcome:
         return await advance(self, scope, self.instructions, scope.callers)

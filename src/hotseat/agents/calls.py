@@ -15,13 +15,14 @@ from hotseat.core.errors import HotseatError, ToolError
 from hotseat.core.events import ApprovalRequested, ToolFinished, ToolPaused, ToolStarted
 from hotseat.core.messages import Message, ToolCall
 from hotseat.core.settings import suggest
+from hotseat.sessions.entries import Awaited, Decision, Finished, Paused, Started
 from hotseat.sessions.history import UNKNOWN_OUTCOME
-from hotseat.sessions.log import Awaited, CallEntry, Decision, Finished, Paused, Started
 from hotseat.sessions.progress import CallState
+from hotseat.tools.bounds import MAX_RESULT
 from hotseat.tools.context import Question, ToolContext
 from hotseat.tools.function import as_text
-from hotseat.tools.isolation import check_isolable, is_isolated
-from hotseat.tools.results import MAX_RESULT, head_and_tail
+from hotseat.tools.isolation import check_isolable, confines_commands, is_isolated
+from hotseat.tools.results import head_and_tail
 from hotseat.tools.schemas import misfit
 from hotseat.tools.tool import Tool
 from hotseat.tools.toolbox import Toolbox
@@ -70,6 +71,8 @@ class Calls:
             case CallState(overruled=Decision(value=output)):
                 return partial(self._finish, state, True, as_text(output))
             case CallState(paused=Paused(awaits="answer", question=question)):
+                if call.id not in self._scope.session.journal.paused:
+                    await self._pause(state, "answer", question)
                 self._scope.emit(ToolPaused(call.id, call.name, question))
                 return None
             case CallState(running=True) if not (tool and (tool.read_only or tool.idempotent)):
@@ -81,10 +84,11 @@ class Calls:
         verdict = await self._equipment.approval.verdict(tool, deepcopy(call), context)
         if verdict.kind == "deny":
             return partial(fail, f"This call was denied: {verdict.reason}")
-        allowed = state.approved or call.name in self._scope.session.journal.always_allowed
+        journal = self._scope.session.journal
+        allowed = state.approved or (context.agent, call.name) in journal.always_allowed
         if verdict.kind == "ask" and not allowed:
-            if not state.paused:
-                self._pause(state, "approval")
+            if call.id not in journal.paused:
+                await self._pause(state, "approval")
             self._scope.emit(ApprovalRequested(call.id, call.name, call.arguments))
             return None
         return partial(self._run, state, tool, context)
@@ -103,12 +107,13 @@ class Calls:
             await self._equipment.workspace.prove()
         return tool, ToolContext(
             self._equipment.workspace,
-            isolated=isolated,
+            isolated=isolated or confines_commands(tool, self._settings.sandbox),
             session=self._scope.session,
             call_id=call.id,
             run_id=self._scope.id,
             agent=self._scope.name,
             answers=deepcopy(state.answers),
+            room=self._toolbox.room(len(self._states)),
         )
 
     async def _together(self, jobs: Sequence[tuple[CallState, Job]]) -> None:
@@ -122,51 +127,55 @@ class Calls:
         finally:
             for task in tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            for state in tasks.values():
-                self._tell(state)
+            try:
+                await asyncio.gather(*tasks, return_exceptions=True)
+            finally:
+                for state in tasks.values():
+                    self._tell(state)
 
     async def _run(self, state: CallState, tool: Tool, context: ToolContext) -> None:
         call = state.call
         async with self._at_once:
-            self._log(state, Started(call.id))
+            await self._scope.session.commit(Started(call.id))
             self._scope.emit(ToolStarted(call.id, call.name, call.arguments))
             try:
                 ok, text = await _attempt(
                     tool, call, context, tool.timeout or self._settings.tool_timeout
                 )
             except Question as pause:
-                self._pause(state, "sub_agent" if pause.text is None else "answer", pause.text)
+                await self._pause(
+                    state, "sub_agent" if pause.text is None else "answer", pause.text
+                )
                 return
         await self._finish(state, ok, text)
 
     async def _finish(self, state: CallState, ok: bool, text: str) -> None:
         data = text.encode(errors="replace")
         if len(data) > MAX_RESULT:
-            too_long = (
+            excess = (
                 f"The call ran, but its {len(data):,} bytes pass the limit of 16 MiB on a result."
             )
-            return await self._finish(state, False, too_long)
-        call, whole, sha256 = state.call, data.decode(), hashlib.sha256(data).hexdigest()
-        bound = self._toolbox.bound(self._toolbox.tools.get(call.name), len(self._states))
+            ok, data = False, f"{excess} It began:\n".encode() + data[: MAX_RESULT // 16]
+        whole = data.decode(errors="ignore")
+        call, sha256 = state.call, hashlib.sha256(whole.encode()).hexdigest()
+        room = self._toolbox.room(len(self._states), self._toolbox.tools.get(call.name))
         render = partial(head_and_tail, whole, sha256)
-        shown = bound.surely_fitting(render, len(whole))
+        shown = room.surely_fitting(render, len(whole))
         try:
             with suppress(HotseatError):  # if the model is down, the next request will say so
-                shown = await bound.fitting(render, len(whole), self._toolbox.count)
+                shown = await room.fitting(render, len(whole))
         finally:  # the tool has run, so not even a cancel may lose its result
             message = Message("tool", shown, call_id=call.id, ok=ok)
-            self._log(
-                state, Finished(message, call.name, sha256, None if shown == whole else whole)
+            self._scope.session.append(
+                Finished(message, call.name, sha256, None if shown == whole else whole)
             )
+        await self._scope.session.writer.checkpoint()
 
-    def _pause(self, state: CallState, awaits: Awaited, question: str | None = None) -> None:
+    async def _pause(self, state: CallState, awaits: Awaited, question: str | None = None) -> None:
         call, agent = state.call, self._scope.name
-        self._log(state, Paused(call.id, call.name, call.arguments, awaits, agent, question))
-
-    def _log(self, state: CallState, entry: CallEntry) -> None:
-        self._scope.session.append(entry)
-        state.note(entry)
+        await self._scope.session.commit(
+            Paused(call.id, call.name, call.arguments, awaits, agent, question)
+        )
 
     def _tell(self, state: CallState) -> None:
         call = state.call
@@ -187,9 +196,18 @@ async def _attempt(
     try:
         async with asyncio.timeout(None if math.isinf(seconds) else seconds) as clock:
             return True, await tool.run(deepcopy(call.arguments), context)
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
+        if question := _question_in(error):
+            raise question from None
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError from error
         if clock.expired():
             return False, f"The call timed out after {seconds:g} s. It may still have taken effect."
         return False, describe(error)
+
+
+def _question_in(error: BaseException) -> Question | None:
+    """One that was asked inside a task group."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_question_in, error.exceptions)), None)
+    return error if isinstance(error, Question) else None

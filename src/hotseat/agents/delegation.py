@@ -3,12 +3,12 @@
 import math
 import re
 
-from hotseat.agents.run import Runnable
+from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope, describe
 from hotseat.core.errors import ToolError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Json, Message
-from hotseat.sessions.log import Asked
+from hotseat.sessions.entries import Asked
 from hotseat.tools.context import Question, ToolContext
 from hotseat.tools.tool import Isolation, Tool
 
@@ -18,7 +18,7 @@ def delegate(worker: Runnable) -> Tool:
 
     async def run(arguments: Json, context: ToolContext) -> str:
         session = context.session.child(context.call_id)
-        task = () if session.log else Asked(Message("user", arguments["task"]))
+        task = () if session.log.asked else Asked(Message("user", arguments["task"]))
         scope = Scope.current().child(worker.name, session, call_id=context.call_id)
         result = await scope.conduct(task, worker._work)
         if result.finish_reason is FinishReason.PAUSED:

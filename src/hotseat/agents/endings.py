@@ -8,7 +8,7 @@ from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import OutputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
-from hotseat.sessions.log import Corrected, Replied
+from hotseat.sessions.entries import Corrected, Replied
 from hotseat.sessions.progress import Exchange, Progress
 from hotseat.tools.toolbox import REPORT_INABILITY
 
@@ -31,14 +31,16 @@ def judge(progress: Progress, shape: Shape | None) -> Outcome | Corrected | None
 
 def limit_reached(progress: Progress, tokens: int, limits: AgentSettings) -> Outcome | None:
     if cycle := _cycle(progress.counted, limits.max_repeats):
-        names = dict.fromkeys(state.call.name for step in cycle for state in step.calls.values())
+        results = [state.result for step in cycle for state in step.calls.values() if state.result]
+        names = dict.fromkeys(done.name for done in results)
+        advice = ": if that is polling, raise `max_repeats`" * any(r.message.ok for r in results)
         return Outcome.stopped(
             FinishReason.LOOP,
             f"the same calls of {', '.join(names)} got the same results {limits.max_repeats} times "
-            "in a row: if that is polling, raise `max_repeats`",
+            f"in a row{advice}",
         )
     if len(progress.counted) >= limits.max_steps:
-        why = f"no answer after {len(progress.counted)} steps: raise `max_steps`"
+        why = f"no answer by step {len(progress.counted)}: raise `max_steps`"
         return Outcome.stopped(FinishReason.STEP_LIMIT, why)
     if limits.max_total_tokens and tokens >= limits.max_total_tokens:
         why = f"no answer after {tokens:,} tokens: raise `max_total_tokens`"
@@ -69,7 +71,10 @@ def _cycle(exchanges: Sequence[Exchange], repeats: int) -> Sequence[Exchange]:
     """The last few steps, if they have come round so many times with nothing changing."""
     recent = exchanges[-_LONGEST_CYCLE * repeats :]
     marks = [
-        [(s.call.name, s.call.arguments, s.result and s.result.sha256) for s in step.calls.values()]
+        [
+            (call.name, call.arguments, (done := step.calls[call.id].result) and done.sha256)
+            for call in step.reply.message.calls
+        ]
         for step in recent
     ]
     for length in range(1, len(marks) // repeats + 1):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hotseat.agents.delegation import delegate
-from hotseat.agents.run import Runnable
+from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
 from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError, ToolError
@@ -15,13 +15,13 @@ from hotseat.core.events import ToolsOffered
 from hotseat.core.model import Model
 from hotseat.core.settings import suggest
 from hotseat.tools.approval import Approval, Gate
+from hotseat.tools.bounds import Bound
 from hotseat.tools.files import FILES
 from hotseat.tools.function import Function, tool
 from hotseat.tools.isolation import check_isolable, is_isolated
-from hotseat.tools.results import Bound
 from hotseat.tools.shell import SHELL
 from hotseat.tools.tool import Tool, ToolSource
-from hotseat.tools.toolbox import ALWAYS_THERE, RESERVED, Toolbox
+from hotseat.tools.toolbox import RESERVED, Toolbox
 from hotseat.tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Equipment:
     ) -> None:
         self.settings = settings
         self.workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
-        self.approval = Approval(settings.approve, settings.allow, gate)
+        self.approval = Approval(_patterns(settings.approve), _patterns(settings.allow), gate)
         self.tools: list[Tool] = []
         self.sources: list[ToolSource] = []
         self.sub_agents: list[Runnable] = []
@@ -99,7 +99,7 @@ class Equipment:
         if isinstance(item, str):
             if item not in BUILT_IN:
                 raise InputError(f"no built-in tool `{item}`: {suggest(item, BUILT_IN)}")
-            self.tools += BUILT_IN[item]
+            self.tools += [one for one in BUILT_IN[item] if one not in self.tools]
         elif isinstance(item, Tool):
             self.tools.append(item)
         elif isinstance(item, Runnable):
@@ -118,6 +118,12 @@ class Equipment:
             for name, count in Counter([*names, *RESERVED]).items():
                 if count > 1:
                     raise InputError(f"more than one tool is called `{name}`: rename or remove one")
-            self.approval.check([*names, *ALWAYS_THERE] if names else [], absent)
+            self.approval.check(names, absent)
         except InputError as error:
             raise InputError(f"agent {self._owner}: {error}") from None
+
+
+def _patterns(given: Iterable[str]) -> tuple[str, ...]:
+    """`files` stands for its tools here too."""
+    groups = ([one.name for one in FILES] if name == "files" else [name] for name in given)
+    return tuple(pattern for group in groups for pattern in group)

@@ -10,8 +10,8 @@ from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
 from hotseat.prompt.attachments import Attachment
 from hotseat.prompt.layout import task_message, with_schema
+from hotseat.sessions.entries import Asked, Decision
 from hotseat.sessions.history import check_history
-from hotseat.sessions.log import Asked, Decision
 
 Input = str | Sequence[Message] | Decision | Sequence[Decision] | None
 Attachments = Iterable[Attachment | str | Path]

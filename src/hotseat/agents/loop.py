@@ -10,8 +10,9 @@ from hotseat.agents.result import Outcome
 from hotseat.agents.scope import Scope
 from hotseat.core.events import FinishReason, TextDelta, ToolRequested
 from hotseat.core.model import Request, ToolChoice
+from hotseat.core.tenant import current_tenant
 from hotseat.prompt.layout import conversation
-from hotseat.sessions.log import Corrected
+from hotseat.sessions.entries import Corrected
 from hotseat.sessions.progress import Progress
 from hotseat.sessions.session import Session
 
@@ -38,12 +39,12 @@ async def _steps(
     session, shape = scope.session, scope.shape or agent.shape
     toolbox = await agent.equipment.toolbox(agent.caller, scope)
     while True:
-        progress = Progress.of(session.log)
+        progress = session.log.progress
         if progress.open_calls:
             await Calls(agent.equipment, toolbox, scope, progress.open_calls).settle()
             if progress.open_calls:
                 return Outcome(FinishReason.PAUSED)
-        spent = _spent(progress, session)
+        spent = _spent(progress, session) if agent.settings.max_total_tokens else 0
         match judge(progress, shape) or limit_reached(progress, spent, agent.settings):
             case Outcome() as outcome:
                 if outcome.value:
@@ -52,19 +53,21 @@ async def _steps(
             case Corrected() as correction:
                 session.append(correction)
                 continue
+        choice = _tool_choice(progress, agent.settings.tool_choice)
         request = Request(
-            conversation(system, session.messages),
+            conversation(system, session.log.history.messages()),
             agent.sampling,
             agent=agent.name,
             session=session.id,
+            tenant=current_tenant(),
             priority=agent.settings.priority,
             next_speakers=next_speakers,
-            tools=toolbox.offered,
-            tool_choice=_tool_choice(progress, agent.settings.tool_choice),
+            tools=toolbox.offer(session, choice),
+            tool_choice=choice,
             schema=shape.schema if shape else None,
         )
-        session.append(reply := await ask(agent.caller, request, scope))
-        for call in map(toolbox.meant, reply.message.calls):
+        reply = await ask(agent.caller, request, scope)
+        for call in map(toolbox.meant, reply.calls):
             scope.emit(ToolRequested(call.id, call.name, call.arguments))
 
 

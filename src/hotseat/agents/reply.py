@@ -16,11 +16,11 @@ from hotseat.core.events import (
 )
 from hotseat.core.messages import Message, ToolCall, new_call_id
 from hotseat.core.model import Model, Request
-from hotseat.sessions.log import Replied
+from hotseat.sessions.entries import Replied
 
 
-async def ask(model: Model, request: Request, scope: Scope) -> Replied:
-    """Stream a reply into the run, and end it with an event even if it fails."""
+async def ask(model: Model, request: Request, scope: Scope) -> Message:
+    """Stream a reply into the run and its log, and end it with an event even if it fails."""
     scope.emit(ModelStarted())
     started, waited = time.monotonic(), None
     so_far, finished = Usage(), None
@@ -45,8 +45,11 @@ async def ask(model: Model, request: Request, scope: Scope) -> Replied:
         scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far))
         raise
     message = _with_unique_ids(finished.message, scope.session.journal.call_ids)
-    scope.emit(replace(finished, message=message, time_to_first_token=waited))
-    return Replied(message, finished.finish_reason, finished.usage)
+    try:
+        await scope.session.commit(Replied(message, finished.finish_reason, finished.usage))
+    finally:
+        scope.emit(replace(finished, message=message, time_to_first_token=waited))
+    return message
 
 
 def _with_unique_ids(reply: Message, taken: set[str]) -> Message:

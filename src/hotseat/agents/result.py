@@ -1,13 +1,21 @@
 """What a run comes to."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from hotseat.core.errors import StoppedError
 from hotseat.core.events import FinishReason, ModelFinished, Usage
-from hotseat.sessions.log import Answer
+from hotseat.sessions.codec import Record
+from hotseat.sessions.entries import Answer, Asked, Ended
+from hotseat.sessions.journal import Journal
 from hotseat.sessions.pending import Pending
 from hotseat.sessions.session import Session
+from hotseat.sessions.snapshot import Status
+from hotseat.sessions.state import SessionState, state_of
+
+_GOOD = (Status.COMPLETED, Status.PAUSED)
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,8 @@ class Result:
     """The end of a run. A failure is a result too, but one whose `output` raises.
 
     `model_calls` has the end of every call, members' and sub-agents' included. `answers` has a
-    team's turns, and `pending` the calls that a paused run waits on.
+    team's turns, and `pending` the calls that a paused run waits on. If the session is stored,
+    `snapshot_id` names the turn's snapshot, from which even a failed one can be resumed.
     """
 
     _outcome: Outcome
@@ -37,6 +46,8 @@ class Result:
     model_calls: tuple[ModelFinished, ...] = ()
     answers: tuple[Answer, ...] = ()
     pending: tuple[Pending, ...] = ()
+    snapshot_id: str | None = None
+    _records: tuple[Sequence[Record], int] = field(default=((), 0), repr=False)  # and how many
 
     @property
     def finish_reason(self) -> FinishReason:
@@ -66,3 +77,23 @@ class Result:
     @property
     def usage(self) -> Usage:
         return sum((call.usage for call in self.model_calls), Usage())
+
+    @property
+    def last_good_state(self) -> SessionState:
+        """The state that the session's latest turn to neither fail nor be aborted left behind."""
+        return state_of(Journal(self._until_last_good()), self.session.id)
+
+    @property
+    def last_good_snapshot_id(self) -> str | None:
+        """That turn's snapshot. Going on from it leaves the failure out of the history."""
+        ends = (record.entry for record in self._until_last_good()[-1:])
+        return next((end.snapshot_id for end in ends if isinstance(end, Ended)), None)
+
+    def _until_last_good(self) -> Sequence[Record]:
+        """All that came before the turns at the end that failed or were aborted."""
+        records = self._records[0][: self._records[1]]
+        for count in range(len(records), 0, -1):
+            match records[count - 1]:
+                case Record((), Ended(reason)) if Status.after(reason) in _GOOD:
+                    return records[:count]
+        return list(takewhile(lambda record: not isinstance(record.entry, Asked), records))

@@ -1,49 +1,71 @@
-"""The caller's side of a run, which is the same for an agent and for a team."""
+"""The caller's side of a run."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Any, Self
+import contextvars
+import inspect
+import logging
+from collections.abc import AsyncGenerator, Callable
+from functools import partial
+from typing import Self, TypeVar
 
-from hotseat.agents.inputs import Attachments, Input, opening_for
 from hotseat.agents.output import Shape
-from hotseat.agents.result import Outcome, Result
+from hotseat.agents.result import Result
 from hotseat.agents.scope import Opening, Scope, Work
-from hotseat.core import background
-from hotseat.core.errors import InputError
+from hotseat.core.errors import InputError, StoppedError
 from hotseat.core.events import Event
-from hotseat.sessions.log import Asked
 from hotseat.sessions.session import Session
 
-if TYPE_CHECKING:
-    from hotseat.agents.agent import Agent
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Hook = Callable[[T], object]
+
+_detached: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
 
 class Run:
     """The events of one run, which begins when the first is awaited.
 
-    Leaving an `async with` block, or dropping the run, aborts it if it has not finished.
+    Leaving an `async with` block, or dropping the run, aborts it unless it has finished or has
+    been detached.
     """
 
     def __init__(
         self, name: str, session: Session, shape: Shape | None, opening: Opening, work: Work
     ) -> None:
-        queue: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._scope = Scope(name, session, queue.put_nowait, shape)
-        self._abort = asyncio.Event()
+        self._work = _Work(name, session, shape, opening, work)
         # The generator must not refer to this object, or dropping the run would not close it.
-        self._events = _events(self._scope, opening, work, queue, self._abort)
+        self._events = self._work.events()
+        self._on_detach: Hook[str] | None = None
 
     @property
     def result(self) -> Result:
         """How the run ended, once its `run_finished` has been sent."""
-        if not self._scope.result:
+        if not self._work.scope.result:
             raise RuntimeError("the run has not finished: read its events first")
-        return self._scope.result
+        return self._work.scope.result
 
     def abort(self) -> None:
         """Stop the work. The events go on to a `run_finished` that says so."""
-        self._abort.set()
+        self._work.scope.aborted.set()
+
+    async def detach(self) -> str:
+        """Let the run go on in this event loop with nobody listening, and return the id of its
+        snapshot once its input is stored. It raises the error of a run that could not begin."""
+        scope = self._work.scope
+        if not scope.session.writer.storage:
+            raise InputError("only a session with a `store` can be detached")
+        scope.detached = True
+        _detached.add(task := self._work.task())
+        task.add_done_callback(_detached.discard)
+        await scope.started.wait()
+        await self.aclose()
+        if not (
+            snapshot_id := scope.result.snapshot_id if scope.result else scope.session.snapshot_id
+        ):
+            raise self.result.error or StoppedError("the run was aborted before it began")
+        await call_hook(self._on_detach, snapshot_id)
+        return snapshot_id
 
     def __aiter__(self) -> Self:
         return self
@@ -52,7 +74,7 @@ class Run:
         return await anext(self._events)
 
     async def aclose(self) -> None:
-        """Abort the run if it is still going, and wait until it has stopped."""
+        """Abort the run if it is still going and not detached, and wait until it has stopped."""
         await self._events.aclose()
 
     async def __aenter__(self) -> Self:
@@ -61,105 +83,69 @@ class Run:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def _with_hooks(self, on_end: Hook[Result] | None, on_detach: Hook[str] | None) -> Self:
+        self._work.on_end, self._on_detach = on_end, on_detach
+        return self
 
-async def _events(
-    scope: Scope,
-    opening: Opening,
-    work: Work,
-    queue: asyncio.Queue[Event | None],
-    abort: asyncio.Event,
-) -> AsyncGenerator[Event, None]:
-    # Created in this order, the run has begun before it can be aborted, and so it has an end.
-    running = asyncio.create_task(scope.conduct(opening, work))
-    aborting = asyncio.create_task(abort.wait())
-    running.add_done_callback(lambda _: queue.put_nowait(None))
-    aborting.add_done_callback(lambda _: running.cancel())
+
+class _Work:
+    """It runs in the context in which it was made, wherever its events are then read."""
+
+    def __init__(
+        self, name: str, session: Session, shape: Shape | None, opening: Opening, work: Work
+    ) -> None:
+        self.scope = Scope(name, session, self._deliver, shape)
+        self.on_end: Hook[Result] | None = None
+        self._conduct = partial(self.scope.conduct, opening, work)
+        self._context = contextvars.copy_context()
+        self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._task: asyncio.Task[None] | None = None
+
+    def task(self) -> asyncio.Task[None]:
+        if not self._task:
+            self._task = asyncio.create_task(self._supervise(), context=self._context)
+            self._task.add_done_callback(lambda _: self._queue.put_nowait(None))
+        return self._task
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        task = self.task()
+        try:
+            while event := await self._queue.get():
+                yield event
+        finally:
+            if not self.scope.detached:
+                self.scope.aborted.set()
+                await asyncio.wait([task])
+
+    def _deliver(self, event: Event) -> None:
+        if not self.scope.detached:
+            self._queue.put_nowait(event)
+
+    async def _supervise(self) -> None:
+        # Created in this order, the run has begun before it can be aborted, and so it has an end.
+        running = asyncio.create_task(self._conduct())
+        aborting = asyncio.create_task(self.scope.aborted.wait())
+        aborting.add_done_callback(lambda _: running.cancel())
+        try:
+            await asyncio.wait([running])
+        finally:
+            aborting.cancel()
+            await asyncio.wait([running, aborting])
+        if self.scope.result:
+            await call_hook(self.on_end, self.scope.result)
+
+
+async def call_hook(hook: Hook[T] | None, argument: T) -> None:
+    """What a hook is told of has happened, so its failure cannot change that."""
     try:
-        while event := await queue.get():
-            yield event
-    finally:
-        aborting.cancel()
-        await asyncio.wait([running, aborting])
+        if inspect.isawaitable(returned := hook(argument) if hook else None):
+            await returned
+    except Exception:
+        log.exception("a hook failed")
 
 
-async def _collect(run: Run) -> Result:
+async def collect(run: Run) -> Result:
     async with run:
         async for _ in run:
             pass
     return run.result
-
-
-class Runnable(ABC):
-    """A definition that holds no conversation, so one object can serve many at once."""
-
-    def __init__(self, name: str, description: str = "") -> None:
-        if not name.strip() or not name.isprintable():
-            raise InputError(f"{name!r} cannot be a name: it must be printable and not blank")
-        self.name = name
-        self.description = description
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.name!r})"
-
-    def stream(
-        self,
-        prompt: Input = None,
-        *,
-        attachments: Attachments = (),
-        session: Session | None = None,
-        output: Any = None,
-    ) -> Run:
-        """Answer a prompt, as events. Attachments may be paths of text and PDF files.
-
-        In place of a text, `prompt` may be a list of messages to continue. To take up a session's
-        last turn, it may be decisions about its pending calls, or nothing. `output` is a type or a
-        JSON schema that this answer must fit.
-        """
-        if not isinstance(session, Session | None):
-            raise InputError("`session` must be a Session, such as an earlier result's")
-        shape = None if output is None else Shape(output)
-        opening = opening_for(prompt, attachments, shape)
-        if not session and not isinstance(opening, Asked):
-            raise InputError("give a prompt, or the `session` that is to go on")
-        return Run(self.name, session or Session(), shape, opening, self._start)
-
-    async def run(
-        self,
-        prompt: Input = None,
-        *,
-        attachments: Attachments = (),
-        session: Session | None = None,
-        output: Any = None,
-    ) -> Result:
-        """`stream`, for only the result."""
-        run = self.stream(prompt, attachments=attachments, session=session, output=output)
-        return await _collect(run)
-
-    def run_sync(
-        self,
-        prompt: Input = None,
-        *,
-        attachments: Attachments = (),
-        session: Session | None = None,
-        output: Any = None,
-    ) -> Result:
-        """`run` for code that is not async. It also works where a loop is running."""
-        run = self.stream(prompt, attachments=attachments, session=session, output=output)
-        return background.block_on(_collect(run))
-
-    async def _start(self, scope: Scope) -> Outcome:
-        for agent in dict.fromkeys(self._agents()):
-            await agent.equipment.preflight(scope)
-        return await self._work(scope)
-
-    @property
-    @abstractmethod
-    def _structured(self) -> bool:
-        """Whether its output is a value even when a run asks for none."""
-
-    @abstractmethod
-    def _agents(self) -> list["Agent"]:
-        """All that may come to work in a run of this."""
-
-    @abstractmethod
-    async def _work(self, scope: Scope) -> Outcome: ...

@@ -2,17 +2,21 @@
 
 import asyncio
 import itertools
+import threading
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
+from weakref import WeakKeyDictionary
 
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
-from hotseat.core.errors import HotseatError, InputError
+from hotseat.core.errors import HotseatError, InputError, StoreError
 from hotseat.core.events import Event, FinishReason, ModelFinished, RunFinished, RunStarted
-from hotseat.sessions.log import Asked, Decision, Ended, answers_in, latest_turn
+from hotseat.sessions.entries import Asked, Decision, Ended, answers_in
+from hotseat.sessions.journal import Journal
 from hotseat.sessions.session import Session
 from hotseat.tools.tool import Tool, ToolSource
 
@@ -21,6 +25,8 @@ Opening = Asked | Sequence[Decision]
 Work = Callable[["Scope"], Awaitable[Outcome]]
 
 _current: ContextVar["Scope"] = ContextVar("scope")
+# A log can hold only a schema. This keeps the type too, for a turn that is resumed in this process.
+_shapes: WeakKeyDictionary[Journal, Shape] = WeakKeyDictionary()
 
 
 def reason_for(error: BaseException) -> FinishReason:
@@ -47,6 +53,10 @@ class Scope:
         self.result: Result | None = None
         self.callers: tuple[str, ...] = ()
         self.pinned: dict[ToolSource, Sequence[Tool]] = {}
+        self.started = asyncio.Event()
+        self.aborted = asyncio.Event()
+        self.detached = self.resumes = False
+        self._opened = self._shares_log = False
         self._sink = sink
         self._parent_id: str | None = None
         self._call_id: str | None = None
@@ -58,10 +68,11 @@ class Scope:
         return _current.get()
 
     def child(self, name: str, session: Session, call_id: str | None = None) -> "Scope":
-        """That of a team's member, or of the sub-agent that answers a call."""
+        """That of a team's member, a handler's agent, or the sub-agent that answers a call."""
         child = Scope(name, session, self._sink, None if call_id else self.shape)
         child.callers = (self.session.id, *self.callers) if call_id else self.callers
-        child.pinned, child._numbers = self.pinned, self._numbers
+        child.pinned, child.aborted, child._numbers = self.pinned, self.aborted, self._numbers
+        child._shares_log = session.path == self.session.path
         child._parent_id, child._call_id = self.id, call_id
         self._history.append(child)
         return child
@@ -74,63 +85,113 @@ class Scope:
         self._sink(event)
 
     async def conduct(self, opening: Opening, work: Work) -> Result:
-        """Do a run's work between its first event and its last, whatever becomes of it."""
-        self.emit(RunStarted(self.session.id, self._call_id))
-        token = _current.set(self)
+        """Do a run's work between its first event and its last, whatever becomes of it.
+
+        By the first, its input is stored, and by the last, its end. Only the outermost run holds
+        the session, and only it writes at its end, so a cancel settles in one write.
+        """
+        outcome, holding, token = Outcome(FinishReason.ABORTED), False, _current.set(self)
         try:
-            with nullcontext() if self._parent_id else self.session.writing():
-                self._open(opening)
-                outcome = await self._logged(work)
+            if not self._parent_id:
+                await self._hold()
+                holding = True
+            await self._open(opening)
+            outcome = await work(self)
         except Exception as error:
-            outcome = Outcome(reason_for(error), error=error)
-        except asyncio.CancelledError:
-            self._finish(Outcome(FinishReason.ABORTED))
-            raise
+            if not self.aborted.is_set() or isinstance(error, StoreError):
+                outcome = Outcome(reason_for(error), error=error)
         finally:
             _current.reset(token)
-        return self._finish(outcome)
+            self._log_end(outcome)
+            result = self._finish(await self._release(outcome) if holding else outcome)
+        return result
 
-    def _open(self, opening: Opening) -> None:
+    async def _hold(self) -> None:
+        loop, thread = asyncio.get_running_loop(), threading.current_thread()
+
+        def on_loop(callback: Callable[..., None], *args: object) -> None:
+            if threading.current_thread() is thread:
+                return callback(*args)
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(callback, *args)
+            return None
+
+        emit, stop = partial(on_loop, self.emit), partial(on_loop, self.aborted.set)
+        await self.session.writer.open(self.name, emit, stop)
+
+    async def _open(self, opening: Opening) -> None:
         if isinstance(opening, Asked):
+            if (
+                opening.earlier[:1]
+                and opening.earlier[0].role == "system"
+                and self.session.log.standing
+            ):
+                raise InputError("a system message can only begin a session, not continue one")
             self.session.append(opening)
-            return
-        asked = next(iter(latest_turn(self.session.log).values()), None)
-        if not isinstance(asked, Asked):
+        elif asked := self.session.log.asked:
+            self.session.record(opening)
+            self.resumes = True
+            if asked.schema is not None and not self.shape:
+                known = _shapes.get(self.session.journal)
+                self.shape = (
+                    known if known and known.schema == asked.schema else Shape(asked.schema)
+                )
+        else:
             raise InputError(f"session {self.session.id} has nothing to resume: give a prompt")
-        self.session.record(opening)
-        if asked.schema is not None and not self.shape:
-            self.shape = Shape(asked.schema)
+        if self.shape and not self._parent_id:
+            _shapes[self.session.journal] = self.shape
+        self._opened = True
+        await self.session.writer.checkpoint()
+        self._announce()
 
-    async def _logged(self, work: Work) -> Outcome:
+    def _announce(self) -> None:
+        if not self.started.is_set():
+            self.started.set()
+            self.emit(RunStarted(self.session.id, self._call_id, self._snapshot_id))
+
+    def _log_end(self, outcome: Outcome) -> None:
+        """A run that found nothing to do, and ends as the last did, leaves no trace."""
+        if not self._opened or self._shares_log:
+            return
+        ended = Ended(outcome.finish_reason, describe(outcome.error) if outcome.error else None)
+        last = self.session.log.entries[-1]
+        as_before = isinstance(last, Ended) and replace(last, snapshot_id=None) == ended
+        if not as_before or (self.session.writer.changed and not self._parent_id):
+            self.session.append(replace(ended, snapshot_id=self._snapshot_id))
+
+    async def _release(self, outcome: Outcome) -> Outcome:
+        reason, error = outcome.finish_reason, describe(outcome.error) if outcome.error else None
         try:
-            outcome = await work(self)
-        except BaseException as error:
-            self._end(reason_for(error), error if isinstance(error, Exception) else None)
-            raise
-        self._end(outcome.finish_reason, outcome.error)
-        return outcome
+            aborted = await self.session.writer.close(
+                reason, error, keep=self.detached and self._opened
+            )
+        except HotseatError as failure:
+            return Outcome(FinishReason.FAILED, error=failure)
+        return Outcome(FinishReason.ABORTED) if aborted else outcome
 
-    def _end(self, reason: FinishReason, error: Exception | None) -> None:
-        ended = Ended(reason, describe(error) if error else None)
-        if self.session.log[-1] != ended:
-            self.session.append(ended)
+    @property
+    def _snapshot_id(self) -> str | None:
+        return self.session.snapshot_id if self._opened and not self._parent_id else None
 
     def _model_calls(self) -> Iterator[ModelFinished]:
         for item in self._history:
             yield from item._model_calls() if isinstance(item, Scope) else [item]
 
     def _finish(self, outcome: Outcome) -> Result:
-        self.result = Result(
+        self._announce()
+        self.result = result = Result(
             outcome,
             self.session,
             tuple(self._model_calls()),
-            tuple(answers_in(latest_turn(self.session.log).values())),
+            tuple(answers_in(self.session.log.turn.values())) if self._opened else (),
             tuple(self.session.pending),
+            self._snapshot_id,
+            (records := self.session.journal.records, len(records)),
         )
-        error = describe(outcome.error) if outcome.error else None
+        reason, error = outcome.finish_reason, describe(outcome.error) if outcome.error else None
         self.emit(
             RunFinished(
-                outcome.finish_reason, outcome.text, self.session.id, self.result.usage, error
+                reason, outcome.text, self.session.id, result.usage, error, result.snapshot_id
             )
         )
-        return self.result
+        return result

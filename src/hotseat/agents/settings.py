@@ -7,8 +7,8 @@ from pydantic import Field, field_validator
 from hotseat.core.errors import InputError
 from hotseat.core.model import Sampling
 from hotseat.core.settings import ANY_CASE, ONE_OR_MANY
+from hotseat.tools.bounds import Bound
 from hotseat.tools.isolation import SandboxMode
-from hotseat.tools.results import Bound
 
 
 class AgentSettings(Sampling):

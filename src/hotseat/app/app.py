@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.settings import AgentSettings
@@ -20,6 +21,9 @@ from hotseat.teams.mode import Mode
 from hotseat.teams.parallel import Parallel
 from hotseat.teams.round_robin import RoundRobin
 from hotseat.teams.team import Team
+
+if TYPE_CHECKING:
+    from hotseat.sessions.store.store import Store
 
 _MODES: dict[str, Callable[[int], Mode]] = {"parallel": Parallel, "round_robin": RoundRobin}
 
@@ -49,7 +53,7 @@ class App:
         known = {config.default_model, *named, *config.models}
         for name in self._replacements.keys() - known:
             raise InputError(f"no model `{name}` to replace: {suggest(name, known)}")
-        self._shed = Toolshed(config, file.absolute())
+        self._shed = Toolshed(config, file.absolute(), self._exposed_store_files())
         self._named: dict[str, Agent | Team] = {}
         for name in self:
             self._build(name)
@@ -62,16 +66,25 @@ class App:
     def __iter__(self) -> Iterator[str]:
         return iter([*self._config.agents, *self._config.teams])
 
+    @cached_property
+    def store(self) -> "Store":
+        """The configuration's store, for `Session(id, store=app.store)`."""
+        from hotseat.sessions.store.store import Store
+
+        return Store(self._config.store_location(self._folder))
+
     @property
     def default_agent(self) -> Agent:
         """An agent with no instructions, on the configuration's default model."""
         return self._agent("assistant", AgentConfig())
 
     async def close(self) -> None:
-        """Stop the MCP servers, and close the local models, which saves their KV."""
+        """Close the store, the MCP servers and the local models, which saves their KV."""
         async with AsyncExitStack() as stack:
             for host in self._hosts.values():
                 stack.push_async_callback(host.close)
+            if "store" in vars(self):
+                await self.store.close()  # first, so that its runs are aborted and do not fail
             await asyncio.gather(*(server.close() for server in self._shed.servers.values()))
 
     async def __aenter__(self) -> Self:
@@ -85,6 +98,14 @@ class App:
 
     def __exit__(self, *_: object) -> None:
         background.block_on(self.close())
+
+    def _exposed_store_files(self) -> list[Path]:
+        """An agent that could write to the store could approve its own calls."""
+        file = self._config.store_location(self._folder)
+        workspace = self._folder / Path(self._config.workspace).expanduser()
+        inside = isinstance(file, Path) and file.resolve().is_relative_to(workspace.resolve())
+        reaches = any(agent.tools for agent in self._config.agents.values())
+        return self.store._backend.database.hold_files() if inside and reaches else []
 
     def _build(self, name: str, users: tuple[str, ...] = ()) -> Agent | Team:
         """`users` are the agents and teams that are being built, and need this one."""
@@ -109,13 +130,16 @@ class App:
     def _agent(self, name: str, agent: AgentConfig, users: tuple[str, ...] = ()) -> Agent:
         entries = [entry for entry in agent.tools or () if entry.startswith(SUB_AGENT)]
         sub_agents = [self._build(entry.removeprefix(SUB_AGENT), users) for entry in entries]
+        rules: dict[str, Any] = {
+            key: self._shed.patterns(getattr(agent, key)) for key in ("approve", "allow")
+        }
         return Agent(
             name,
             self._model(agent.model or self._config.default_model),
             tools=[*self._shed.tools(agent.tools), *sub_agents],
             output=self._shed.schema(agent.answer_schema),
             workspace=self._shed.workspace,
-            **agent.model_dump(include=set(AgentSettings.model_fields)),
+            **agent.model_dump(include=set(AgentSettings.model_fields)) | rules,
         )
 
     def _model(self, name: str) -> Model:

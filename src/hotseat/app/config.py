@@ -13,6 +13,7 @@ from hotseat.core.messages import Json
 from hotseat.core.settings import ANY_CASE, ONE_OR_MANY, Settings, suggest
 from hotseat.core.text import read_file
 from hotseat.host.settings import HostSettings
+from hotseat.sessions.store.address import locate
 from hotseat.tools.workspace import SandboxSettings
 from hotseat.weights.sources import DEFAULT_SOURCE, no_such_model, parse_source
 
@@ -41,6 +42,7 @@ class ModelConfig(HostSettings):
 class Config(Settings):
     model: str | None = None
     mcp: str | None = None
+    store: str | None = None
     workspace: str = "."
     sandbox: SandboxSettings = SandboxSettings()
     models: dict[str, ModelConfig] = Field(default_factory=dict)
@@ -58,6 +60,21 @@ class Config(Settings):
             raise InputError(f"{path} is not valid TOML: {error}{line}") from error
         except (RecursionError, InputError) as error:
             raise InputError(f"{path}: {error}") from error
+
+    @classmethod
+    def find(cls, path: Path | None, model: str | None = None) -> tuple[Self, Path]:
+        """The one named, or else the working folder's, with every agent on `model` if it is given.
+        Its file, which comes with it, need not exist."""
+        file = path or Path(FILENAME)
+        config = cls.read(file) if path or file.is_file() else cls()
+        return config if model is None else config.with_model(config.located(model)), file
+
+    def located(self, model: str) -> str:
+        """A path on a command line starts from the working folder, not from the file's."""
+        return model if model in self.models else str(self.host_settings(model, Path.cwd()).source)
+
+    def store_location(self, folder: Path) -> Path | str | None:
+        return None if self.store is None else locate(self.store, folder)
 
     @property
     def default_model(self) -> str:

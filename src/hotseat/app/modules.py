@@ -19,7 +19,7 @@ from hotseat.core.text import read_file
 
 
 class Modules:
-    """`paths` has every file and package that has been run."""
+    """`paths` has all that has been run, and all that would have been, had it existed."""
 
     def __init__(self) -> None:
         self.paths: list[Path] = []
@@ -28,9 +28,15 @@ class Modules:
     def attribute(self, file: Path, name: str) -> object:
         module = self._load(file, f"hotseat_tools_{checksum(str(file))}", file.parent)
         if not hasattr(module, name):
-            own = [key for key in vars(module) if not key.startswith("_")]
+            own = [
+                key
+                for key, value in vars(module).items()
+                if callable(value) and not isinstance(value, type)
+            ]
             raise InputError(f"{file} has no `{name}`: {suggest(name, own)}")
-        return getattr(module, name)
+        if not callable(found := getattr(module, name)):
+            raise InputError(f"`{name}` in {file} is not a function")
+        return found
 
     def _load(self, file: Path, name: str, folder: Path) -> ModuleType:
         if file in self._loaded:
@@ -38,11 +44,11 @@ class Modules:
         source, spec = read_file(file), spec_from_file_location(name, file)
         assert spec
         module = sys.modules[name] = self._loaded[file] = module_from_spec(spec)
-        self.paths.append(file.parent if file.name == "__init__.py" else file)
+        self.paths.append(file)
         try:
             tree = ast.parse(source, file)
-            for imported, neighbour in _neighbours(tree, folder):
-                sys.modules[imported] = self._load(neighbour, imported, folder)
+            for imported in _not_installed(tree, folder):
+                self._load_neighbour(imported, folder)
             exec(compile(tree, file, "exec"), vars(module))
         except (Exception, SystemExit) as error:
             lines = [
@@ -52,12 +58,19 @@ class Modules:
             ]
             where = f"{file}, line {lines[-1]}" if lines else file
             cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            if isinstance(error, ModuleNotFoundError):
+                cause = f"{cause}: install it for Hotseat's own Python, {sys.executable}"
             raise InputError(f"cannot load {where}: {cause}") from error
         return module
 
+    def _load_neighbour(self, name: str, folder: Path) -> None:
+        self.paths += [folder / name, folder / f"{name}.py"]
+        if file := next(filter(Path.is_file, _files(name, folder)), None):
+            sys.modules[name] = self._load(file, name, folder)
 
-def _neighbours(tree: ast.Module, folder: Path) -> Iterator[tuple[str, Path]]:
-    """What a file imports from beside itself. An installed module of the same name comes first."""
+
+def _not_installed(tree: ast.Module, folder: Path) -> Iterator[str]:
+    """What a file imports that can come only from beside it."""
     for node in ast.walk(tree):
         names = []
         if isinstance(node, ast.Import):
@@ -65,10 +78,10 @@ def _neighbours(tree: ast.Module, folder: Path) -> Iterator[tuple[str, Path]]:
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             names = [node.module]
         for name in (dotted.partition(".")[0] for dotted in names):
-            for file in (folder / name / "__init__.py", folder / f"{name}.py"):
-                if file.is_file() and _origin(name) in (None, str(file)):
-                    yield name, file
+            spec = None if name == "__main__" else find_spec(name)
+            if not spec or Path(spec.origin or "") in _files(name, folder):
+                yield name
 
 
-def _origin(name: str) -> str | None:
-    return spec.origin if (spec := find_spec(name)) else None
+def _files(name: str, folder: Path) -> tuple[Path, Path]:
+    return folder / name / "__init__.py", folder / f"{name}.py"

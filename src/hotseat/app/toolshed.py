@@ -13,6 +13,7 @@ from hotseat.core.settings import suggest
 from hotseat.core.text import read_file
 from hotseat.tools.mcp.server import McpServer
 from hotseat.tools.schemas import check_schema
+from hotseat.tools.tool import Tool
 from hotseat.tools.workspace import Workspace
 from hotseat.wire.arguments import loads
 
@@ -36,7 +37,7 @@ def read_schema(path: Path) -> Json:
 class Toolshed:
     """Loads every Python tool at once, since the workspace must protect all of their files."""
 
-    def __init__(self, config: Config, file: Path) -> None:
+    def __init__(self, config: Config, file: Path, guarded: Iterable[Path]) -> None:
         self._folder = file.parent
         mcp = [self._path(config.mcp)] if config.mcp else []
         self.servers = {s.name: s for path in mcp for s in McpServer.from_file(path, self._folder)}
@@ -62,7 +63,15 @@ class Toolshed:
         }
         self.workspace = Workspace(
             root,
-            protected=[file, root / FILENAME, *mcp, *served, *self._modules.paths, *named],
+            protected=[
+                file,
+                root / FILENAME,
+                *mcp,
+                *served,
+                *self._modules.paths,
+                *named,
+                *guarded,
+            ],
             **dict(config.sandbox) | mounts,
         )
 
@@ -72,6 +81,17 @@ class Toolshed:
             return list(self.servers.values())
         return [tool for entry in entries for tool in self._tools[entry]]
 
+    def patterns(self, entries: Iterable[str]) -> list[str]:
+        """In `approve` and `allow`, a tool may be written as it is in `tools`."""
+        return [pattern for entry in entries for pattern in self._patterns(entry)]
+
+    def _patterns(self, entry: str) -> list[str]:
+        if entry.lower().startswith("mcp:"):
+            server, _, pattern = entry[4:].partition(":")
+            return [one.prefix + (pattern or "*") for one in self._servers(server)]
+        named = [one.name for one in self._tools.get(entry, ()) if isinstance(one, Tool)]
+        return named or [entry.rpartition(":")[2]]
+
     def schema(self, schema: str | Json | None) -> Json | None:
         return read_schema(self._path(schema)) if isinstance(schema, str) else schema
 
@@ -80,7 +100,8 @@ class Toolshed:
         if entry.lower() in BUILT_IN:
             return [entry.lower()]
         if entry.lower().startswith("mcp:"):
-            return self._servers(entry[4:])
+            server, _, pattern = entry[4:].partition(":")
+            return [one.only(pattern) if pattern else one for one in self._servers(server)]
         if source.lower().endswith(".py") and name:
             return [self._modules.attribute(self._path(source), name)]
         forms = ["files", "shell", "FILE.py:FUNCTION", "mcp:SERVER", "agent:NAME"]

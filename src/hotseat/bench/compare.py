@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.result import Result
-from hotseat.agents.run import Runnable
+from hotseat.agents.runnable import Runnable
 from hotseat.bench.stock import Stock, stock
 from hotseat.bench.workload import FOLLOW_UP, ROLES, ROUNDS, TASK, Measure, agreement, fixed_reply
 from hotseat.core.home import Home
@@ -117,7 +117,7 @@ class _Bench:
         return Row("One agent, resident", sum(theirs[1:], nothing), sum(ours[1:], nothing))
 
     async def _timed(self, runnable: Runnable, session: Session) -> tuple[Result, Measure]:
-        prompt, attachments = (FOLLOW_UP, []) if session.log else (TASK, [self.document])
+        prompt, attachments = (FOLLOW_UP, []) if session.log.asked else (TASK, [self.document])
         started = time.perf_counter()
         result = await runnable.run(prompt, attachments=attachments, session=session)
         if result.error:

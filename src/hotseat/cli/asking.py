@@ -3,24 +3,23 @@
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import TextIO
 
 from hotseat.cli.terminal import err, note, visible
-from hotseat.sessions.log import Decision
+from hotseat.sessions.entries import Decision
 from hotseat.sessions.pending import Pending
 
 _CHOICES = "[y]es, [a]lways in this session, [n]o, or `n` and a reason: "
 
 
-def can_ask() -> bool:
-    return bool(sys.stdin) and sys.stdin.isatty() and err.file.isatty()
-
-
 def show(call: Pending) -> None:
     """Nothing is left out or hidden: a person must see just what would run."""
     if call.question is not None:
-        note(f"{call.agent}'s {call.name} asks: {call.question}", "bold yellow")
+        note(f"{call.agent}'s {call.name} ({call.call_id}) asks: {call.question}", "bold yellow")
         return
-    note(f"{call.agent} wants to call {call.name}", "bold yellow")
+    note(f"{call.agent} wants to call {call.name} ({call.call_id})", "bold yellow")
     for name, value in call.arguments.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines = "\n    | ".join(map(visible, text.split("\n")))
@@ -28,27 +27,35 @@ def show(call: Pending) -> None:
 
 
 def decide(pending: Sequence[Pending]) -> list[Decision]:
-    """Ctrl-D leaves the rest undecided."""
+    """With no terminal nothing is decided, and after Ctrl-D nothing more."""
     decisions = []
-    always: set[str] = set()
-    try:
+    always: set[tuple[str, str]] = set()
+    with suppress(OSError, EOFError), _keyboard() as keyboard:
         for call in pending:
-            covered = call.name in always and call.question is None
-            decisions.append(decision := call.approve() if covered else _ask(call))
+            covered = (call.agent, call.name) in always and call.question is None
+            decisions.append(decision := call.approve() if covered else _ask(call, keyboard))
             if decision.kind == "always":
-                always.add(call.name)
-    except EOFError:
-        note("")
+                always.add((call.agent, call.name))
     return decisions
 
 
-def _ask(call: Pending) -> Decision:
-    _discard_typeahead()
+def _keyboard() -> AbstractContextManager[TextIO]:
+    """The terminal's own, if stdin has brought a document."""
+    if not err.file.isatty():
+        raise EOFError
+    return nullcontext(sys.stdin) if sys.stdin and sys.stdin.isatty() else Path("/dev/tty").open()
+
+
+def _ask(call: Pending, keyboard: TextIO) -> Decision:
+    if sys.platform != "win32":  # what was typed before a call was shown is no answer to it
+        import termios
+
+        termios.tcflush(keyboard, termios.TCIFLUSH)
     show(call)
     if call.question is not None:
-        return call.answer(_input("Answer: "))
+        return call.answer(_input("Answer: ", keyboard))
     while True:
-        word, _, reason = _input(f"Allow it? {_CHOICES}").partition(" ")
+        word, _, reason = _input(f"Allow it? {_CHOICES}", keyboard).partition(" ")
         match word.lower().rstrip(",:"), reason:
             case "y" | "yes", "":
                 return call.approve()
@@ -58,16 +65,9 @@ def _ask(call: Pending) -> Decision:
                 return call.deny(reason.strip())
 
 
-def _input(prompt: str) -> str:
+def _input(prompt: str, keyboard: TextIO) -> str:
     note(prompt, "bold", end="")
-    if not (line := sys.stdin.readline()):
+    if not (line := keyboard.readline()):
+        note("")
         raise EOFError
     return line.strip()
-
-
-def _discard_typeahead() -> None:
-    """What was typed before a call was shown is no answer to it."""
-    if sys.platform != "win32":
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)

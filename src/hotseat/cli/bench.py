@@ -5,9 +5,9 @@ import json as jsonlib
 from dataclasses import asdict
 from pathlib import Path
 
+from hotseat.app.config import Config
 from hotseat.bench.compare import Row, compare
 from hotseat.cli.bars import Bar
-from hotseat.cli.opening import read_config
 from hotseat.cli.terminal import note, out, table
 from hotseat.core.home import Home
 from hotseat.weights.library import Library
@@ -16,7 +16,7 @@ from hotseat.weights.library import Library
 def run_bench(
     model: str | None, path: Path | None, tokens: int, repeat: int, *, json: bool
 ) -> None:
-    config, file = read_config(path, model)
+    config, file = Config.find(path, model)
     settings, home = config.host_settings(config.default_model, file.parent), Home.find()
     with Bar() as bar:
         header = Library(home).get(settings.source, bar.show_load)

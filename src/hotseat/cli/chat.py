@@ -1,27 +1,27 @@
 """`hotseat chat`."""
 
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hotseat.cli.opening import opened
-from hotseat.cli.presenter import Presenter
+from hotseat.app.runs import Choices, Task
+from hotseat.cli.presenter import EXIT_CODES, Presenter
 from hotseat.cli.terminal import note, report_error
-from hotseat.core.errors import InputError
+from hotseat.core.errors import BusyError, InputError
 from hotseat.core.text import decode
 from hotseat.prompt.attachments import Attachment
-from hotseat.sessions.session import Session
+from hotseat.sessions.session import new_session_id
 
 _HELP = "/file PATH attaches a file, /new starts over, /exit leaves. Ctrl-C stops an answer."
 
 
-def converse(
-    name: str | None, files: Sequence[Path], model: str | None, config: Path | None, *, stats: bool
-) -> int:
+def converse(choices: Choices, files: Sequence[Path], session: str | None, *, stats: bool) -> int:
     """A person has seen any error, so only a piped conversation has one in its exit code."""
     attachments = [Attachment.read(file) for file in files]
-    session, worst = Session(), 0
-    with opened(name, model, config) as runnable, Presenter(runnable, stats=stats) as presenter:
+    session, worst, spoken = new_session_id() if session is None else session, 0, False
+    with Presenter(choices, stats=stats) as presenter:
+        presenter.prepare(Task(session))
         note(_HELP)
         for line in _typed() if sys.stdin.isatty() else _piped():
             match line.split(maxsplit=1):
@@ -30,7 +30,8 @@ def converse(
                 case ["/exit" | "/quit"]:
                     break
                 case ["/new"]:
-                    session, attachments = Session(), []
+                    _say_how_to_continue(session, spoken)
+                    session, attachments, spoken = new_session_id(), [], False
                 case ["/file", path]:
                     try:
                         attachments.append(Attachment.read(path.strip().strip("'\"")))
@@ -41,9 +42,23 @@ def converse(
                 case [word, *_] if word[0] == "/" and word[1:].isalpha():
                     note(_HELP)
                 case _:
-                    worst = max(worst, presenter.answer(line, attachments, session))
-                    attachments = []
+                    try:
+                        result = presenter.answer(
+                            Task(session, prompt=line, attachments=attachments)
+                        )
+                    except BusyError as error:
+                        report_error(error)
+                        worst = max(worst, 1)
+                        continue
+                    worst = max(worst, EXIT_CODES[result.finish_reason])
+                    attachments, spoken = [], True
+        _say_how_to_continue(session, spoken)
     return 0 if sys.stdin.isatty() else worst
+
+
+def _say_how_to_continue(session: str, spoken: bool) -> None:
+    if spoken:
+        note(f"To continue: hotseat chat --session {shlex.quote(session)}")
 
 
 def _piped() -> Iterator[str]:

@@ -6,9 +6,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError, validators
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
-from hotseat.cli import terminal
+from hotseat.cli import session_commands, terminal
+from hotseat.cli.flags import (
+    ConfigPath,
+    Count,
+    Detach,
+    Files,
+    Json,
+    ModelName,
+    Name,
+    SessionId,
+    Stats,
+)
 from hotseat.core.errors import HotseatError, InputError
 
 app = App(
@@ -20,29 +31,7 @@ app = App(
 )
 models_app = app.command(App("models", help="List the aliases and the models on this machine."))
 cache_app = app.command(App("cache", help="Show the KV cache on disk."))
-
-Name = Annotated[
-    str | None,
-    Parameter(("--agent", "-a"), help="An agent or team of the configuration."),
-]
-Files = Annotated[
-    list[Path] | None,
-    Parameter(("--file", "-f"), help="A text or PDF file to attach. May be repeated."),
-]
-ModelName = Annotated[
-    str | None,
-    Parameter(
-        ("--model", "-m"),
-        help="The model for all agents: a name from the configuration, an alias, "
-        "`hf:OWNER/REPO[:QUANT]`, a GGUF file or a safetensors folder.",
-    ),
-]
-ConfigPath = Annotated[
-    Path | None, Parameter("--config", help="A configuration other than ./hotseat.toml.")
-]
-Stats = Annotated[bool, Parameter(help="End with a table of what each agent read and reused.")]
-Json = Annotated[bool, Parameter(help="Print JSON, one object a line.")]
-Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+app.command(session_commands.app)
 
 
 @app.command
@@ -54,7 +43,9 @@ def run(
     files: Files = None,
     model: ModelName = None,
     config: ConfigPath = None,
+    session: SessionId = None,
     schema: Path | None = None,
+    detach: Detach = False,
     stats: Stats = False,
     json: Json = False,
 ) -> int:
@@ -64,11 +55,11 @@ def run(
         prompt: What to ask. Piped input is attached to it, or stands in for it.
         schema: A JSON schema that the answer must fit.
     """
-    from hotseat.cli.run import run_once
+    from hotseat.app.runs import Choices
+    from hotseat.cli.run import new_task, run_task
 
-    return run_once(
-        prompt, agent, files or [], model, config, schema=schema, stats=stats, json=json
-    )
+    task = new_task(prompt, files or [], session, schema)
+    return run_task(Choices(config, agent, model), task, detach=detach, stats=stats, json=json)
 
 
 @app.command
@@ -78,12 +69,14 @@ def chat(
     files: Files = None,
     model: ModelName = None,
     config: ConfigPath = None,
+    session: SessionId = None,
     stats: Stats = False,
 ) -> int:
     """Talk with an agent or a team."""
+    from hotseat.app.runs import Choices
     from hotseat.cli.chat import converse
 
-    return converse(agent, files or [], model, config, stats=stats)
+    return converse(Choices(config, agent, model), files or [], session, stats=stats)
 
 
 @app.command

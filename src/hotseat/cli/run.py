@@ -1,31 +1,25 @@
 """`hotseat run`."""
 
 import os
+import shlex
 import sys
 import threading
 from collections.abc import Sequence
+from json import dumps
 from pathlib import Path
 
+from hotseat.app import detached
+from hotseat.app.runs import Choices, Task
 from hotseat.app.toolshed import read_schema
-from hotseat.cli.opening import opened
-from hotseat.cli.presenter import Presenter
-from hotseat.cli.terminal import note
+from hotseat.cli.presenter import EXIT_CODES, Presenter, command
+from hotseat.cli.terminal import note, write
 from hotseat.core.errors import InputError
+from hotseat.core.events import FinishReason
 from hotseat.prompt.attachments import Attachment, read_text
-from hotseat.sessions.session import Session
+from hotseat.sessions.session import new_session_id
 
 
-def run_once(
-    prompt: str,
-    name: str | None,
-    files: Sequence[Path],
-    model: str | None,
-    config: Path | None,
-    *,
-    schema: Path | None,
-    stats: bool,
-    json: bool,
-) -> int:
+def new_task(prompt: str, files: Sequence[Path], session: str | None, schema: Path | None) -> Task:
     if files and os.path.isfile(prompt):  # noqa: PTH113  (Path raises on a long prompt)
         raise InputError(f"{prompt} is a file, not a prompt: give each file its own -f")
     attachments = [Attachment.read(file) for file in files]
@@ -37,11 +31,21 @@ def run_once(
     if not prompt.strip() and not attachments:
         raise InputError('there is nothing to ask: try `hotseat run "PROMPT"`, or pipe one in')
     shape = read_schema(schema) if schema else None
-    with (
-        opened(name, model, config) as runnable,
-        Presenter(runnable, stats=stats, as_json=json, schema=shape) as presenter,
-    ):
-        return presenter.answer(prompt, attachments, Session())
+    session = new_session_id() if session is None else session
+    return Task(session, prompt=prompt, attachments=attachments, schema=shape)
+
+
+def run_task(choices: Choices, task: Task, *, detach: bool, stats: bool, json: bool) -> int:
+    if detach:
+        started = detached.detach(choices, task)
+        write((dumps(started) if json else task.session_id) + "\n")
+        note(f"To see how it went: {command('show', task.session_id, choices)} --wait")
+        return 0
+    with Presenter(choices, stats=stats, as_json=json) as presenter:
+        result = presenter.answer(task)
+        if result.finish_reason in (FinishReason.COMPLETED, FinishReason.LENGTH) and not json:
+            note(f"To continue: --session {shlex.quote(task.session_id)}")
+        return EXIT_CODES[result.finish_reason]
 
 
 def _piped_input() -> str:

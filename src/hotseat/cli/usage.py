@@ -25,7 +25,7 @@ def show_usage(calls: Sequence[ModelFinished], *, in_full: bool) -> None:
             misses.setdefault(miss, {})[call.agent or ""] = None
     several = len({call.agent for call in calls}) > 1
     why = [f"{', '.join(agents)}: {miss}" if several else miss for miss, agents in misses.items()]
-    summary = f"Read {read:,} tokens, reused {reused:,}"
+    summary = f"Read {read:,} token{'s' * (read != 1)}, reused {reused:,}"
     summary += f" from {', '.join(sources)}" if sources else ""
     note(f"{summary} ({'; '.join(why)})" if why else summary)
 

@@ -31,13 +31,16 @@ class Answers:
     Of a sub-agent only the calls are shown. If the output is `structured`, stdout gets just that.
     """
 
-    def __init__(self, bar: Bar, *, structured: bool = False) -> None:
+    def __init__(
+        self, bar: Bar, *, structured: bool = False, told: set[str | None] | None = None
+    ) -> None:
         self._bar = bar
         self._structured = structured
         self._members: dict[str, deque[Event]] = {}  # by run, what has yet to be shown
         self._working_for: dict[str, str | None] = {}  # by run, the member that it is a part of
         self._delegated: set[str] = set()
-        self._told: set[str | None] = set()  # the agents whose tools have been listed
+        self._told = set() if told is None else told  # the agents whose tools have been listed
+        self._has_written = False
         self._named = ""  # the run whose speaker has been named
         self._open_line: type[Event] | None = None  # the kind of delta that left a line unfinished
 
@@ -89,7 +92,8 @@ class Answers:
             case RunFinished():
                 self._bar.hide()
                 self._end_line()
-                if self._structured and not event.parent_run_id and event.output:
+                # An answer that an earlier process stored has not been streamed.
+                if not (self._has_written or event.parent_run_id) and event.output:
                     write(
                         _CONTROLS_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", event.output) + "\n"
                     )
@@ -110,6 +114,7 @@ class Answers:
             self._end_line()
         if isinstance(delta, TextDelta):
             write(delta.text)
+            self._has_written = True
         else:
             note(delta.text, "dim italic", end="")
         self._open_line = None if delta.text.endswith("\n") else type(delta)

@@ -21,6 +21,10 @@ class ContextOverflowError(InputError):
         self.context = context
 
 
+class NotFoundError(InputError):
+    """There is no such session or snapshot, or it is another tenant's."""
+
+
 class ToolsUnsupportedError(InputError):
     """A model was sent tools that it has no format for."""
 
@@ -41,12 +45,16 @@ class EngineError(HotseatError):
     """The llama.cpp process failed to start, died, or could not serve a request."""
 
 
+class StoreError(HotseatError):
+    """The session store could not be opened, read or written."""
+
+
 class BusyError(HotseatError):
     """A session already has a writer, or a model's queue is full."""
 
 
 class ClosedError(HotseatError):
-    """The host has been closed."""
+    """The host, MCP server or store has been closed."""
 
 
 class ToolError(HotseatError):

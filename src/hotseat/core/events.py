@@ -97,6 +97,7 @@ class RunStarted(_Envelope):
     type = "run_started"
     session_id: str
     call_id: str | None = None
+    snapshot_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -226,6 +227,24 @@ class ToolFinished(_OfCall):
 
 
 @dataclass(frozen=True)
+class ArtifactAdded(_Envelope):
+    """The session has a new artifact, or a new version of one."""
+
+    type = "artifact_added"
+    name: str
+    content: str
+    metadata: Json
+
+
+@dataclass(frozen=True)
+class CustomPatched(_Envelope):
+    """An RFC 6902 patch to the custom state. A turn's first replaces the whole document."""
+
+    type = "custom_patched"
+    patch: tuple[Json, ...]
+
+
+@dataclass(frozen=True)
 class RunFinished(_Envelope):
     """The last event of every run. `usage` includes that of the runs inside it."""
 
@@ -235,9 +254,20 @@ class RunFinished(_Envelope):
     session_id: str
     usage: Usage
     error: str | None = None
+    snapshot_id: str | None = None
 
 
 Delta = TextDelta | ReasoningDelta | ToolDelta
 ModelEvent = PromptProgress | Delta | ModelFinished
 ToolEvent = ToolRequested | ApprovalRequested | ToolStarted | ToolPaused | ToolFinished
-Event = RunStarted | ToolsOffered | ModelStarted | ModelEvent | DraftDelta | ToolEvent | RunFinished
+StateEvent = ArtifactAdded | CustomPatched
+Event = (
+    RunStarted
+    | ToolsOffered
+    | ModelStarted
+    | ModelEvent
+    | DraftDelta
+    | ToolEvent
+    | StateEvent
+    | RunFinished
+)

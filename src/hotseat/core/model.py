@@ -32,11 +32,15 @@ class Sampling(Settings):
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """What a model is told of a tool. `parameters` is a JSON schema."""
+    """What a model is told of a tool. `parameters` is a JSON schema.
+
+    One that is not `useful` now stays in the prompt, but a model may rule out calls of it.
+    """
 
     name: str
     description: str
     parameters: Json
+    useful: bool = True
 
 
 @dataclass(frozen=True, slots=True)

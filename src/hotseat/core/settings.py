@@ -12,8 +12,8 @@ ANY_CASE = BeforeValidator(lambda v: v.lower().replace("-", "_") if isinstance(v
 ONE_OR_MANY = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 
 _PLAINER = {
-    "dict_type": "should be a table, as under [agents.NAME]",
-    "model_type": "should be a table, as under [agents.NAME]",
+    "dict_type": "should be a table, with its keys under a [heading]",
+    "model_type": "should be a table, with its keys under a [heading]",
     "tuple_type": "should be a list",
 }
 

@@ -12,15 +12,18 @@ from typing import Any
 _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD"}
 
 DETACHED: dict[str, Any]
+BACKGROUND: dict[str, Any]  # goes on when the terminal closes
 if sys.platform == "win32":
     import subprocess
 
     DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    BACKGROUND = {"creationflags": subprocess.DETACHED_PROCESS}
     _kill, _SIGNAL = os.kill, signal.SIGTERM
     _AWAIT_ORPHANING = "os.read(0, 1)"
 else:
     # A group of its own keeps the terminal's Ctrl-C from a child until we have saved its KV.
     DETACHED = {"start_new_session": True, "umask": 0o077}
+    BACKGROUND = {"start_new_session": True}
     _kill, _SIGNAL = os.killpg, signal.SIGKILL
     # The end of input is not enough here: a process that we forked keeps the pipe open.
     _AWAIT_ORPHANING = "while os.getppid() == {us} and not select.select([0], [], [], 1)[0]: pass"

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from hotseat.core.checksum import checksum, file_checksum
 from hotseat.core.home import PARTIAL, replacing
-from hotseat.host.entries import Entry, Owner, Prompt, pack
+from hotseat.host.entries import Entry, Leaver, Owner, Prompt, pack
 from hotseat.host.placement import Worth, overflow
 
 
@@ -94,13 +94,13 @@ class DiskCache:
         with self._changing():
             self._delete(entries)
 
-    def disown(self, agent: str) -> None:
-        """Take an agent off every entry, and delete those that are left with no owner."""
+    def disown(self, leaver: Leaver) -> None:
+        """Take the leaver off every entry, and delete those that are left with no owner."""
         with self._changing():
             for entry, snapshot in self.snapshots.items():
-                if all(owner.agent != agent for owner in entry.owners):
+                if entry.staying(leaver) == entry.owners:
                     continue
-                if entry.disown(agent):
+                if entry.disown(leaver):
                     self._write_meta(snapshot)
                 else:
                     self._delete([entry])

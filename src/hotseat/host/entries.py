@@ -3,7 +3,7 @@
 import secrets
 import time
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -39,6 +39,18 @@ class Owner:
     @property
     def conversation(self) -> str:
         return self.session or self.agent
+
+
+Leaver = Callable[[str, Owner], bool]  # whether this tenant's owner is giving up its KV
+
+
+def the_agent(agent: str) -> Leaver:
+    return lambda _, owner: owner.agent == agent
+
+
+def the_session(tenant: str, session: str) -> Leaver:
+    """With its members and sub-agents."""
+    return lambda of, owner: of == tenant and f"{owner.session}/".startswith(f"{session}/")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,9 +110,12 @@ class Entry:
             and self.prompt.shared_with(prompt) >= max(len(self.prompt) - _PROMPT_ENDING, 1)
         )
 
-    def disown(self, agent: str) -> bool:
-        """Take an agent off the owners, and say whether any are left."""
-        self.owners = frozenset(owner for owner in self.owners if owner.agent != agent)
+    def staying(self, leaver: Leaver) -> frozenset[Owner]:
+        return frozenset(owner for owner in self.owners if not leaver(self.prompt.tenant, owner))
+
+    def disown(self, leaver: Leaver) -> bool:
+        """Take the leaver off the owners, and say whether any are left."""
+        self.owners = self.staying(leaver)
         return bool(self.owners)
 
     def superseded_by(self, other: "Entry") -> bool:

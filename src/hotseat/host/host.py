@@ -14,6 +14,8 @@ from hotseat.core.events import ModelEvent
 from hotseat.core.home import Home
 from hotseat.core.model import Request
 from hotseat.core.progress import OnProgress, ignore_progress
+from hotseat.core.tenant import current_tenant
+from hotseat.host.entries import the_agent, the_session
 from hotseat.host.lifecycle import Lifecycle
 from hotseat.host.loading import LoadedModel
 from hotseat.host.settings import HostSettings
@@ -98,8 +100,12 @@ class ModelHost:
         """Let an agent's requests finish, then free the KV that only it owns. False if unknown."""
         self._refuse_if_closed()
         if known := self._handles.pop(agent, None):
-            await self._call(partial(self._life.disown, agent))
+            await self._call(partial(self._life.disown, the_agent(agent)))
         return known is not None
+
+    async def forget(self, session_id: str) -> None:
+        """Free the KV, in every tier, that only one session of the current tenant has used."""
+        await self._call(partial(self._life.disown, the_session(current_tenant(), session_id)))
 
     async def open(self) -> LoadedModel:
         """Load the model unless it is loaded."""

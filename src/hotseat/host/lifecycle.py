@@ -19,6 +19,7 @@ from hotseat.core.home import Home
 from hotseat.core.model import Request
 from hotseat.core.progress import LoadProgress, OnProgress
 from hotseat.host.disk import DiskCache
+from hotseat.host.entries import Leaver, Owner
 from hotseat.host.loading import LoadedModel, Runtime, running
 from hotseat.host.misses import Ledger
 from hotseat.host.settings import HostSettings
@@ -47,7 +48,7 @@ class Lifecycle:
         self._stopping: asyncio.Task[None] | None = None
         self._gate = asyncio.Lock()  # held to change what is loaded; each request passes through
         self._calls: set[asyncio.Task[Any]] = set()
-        self._users: dict[asyncio.Task[Any], str] = {}  # calls past the gate, and their agents
+        self._users: dict[asyncio.Task[Any], Request | None] = {}  # the calls past the gate
 
     async def until_closed(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do any of the work below as a call that closing cancels."""
@@ -62,7 +63,7 @@ class Lifecycle:
     async def serve(self, request: Request, emit: Callable[[ModelEvent], object]) -> None:
         if len(self._calls) > MAX_WAITING + (self.runtime.scheduler.running if self.runtime else 0):
             raise BusyError(f"{MAX_WAITING:,} requests are already waiting for this model")
-        async with self._using(request.agent) as runtime:
+        async with self._using(request) as runtime:
             await runtime.scheduler.run(request, emit)
 
     async def count(self, request: Request) -> int:
@@ -81,17 +82,21 @@ class Lifecycle:
         async with self._gate:
             await self._unload()
 
-    async def disown(self, agent: str) -> None:
+    async def disown(self, leaver: Leaver) -> None:
         async with self._gate:
-            requests = [task for task, asking in self._users.items() if asking == agent]
+            requests = [
+                task
+                for task, asking in self._users.items()
+                if asking and leaver(asking.tenant, Owner(asking.agent, asking.session))
+            ]
         if requests:
             await asyncio.wait(requests)
         async with self._gate:
             await self._stopped()
             if self.runtime:
-                await self.runtime.scheduler.disown(agent)
-            await on_disk(self._disk.disown, agent)
-            self._ledger.forget(agent)
+                await self.runtime.scheduler.disown(leaver)
+            await on_disk(self._disk.disown, leaver)
+            self._ledger.forget(leaver)
 
     async def close(self) -> None:
         self.closed = True
@@ -100,10 +105,10 @@ class Lifecycle:
         await self.unload()
 
     @asynccontextmanager
-    async def _using(self, agent: str = "") -> AsyncIterator[Runtime]:
+    async def _using(self, request: Request | None = None) -> AsyncIterator[Runtime]:
         async with self._gate:
             runtime = self.runtime or await self._load(self._settings)
-        self._users[task := _this_task()] = agent
+        self._users[task := _this_task()] = request
         try:
             yield runtime
         finally:

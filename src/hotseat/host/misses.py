@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hotseat.core.events import CacheReport, CacheSource, MissReason
-from hotseat.host.entries import WORTHWHILE, Entry, Owner, Prompt, common_prefix
+from hotseat.host.entries import WORTHWHILE, Entry, Leaver, Owner, Prompt, common_prefix
 
 _REMEMBERED = 1024
 
@@ -46,11 +46,11 @@ class Ledger:
         while len(self._latest) > _REMEMBERED:
             del self._latest[next(iter(self._latest))]
 
-    def forget(self, agent: str) -> None:
+    def forget(self, leaver: Leaver) -> None:
         self._latest = {
             key: (entry, reason)
             for key, (entry, reason) in self._latest.items()
-            if any(owner.agent != agent for owner in entry.owners)
+            if entry.staying(leaver)
         }
 
     def expect(

@@ -17,7 +17,7 @@ from hotseat.core.events import CacheSource, MissReason, ModelEvent
 from hotseat.core.model import Request
 from hotseat.engine.client import EngineClient
 from hotseat.engine.supervisor import Supervisor
-from hotseat.host.entries import WORTHWHILE, Entry
+from hotseat.host.entries import WORTHWHILE, Entry, Leaver
 from hotseat.host.intake import Intake
 from hotseat.host.job import Job, Slot
 from hotseat.host.misses import Expectation, Ledger
@@ -124,16 +124,16 @@ class Scheduler:
             turn.cancel()
         await self.drain()
 
-    async def disown(self, agent: str) -> None:
-        """Forget the KV in slots and RAM that only one agent owns, once its cancels are over."""
-        jobs = [job for job in self._jobs() if job.owner.agent == agent and job.outcome.done()]
+    async def disown(self, leaver: Leaver) -> None:
+        """Forget the KV in slots and RAM that only the leaver owns, once its cancels are over."""
+        jobs = [j for j in self._jobs() if leaver(j.prompt.tenant, j.owner) and j.outcome.done()]
         if stopping := [job.turn for job in jobs if job.turn]:
             await asyncio.wait(stopping)
         async with self._swapping:
             for slot in self.slots:
-                if slot.entry and not slot.job and not slot.entry.disown(agent):
+                if slot.entry and not slot.job and not slot.entry.disown(leaver):
                     slot.entry = None
-            await self._tiers.disown(agent)
+            await self._tiers.disown(leaver)
 
     def by_worth(self) -> Worth:
         asking = [job.owner.conversation for job in self._jobs()]

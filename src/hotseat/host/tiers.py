@@ -15,7 +15,7 @@ from hotseat.core.events import CacheSource, MissReason
 from hotseat.engine import platform
 from hotseat.engine.client import EngineClient, RefusedError
 from hotseat.host.disk import DiskCache, Snapshot
-from hotseat.host.entries import Entry, Owner
+from hotseat.host.entries import Entry, Leaver, Owner
 from hotseat.host.placement import Worth, overflow
 
 log = logging.getLogger(__name__)
@@ -139,11 +139,11 @@ class Tiers:
         async with self._writing:
             await self._copy_to_disk(entry, by_worth)
 
-    async def disown(self, agent: str) -> None:
-        """Take an agent off every stashed entry, and delete those that are left with no owner."""
+    async def disown(self, leaver: Leaver) -> None:
+        """Take the leaver off every stashed entry, and delete those that are left with no owner."""
         async with self._writing:
             for entry in list(self.stashed):
-                if not entry.disown(agent):
+                if not entry.disown(leaver):
                     await self._unstash(entry)
 
     async def _copy_to_disk(self, entry: Entry, by_worth: Worth) -> None:

@@ -64,16 +64,17 @@ def conversation(system: str, history: Iterable[Message]) -> tuple[Message, ...]
     messages = [Message("system", system)] if system else []
     answered = False
     for message in history:
-        if answered:  # from its first reply on, a conversation is like no other
+        if answered and message.breakpoints:  # after a reply, a conversation is like no other
             message = replace(message, breakpoints=())
-        answered |= message.role == "assistant"
-        match messages[-1].role if messages else None, message.role:
-            case "user", "user":
-                message = joined([messages.pop(), message])
-            case "system", "system":
-                message = Message("system", messages.pop().content + _GAP + message.content)
-            case "tool", "user":
-                messages.append(_CUT_OFF)
+        answered = answered or message.role == "assistant"
+        before = messages[-1].role if messages else None
+        if before == message.role == "user":
+            message = joined([messages.pop(), message])
+        elif before == message.role != "tool":
+            content = messages.pop().content + _GAP + message.content
+            message = replace(message, content=content, verbatim="")
+        elif before == "tool" and message.role == "user":
+            messages.append(_CUT_OFF)
         messages.append(message)
     return tuple(messages)
 

@@ -1,25 +1,63 @@
 """The logs of a session and of all its members and sub-agents, in the order they were written."""
 
 from collections import Counter
+from collections.abc import Iterable
+from typing import Any
 
-from hotseat.sessions.log import Asked, Decision, Entry, Finished, Paused, Replied, Started
-
-Path = tuple[str, ...]  # from the session down to one of its children
+from hotseat.sessions.codec import Path, Record
+from hotseat.sessions.custom import patched
+from hotseat.sessions.entries import (
+    Artifact,
+    Asked,
+    Decision,
+    Edited,
+    Entry,
+    Finished,
+    Patched,
+    Paused,
+    Replied,
+    Started,
+)
+from hotseat.sessions.log import Log
 
 
 class Journal:
-    def __init__(self) -> None:
-        self.logs: dict[Path, list[Entry]] = {}
+    """`records` is the truth. All else is derived from it, and kept up to date as it grows."""
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.replay(records)
+
+    def replay(self, records: Iterable[Record]) -> None:
+        """Start again from these."""
+        self.records: list[Record] = []
+        self.logs: dict[Path, Log] = {}
+        self.artifacts: dict[str, Artifact] = {}
+        self.custom: Any = None
         self.call_ids: set[str] = set()
-        self.always_allowed: set[str] = set()
+        self.always_allowed: set[tuple[str, str]] = set()  # agents, and their tools
         self.tokens: Counter[Path] = Counter()  # sent and received, those of children included
         self.paused: dict[str, tuple[Path, Paused]] = {}
+        for record in records:
+            self.append(record.path, record.entry)
+
+    def log(self, path: Path) -> Log:
+        return self.logs.get(path) or Log()
 
     def append(self, path: Path, entry: Entry) -> None:
-        self.logs.setdefault(path, []).append(entry)
         match entry:
-            case Asked():
-                self.call_ids |= {call.id for message in entry.earlier for call in message.calls}
+            case Artifact():
+                self.artifacts[entry.name] = entry
+            case Patched(patch):
+                self.custom = patched(self.custom, patch)
+            case _:
+                self.logs.setdefault(path, self.log(path)).append(entry)
+                self._index(path, entry)
+        self.records.append(Record(path, entry))
+
+    def _index(self, path: Path, entry: Entry) -> None:
+        match entry:
+            case Asked(earlier=messages) | Edited(messages):
+                self.call_ids |= {call.id for message in messages for call in message.calls}
                 self._give_up_on(path)
             case Replied(message, usage=usage):
                 self.call_ids |= {call.id for call in message.calls}
@@ -27,13 +65,14 @@ class Journal:
                     self.tokens[path[:length]] += usage.input_tokens + usage.output_tokens
             case Paused(awaits="approval" | "answer"):
                 self.paused[entry.call_id] = path, entry
-            case Started() | Decision() | Finished():
+            case Decision(call_id, "always") if call_id in self.paused:
+                _, call = self.paused.pop(call_id)
+                self.always_allowed.add((call.agent, call.name))
+            case Started() | Decision():
                 self.paused.pop(entry.call_id, None)
-        match entry:
             case Finished():
+                self.paused.pop(entry.call_id, None)
                 self._give_up_on((*path, entry.call_id))
-            case Decision(kind="always", name=str(name)):
-                self.always_allowed.add(name)
 
     def _give_up_on(self, path: Path) -> None:
         """Nothing that waited there, or further down, can go on any more."""

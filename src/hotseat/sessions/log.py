@@ -1,164 +1,48 @@
-"""What a session's log holds. Whatever happens next is derived from these entries alone."""
+"""One log, and what is derived from it as it grows, so that no step has to read it all."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal
-
-from hotseat.core.events import FinishReason, Usage
-from hotseat.core.messages import Json, Message
-
-Awaited = Literal["approval", "answer", "sub_agent"]
+from hotseat.core.events import FinishReason
+from hotseat.sessions.entries import Answer, Asked, Edited, Ended, Entry, Replied
+from hotseat.sessions.history import History
+from hotseat.sessions.progress import Progress
 
 
-@dataclass(frozen=True, slots=True)
-class Asked:
-    """A turn's input, after any `earlier` history that came with it. The answer must fit `schema`.
+class Log:
+    """`standing` has the entries that later turns build on, by their places, and `turn` those of
+    them from the last input on.
 
-    In a team it cues `speaker`, and covers `heard` entries of the team's log.
+    A turn that was rejected and never answered does not stand: were its input sent again with every
+    later one, one oversized file would end a conversation for good.
     """
 
-    message: Message
-    speaker: str = ""
-    heard: int = 0
-    earlier: tuple[Message, ...] = ()
-    schema: Json | None = None
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._derive({})
 
+    def append(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        rejected = isinstance(entry, Ended) and entry.finish_reason is FinishReason.REJECTED
+        if rejected and (start := self._unanswered) is not None:
+            self._derive({place: kept for place, kept in self.standing.items() if place < start})
+        else:
+            self._note(len(self.entries) - 1, entry)
 
-@dataclass(frozen=True, slots=True)
-class Replied:
-    """A model's reply."""
+    def _derive(self, standing: dict[int, Entry]) -> None:
+        self.standing: dict[int, Entry] = {}
+        self.turn: dict[int, Entry] = {}
+        self.asked: Asked | None = None
+        self.inputs = 0
+        self.history, self.progress = History(), Progress()
+        for place, entry in standing.items():
+            self._note(place, entry)
+        self._unanswered: int | None = None
 
-    message: Message
-    finish_reason: FinishReason
-    usage: Usage = field(default_factory=Usage)
-
-
-@dataclass(frozen=True, slots=True)
-class Corrected:
-    """The model was told why its reply will not do. After a `final` correction it may not call."""
-
-    message: Message
-    final: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Started:
-    """A tool is about to run, so from here on it may have had an effect."""
-
-    call_id: str
-
-
-@dataclass(frozen=True, slots=True)
-class Paused:
-    """A call waits. `name` and `arguments` are what would really run."""
-
-    call_id: str
-    name: str
-    arguments: Json
-    awaits: Awaited
-    agent: str
-    question: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """What a person decided about a pending call. The methods of `Pending` make one.
-
-    `value` is the reason to `deny`, the `answer` to a question, or the output to `respond` with.
-    `name` and `arguments`, if they are given, must be those of the call.
-    """
-
-    call_id: str
-    kind: Literal["approve", "always", "deny", "answer", "respond"]
-    value: Any = None
-    name: str | None = None
-    arguments: Json | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Finished:
-    """A call's result as the model gets it. If that is shortened, `whole` has all of it."""
-
-    message: Message
-    name: str
-    sha256: str
-    whole: str | None = None
-
-    @property
-    def call_id(self) -> str:
-        return self.message.call_id
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """A mode's decision: these members speak now, at once, and those will follow."""
-
-    speakers: tuple[str, ...]
-    round: int
-    upcoming: tuple[str, ...] = ()
-    hears_others: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    """What one member of a team said in one round, counted from 1."""
-
-    speaker: str
-    round: int
-    text: str
-    finish_reason: FinishReason
-
-
-@dataclass(frozen=True, slots=True)
-class Ended:
-    """The end of a run. Another may take up the same turn."""
-
-    finish_reason: FinishReason
-    error: str | None = None
-
-
-CallEntry = Started | Paused | Decision | Finished
-Entry = Asked | Replied | Corrected | CallEntry | Step | Answer | Ended
-
-
-def standing(log: Iterable[Entry]) -> dict[int, Entry]:
-    """The entries that later turns build on, by their places in the log.
-
-    An input that was rejected and never answered is left out: were it sent again with every later
-    turn, one oversized file would end a conversation for good.
-    """
-    kept: dict[int, Entry] = {}
-    unanswered = None
-    for place, entry in enumerate(log):
-        kept[place] = entry
-        match entry:
-            case Asked():
-                unanswered = place
-            case Replied() | Answer():
-                unanswered = None
-            case Ended(FinishReason.REJECTED) if unanswered is not None:
-                del kept[unanswered]
-                unanswered = None
-    return kept
-
-
-def latest_turn(log: Iterable[Entry]) -> dict[int, Entry]:
-    """The standing entries from the last input on."""
-    turn: dict[int, Entry] = {}
-    for place, entry in standing(log).items():
+    def _note(self, place: int, entry: Entry) -> None:
         if isinstance(entry, Asked):
-            turn.clear()
-        if turn or isinstance(entry, Asked):
-            turn[place] = entry
-    return turn
-
-
-def answers_in(turn: Iterable[Entry]) -> list[Answer]:
-    """Step by step, and within a step in its speakers' order, whenever each of them finished."""
-    steps: list[dict[str, Answer | None]] = []
-    for entry in turn:
-        if isinstance(entry, Step):
-            steps.append(dict.fromkeys(entry.speakers))
-        elif isinstance(entry, Answer):
-            steps[-1][entry.speaker] = entry
-    return [answer for step in steps for answer in step.values() if answer]
+            self.turn, self.asked, self.progress = {}, entry, Progress()
+            self.inputs += 1
+            self._unanswered = place
+        elif isinstance(entry, Replied | Answer | Edited):
+            self._unanswered = None
+        self.standing[place] = self.turn[place] = entry
+        self.history.note(entry)
+        self.progress.note(entry)

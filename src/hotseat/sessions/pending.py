@@ -4,12 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
-from hotseat.sessions.log import Decision
-from hotseat.wire.arguments import dumps, loads
+from hotseat.sessions.entries import Decision
+from hotseat.wire.arguments import as_json
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Pending:
     question: str | None = None
 
     def approve(self, *, always: bool = False) -> Decision:
-        """Let it run and, with `always`, every call of this tool in this session."""
+        """Let it run and, with `always`, every call that its agent makes of this tool."""
         return Decision(self.call_id, "always" if always else "approve")
 
     def deny(self, reason: str = "") -> Decision:
@@ -55,8 +53,5 @@ def _checked(decision: Decision, call: Pending | None) -> Decision:
     if decision.kind not in (*kinds, "deny", "respond"):
         awaited = "approval" if call.question is None else f"an answer to: {call.question}"
         raise InputError(f"cannot {decision.kind} {about}, which waits for {awaited}")
-    try:
-        value = loads(dumps(to_jsonable_python(decision.value)))
-    except ValueError as error:
-        raise InputError(f"the decision about {about} must be JSON: {error}") from None
+    value = as_json(decision.value, f"the decision about {about}")
     return replace(decision, value=value, name=call.name, arguments=None)

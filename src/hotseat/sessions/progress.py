@@ -1,22 +1,21 @@
 """How far an agent has got with its latest input, read from its log."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import ToolCall
-from hotseat.sessions.log import (
+from hotseat.sessions.entries import (
     CallEntry,
     Corrected,
     Decision,
+    Edited,
     Ended,
     Entry,
     Finished,
     Paused,
     Replied,
     Started,
-    latest_turn,
 )
 
 
@@ -62,19 +61,12 @@ class Progress:
     corrections: int = 0
     has_called: bool = False
 
-    @classmethod
-    def of(cls, log: Sequence[Entry]) -> Self:
-        progress = cls()
-        for entry in latest_turn(log).values():
-            progress._note(entry)
-        return progress
-
     @property
     def open_calls(self) -> list[CallState]:
         calls = self.last.calls.values() if isinstance(self.last, Exchange) else ()
         return [state for state in calls if not state.result]
 
-    def _note(self, entry: Entry) -> None:
+    def note(self, entry: Entry) -> None:
         match entry:
             case Replied(message):
                 self.last = Exchange(entry, {call.id: CallState(call) for call in message.calls})
@@ -86,5 +78,7 @@ class Progress:
                 self.corrections += 1
             case Started() | Paused() | Decision() | Finished() if isinstance(self.last, Exchange):
                 self.last.calls[entry.call_id].note(entry)
+            case Edited():
+                self.last = None
             case Ended(reason) if reason is not FinishReason.PAUSED:
                 self.counted, self.corrections = [], 0

@@ -1,18 +1,27 @@
-"""A conversation, held in memory."""
+"""One conversation: its messages, artifacts and custom state."""
 
 import copy
-import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
-from hotseat.core.errors import BusyError
+from hotseat.core.errors import InputError
+from hotseat.core.events import ArtifactAdded, FinishReason
 from hotseat.core.messages import Message
-from hotseat.sessions.history import history
-from hotseat.sessions.journal import Journal, Path
-from hotseat.sessions.log import Decision, Entry, Finished
+from hotseat.sessions.codec import Path
+from hotseat.sessions.custom import CustomType
+from hotseat.sessions.entries import Artifact, Decision, Entry, Finished
+from hotseat.sessions.journal import Journal
+from hotseat.sessions.log import Log
 from hotseat.sessions.pending import Pending, checked
+from hotseat.sessions.state import SessionState, journal_of, state_of
+from hotseat.sessions.storage import Storage
+from hotseat.sessions.writer import Writer
+from hotseat.wire.arguments import as_json
+
+if TYPE_CHECKING:
+    from hotseat.sessions.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -26,31 +35,90 @@ class Receipt:
     sha256: str
 
 
-class Session:
-    """One conversation with an agent or a team. Pass it to another run to continue it."""
+def new_session_id() -> str:
+    return uuid.uuid4().hex[:16]
 
-    def __init__(self, id: str | None = None) -> None:
-        self.id = id or uuid.uuid4().hex[:16]
-        self.journal = Journal()
+
+def check_session_id(id: str) -> None:
+    if not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()) or "/" in id:
+        raise InputError(
+            f"{id!r} cannot be a session's id: give 1 to 200 printable characters but /"
+        )
+
+
+class Session:
+    """One conversation with an agent or a team. Pass it to another run to continue it.
+
+    With a `store` it is durable: a run creates it, or goes on from its newest snapshot, or from
+    `snapshot_id`, which branches if that is an older one. Without a store it lives in memory, and
+    may start from a `state`. `custom` is a type, such as a pydantic model, for its custom state.
+
+    All that is read from it is a copy.
+    """
+
+    def __init__(
+        self,
+        id: str | None = None,
+        *,
+        store: "Store | None" = None,
+        snapshot_id: str | None = None,
+        state: SessionState | None = None,
+        custom: Any = None,
+    ) -> None:
+        if not (store is None or hasattr(store, "_backend")):
+            raise InputError(f"`store` must be a Store, not {type(store).__name__}")
+        if not isinstance(state, SessionState | None):
+            raise InputError("`state` must be a SessionState: SessionState.from_dict makes one")
+        if store and state:
+            raise InputError("a stored session cannot be given a `state`: name it or a snapshot")
+        if snapshot_id and not store:
+            raise InputError("without a `store` there are no snapshots: pass the `state` back")
+        if id is None and not snapshot_id:
+            id = (state and state.session_id) or new_session_id()
+        if id is not None:
+            check_session_id(id)
         self.path: Path = ()
-        self._writer = threading.Lock()
+        self.journal = journal_of(state) if state else Journal()
+        storage = Storage(store._backend, self.journal, id or "", snapshot_id) if store else None
+        self.writer = Writer(self.journal, id or "", storage)
+        self._custom_type = CustomType(custom)
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
     @property
+    def id(self) -> str:
+        return "/".join((self.writer.session_id, *self.path))
+
+    @property
+    def snapshot_id(self) -> str | None:
+        """The snapshot that a stored session was last read from or written to."""
+        return storage.snapshot_id if (storage := self.writer.storage) else None
+
+    @property
     def messages(self) -> list[Message]:
         """The history that the next request will begin with."""
-        return history(self.log, waiting=bool(self.pending))
+        return copy.deepcopy(self.log.history.messages(waiting=bool(self.pending)))
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return copy.deepcopy(list(self.journal.artifacts.values()))
+
+    @property
+    def custom(self) -> Any:
+        with self.writer.editing:
+            return self._custom_type.read(self.journal.custom)
+
+    @property
+    def state(self) -> SessionState:
+        return state_of(self.journal, self.writer.session_id)
 
     @property
     def pending(self) -> list[Pending]:
         """The calls that wait for a person, those of members and sub-agents included."""
         return [
-            Pending(
-                call.call_id, call.name, copy.deepcopy(call.arguments), call.agent, call.question
-            )
-            for path, call in self.journal.paused.values()
+            Pending(at.call_id, at.name, copy.deepcopy(at.arguments), at.agent, at.question)
+            for path, at in list(self.journal.paused.values())
             if path[: len(self.path)] == self.path
         ]
 
@@ -58,40 +126,61 @@ class Session:
     def receipts(self) -> list[Receipt]:
         """The whole result of every call, oldest first."""
         return [
-            Receipt(
-                done.call_id,
-                done.name,
-                done.message.ok,
-                done.whole or done.message.content,
-                done.sha256,
-            )
-            for done in self.log
-            if isinstance(done, Finished)
+            Receipt(e.call_id, e.name, e.message.ok, e.whole or e.message.content, e.sha256)
+            for e in self.log.entries
+            if isinstance(e, Finished)
         ]
 
-    @property
-    def log(self) -> Sequence[Entry]:
-        return self.journal.logs.get(self.path, ())
-
     def child(self, name: str) -> "Session":
-        """The session of a team's member, or of the sub-agent that answers a call of that id."""
+        """For reading: that of a team's member, or of the sub-agent that answers a call's id."""
         child = copy.copy(self)
-        child.id, child.path = f"{self.id}/{name}", (*self.path, name)
+        child.path = (*self.path, name)
         return child
+
+    async def load(self) -> Self:
+        """Catch up with the store, in order to read. A run does so by itself."""
+        await self.writer.load()
+        return self
+
+    async def decide(self, *decisions: Decision) -> None:
+        """Record decisions about pending calls, which the next run will act on."""
+        await self.writer.open()
+        try:
+            self.record(decisions)
+        finally:
+            await self.writer.close(FinishReason.PAUSED)
+
+    def add_artifact(self, artifact: Artifact) -> None:
+        """During a run, keep an artifact. One of the same name is replaced where it stands."""
+        if not (isinstance(artifact.name, str) and isinstance(artifact.content, str)):
+            raise InputError("an artifact's name and content must be strings")
+        kept = replace(
+            artifact, metadata=as_json(dict(artifact.metadata), "an artifact's metadata")
+        )
+        self.writer.change(
+            kept, ArtifactAdded(kept.name, kept.content, copy.deepcopy(kept.metadata))
+        )
+
+    def update_custom(self, update: Callable[[Any], Any]) -> None:
+        """During a run, replace the custom state with what `update` returns for a copy of it."""
+        with self.writer.editing:
+            self.writer.set_custom(self._custom_type.document(update(self.custom)))
+
+    # The rest is for Hotseat's own use.
+
+    @property
+    def log(self) -> Log:
+        return self.journal.log(self.path)
 
     def append(self, entry: Entry) -> None:
         self.journal.append(self.path, entry)
+
+    async def commit(self, entry: Entry) -> None:
+        """Append, and return once all that has been appended would survive a crash."""
+        self.append(entry)
+        await self.writer.checkpoint()
 
     def record(self, decisions: Iterable[Decision]) -> None:
         """Log all of the decisions, or none if one of them does not fit."""
         for decision in checked(decisions, self.pending):
             self.journal.append(self.journal.paused[decision.call_id][0], decision)
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        if not self._writer.acquire(blocking=False):
-            raise BusyError(f"session {self.id} is busy: let its run finish, or abort it")
-        try:
-            yield
-        finally:
-            self._writer.release()

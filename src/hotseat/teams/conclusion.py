@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
 from hotseat.core.events import FinishReason
-from hotseat.sessions.log import Answer
+from hotseat.sessions.entries import Answer
 from hotseat.wire.arguments import dumps, loads
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from hotseat.core.errors import InputError
-from hotseat.sessions.log import Answer, Step
+from hotseat.sessions.entries import Answer, Step
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hotseat.sessions.log import Answer, Step
+from hotseat.sessions.entries import Answer, Step
 from hotseat.teams.mode import check_rounds
 
 

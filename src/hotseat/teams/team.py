@@ -10,11 +10,11 @@ from typing import Literal
 from hotseat.agents.agent import Agent
 from hotseat.agents.loop import advance
 from hotseat.agents.result import Outcome
-from hotseat.agents.run import Runnable
+from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
-from hotseat.core.errors import InputError
+from hotseat.core.errors import InputError, StoppedError
 from hotseat.core.events import FinishReason
-from hotseat.sessions.log import Answer, Entry, Step, answers_in, latest_turn
+from hotseat.sessions.entries import Answer, Entry, Step, answers_in
 from hotseat.sessions.session import Session
 from hotseat.teams.conclusion import conclude
 from hotseat.teams.mode import Mode
@@ -85,7 +85,7 @@ class Team(Runnable):
     async def _work(self, scope: Scope) -> Outcome:
         names = [member.name for member in self.members]
         while True:
-            turn = latest_turn(scope.session.log)
+            turn = scope.session.log.turn
             if unfinished := _unfinished(turn):
                 if stop := await self._take(*unfinished, scope):
                     return stop
@@ -113,9 +113,11 @@ class Team(Runnable):
             for member in (m for m in self.members if m.name in step.speakers):
                 turns.append(scope.child(member.name, self._session_of(member.name, team)))
                 group.create_task(speak(member, turns[-1]))
-        results = [turn.result for turn in turns if turn.result]
-        if failed := next((result for result in results if result.error), None):
-            return Outcome(failed.finish_reason, error=failed.error)
+        for turn in turns:
+            if (result := turn.result) and isinstance(result.error, StoppedError):
+                return Outcome.stopped(result.finish_reason, f"{turn.name}: {result.error}")
+            if result and result.error:
+                return Outcome(result.finish_reason, error=result.error)
         return Outcome(FinishReason.PAUSED) if team.pending else None
 
     def _session_of(self, member: str, team: Session) -> Session:

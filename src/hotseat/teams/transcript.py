@@ -4,24 +4,34 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hotseat.agents.agent import Agent
+from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
 from hotseat.prompt.layout import cue_message, first_sentence, joined, teammate_message
-from hotseat.sessions.log import Answer, Asked, Entry, Step, answers_in, standing
+from hotseat.sessions.entries import (
+    Answer,
+    Asked,
+    Edited,
+    Entry,
+    Replied,
+    Step,
+    answers_in,
+)
 from hotseat.sessions.session import Session
 
 
 def briefing(member: Agent, at: int, team: Session, own: Session, *, shared: bool) -> Asked | None:
     """All that the member's history lacks before the step `at` that place in the team's log, and
     then the cue to speak. None if it has had that already."""
-    asked_before = [entry for entry in standing(own.log).values() if isinstance(entry, Asked)]
+    asked_before = [entry for entry in own.log.standing.values() if isinstance(entry, Asked)]
     heard = asked_before[-1].heard if asked_before else 0
     if heard > at:
         return None
-    step = team.log[at]
+    step = team.log.entries[at]
     assert isinstance(step, Step)
     earlier: list[Message] = []
     news: list[Message] = []
-    for place, entry in _in_speaking_order(standing(team.log[:at])):
+    before = {place: entry for place, entry in team.log.standing.items() if place < at}
+    for place, entry in _in_speaking_order(before):
         match entry:
             case _ if place < heard:
                 pass
@@ -34,6 +44,14 @@ def briefing(member: Agent, at: int, team: Session, own: Session, *, shared: boo
                     news.append(task)
                 else:  # every member's history will have it at the same place
                     news.append(replace(task, breakpoints=(*task.breakpoints, len(task.content))))
+            case Edited(messages, replaces) if not (replaces and heard):
+                earlier, news = [*([] if replaces else earlier + news), *messages], []
+            case Edited():
+                raise InputError(
+                    "a team cannot go on from a history that was replaced after it spoke"
+                )
+            case Replied(reply) if reply.content:
+                news.append(teammate_message("An assistant", reply.content))
             case Answer(speaker) if speaker != member.name and step.hears_others and not shared:
                 news.append(teammate_message(speaker, entry.text))
     role = member.instructions

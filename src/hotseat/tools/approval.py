@@ -10,8 +10,9 @@ from typing import Literal, Self
 from hotseat.core.errors import InputError
 from hotseat.core.messages import ToolCall
 from hotseat.core.settings import suggest
-from hotseat.tools.context import ToolContext
+from hotseat.tools.context import Question, ToolContext
 from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.toolbox import RESERVED
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ class Approval:
     async def verdict(self, tool: Tool, call: ToolCall, context: ToolContext) -> Verdict:
         if verdict := await self._ask_gate(call, context):
             return verdict
+        if tool.name in RESERVED:
+            return Verdict.allow()
         unconfined = tool.isolation is Isolation.WANTED and not context.isolated
         wary = tool.risky or unconfined or _matches(tool.name, self.approve)
         return Verdict.ask() if wary and not _matches(tool.name, self.allow) else Verdict.allow()
@@ -77,7 +80,7 @@ class Approval:
             verdict = await said if inspect.isawaitable(said) else said
             if not isinstance(verdict, Verdict | None):
                 raise TypeError(f"it returned {verdict!r}, which is neither a Verdict nor None")
-        except Exception as error:
+        except (Exception, SystemExit, Question) as error:
             log.warning("the gate failed, so %s is denied: %r", call.name, error)
             return Verdict.deny(f"the gate failed ({type(error).__name__}: {error})")
         return verdict

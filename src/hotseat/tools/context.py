@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hotseat.sessions.session import Session
+from hotseat.tools.bounds import MAX_RESULT, Bound, Room
 from hotseat.tools.workspace import Execution, Workspace
 
 
@@ -28,6 +29,7 @@ class ToolContext:
         run_id: str = "",
         agent: str = "",
         answers: Iterable[Any] = (),
+        room: Room | None = None,
     ) -> None:
         self.workspace = workspace
         self.isolated = isolated
@@ -36,6 +38,7 @@ class ToolContext:
         self.run_id = run_id
         self.agent = agent
         self._answers = deque(answers)
+        self._room = room or Room(Bound(MAX_RESULT, in_tokens=False))
 
     def ask(self, question: str) -> Any:
         """A person's answer. Until there is one the run pauses, and the tool is later run again

@@ -3,20 +3,22 @@
 import asyncio
 import contextvars
 import inspect
-import re
+import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, get_args, get_type_hints, overload
+from typing import Annotated, Any, Literal, TypedDict, Unpack, get_args, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_jsonable_python
 
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.messages import Json
+from hotseat.core.settings import suggest
+from hotseat.tools.bounds import Bound
 from hotseat.tools.context import ToolContext
-from hotseat.tools.results import Bound
 from hotseat.tools.schemas import described
 from hotseat.tools.tool import Isolation, Tool
 from hotseat.wire.arguments import dumps
@@ -26,16 +28,35 @@ Function = Callable[..., Any]
 _SANDBOX = {None: Isolation.IMPOSSIBLE, "auto": Isolation.WANTED, "required": Isolation.REQUIRED}
 
 
+class _Options(TypedDict, total=False):
+    name: str
+    description: str
+    read_only: bool
+    idempotent: bool
+    risky: bool
+    timeout: float
+    max_result: int | str
+    sandbox: Literal["auto", "required"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionTool(Tool):
+    """It can still be called as the function that it was."""
+
+    function: Function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
 @overload
-def tool(function: Function, /, **options: Any) -> Tool: ...
+def tool(function: Function, /, **options: Unpack[_Options]) -> FunctionTool: ...
 @overload
-def tool(**options: Any) -> Callable[[Function], Tool]: ...
-def tool(function: Function | None = None, /, **options: Any) -> Tool | Callable[[Function], Tool]:
+def tool(**options: Unpack[_Options]) -> Callable[[Function], FunctionTool]: ...
+def tool(function: Function | None = None, /, **options: Unpack[_Options]) -> Any:
     """Make a `Tool` of a function, which is needed only to give it options.
 
-    They are `name`, `description`, `read_only`, `idempotent`, `risky`, `timeout`, `max_result` and
-    `sandbox`. The last is `auto` or `required`, for a function that runs code, and does so only
-    through `ToolContext.execute`.
+    `sandbox` is for a function whose work is to run code, through `ToolContext.execute`.
     """
     return partial(_tool, **options) if function is None else _tool(function, **options)
 
@@ -45,43 +66,40 @@ def _tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    read_only: bool = False,
-    idempotent: bool = False,
-    risky: bool = False,
-    timeout: float | None = None,
-    max_result: int | str | None = None,
     sandbox: str | None = None,
-) -> Tool:
-    name = name or getattr(_underlying(function), "__name__", "")
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise InputError(
-            f"`{name}` cannot name a tool: give `tool` a name of up to 64 of A-Z, a-z, 0-9, _ and -"
-        )
+    **traits: Any,
+) -> FunctionTool:
+    if isinstance(function, type):
+        raise InputError(f"{function.__name__} is a class: a tool is a function, or a bound method")
+    name = name or _underlying(function).__name__.replace("__call__", type(function).__name__)
     if sandbox not in _SANDBOX:
         raise InputError(f"tool {name}: `sandbox` is `auto` or `required`, not `{sandbox}`")
-    if max_result is not None:
-        Bound.parse(max_result)
+    for unknown in traits.keys() - _Options.__annotations__.keys():
+        raise InputError(
+            f"tool {name}: no option `{unknown}`: {suggest(unknown, _Options.__annotations__)}"
+        )
+    if traits.get("max_result") is not None:
+        Bound.parse(traits["max_result"])
     try:
         signature = _Signature(function)
     except (NameError, PydanticUserError, TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"cannot describe the parameters of tool {name}: {cause}") from error
+        raise InputError(f"{name} cannot be a tool: {cause}") from error
     if sandbox and not signature.contexts:
         raise InputError(
             f"a sandbox cannot hold the Python function {name}: give it a ToolContext parameter, "
             "and have it run its code with `await context.execute(...)`"
         )
-    return Tool(
+    about = signature.summary if description is None else description
+    isolation = _SANDBOX[sandbox]
+    return FunctionTool(
         name,
-        signature.summary if description is None else description,
+        about,
         signature.schema,
         signature.call,
-        read_only=read_only,
-        idempotent=idempotent,
-        risky=risky,
-        isolation=_SANDBOX[sandbox],
-        timeout=timeout,
-        max_result=max_result,
+        isolation=isolation,
+        function=function,
+        **traits,
     )
 
 
@@ -92,6 +110,10 @@ class _Signature:
         self._function = function
         self._signature = inspect.signature(function)
         source = _underlying(function)
+        if inspect.isasyncgenfunction(source):
+            raise TypeError("a tool must return its result, not yield it")
+        if next(iter(self._signature.parameters), None) in ("self", "cls"):
+            raise TypeError("it is a method: give `tool` that of an instance, as in `shop.price`")
         docstring = docstring_parser.parse(inspect.getdoc(source) or "")
         notes = {param.arg_name: param.description for param in docstring.params}
         hints = get_type_hints(source, include_extras=True)
@@ -126,17 +148,16 @@ class _Signature:
 
 
 def as_text(result: object) -> str:
-    if isinstance(result, str):
-        return result
-    value = to_jsonable_python(result, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
-    return "Done." if result is None else dumps(value)
+    if isinstance(result, str | bytes):
+        return result if isinstance(result, str) else result.decode(errors="backslashreplace")
+    value = to_jsonable_python(result, fallback=str, bytes_mode="base64")
+    return "Done." if result is None else json.dumps(value, ensure_ascii=False)
 
 
 def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> Any:
     about = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
-    return Annotated[
-        hint, about
-    ], ... if parameter.default is parameter.empty else parameter.default
+    default = ... if parameter.default is parameter.empty else parameter.default
+    return Annotated[hint, about], default
 
 
 def _underlying(function: Function) -> Function:

@@ -18,6 +18,11 @@ def is_isolated(tool: Tool, mode: SandboxMode) -> bool:
     return tool.isolation in _ISOLATED[mode]
 
 
+def confines_commands(tool: Tool, mode: SandboxMode) -> bool:
+    """A function cannot be held, but what it gives to `ToolContext.execute` can."""
+    return tool.isolation is Isolation.IMPOSSIBLE and mode != "direct"
+
+
 def check_isolable(tool: Tool) -> None:
     if tool.isolation is Isolation.IMPOSSIBLE:
         raise ToolError(

@@ -1,12 +1,14 @@
 """Checks a JSON value against a schema as its author wrote it."""
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
@@ -16,12 +18,17 @@ _FAULTS_TOLD = 5
 
 
 def check_schema(schema: Json) -> None:
-    from jsonschema import SchemaError
+    """Any object is a schema by the letter, but one with no keyword is surely a mistake."""
+    import jsonschema
 
+    dialect = _dialect(str(schema.get("$schema", "")))
     try:
-        _dialect(str(schema.get("$schema", ""))).check_schema(schema)
-    except SchemaError as error:
+        dialect.check_schema(schema, format_checker=None)
+    except jsonschema.SchemaError as error:
         raise InputError(f"not a JSON schema: {_told([(error.path, error.message)])}") from None
+    if schema and not schema.keys() & dialect.VALIDATORS.keys():
+        advice = 'give only what is under "schema"' if "schema" in schema else 'add a "type"'
+        raise InputError(f"not a JSON schema, since it constrains nothing: {advice}")
 
 
 def misfit(schema: Json, value: Any) -> str:
@@ -46,17 +53,25 @@ def _misfit(schema: Json, value: Any) -> str:
 
 @cache
 def _dialect(uri: str) -> Any:
-    from jsonschema import Draft202012Validator, validators
+    from jsonschema import Draft202012Validator, exceptions, validators
 
     dialect = validators.validator_for({"$schema": uri}, default=Draft202012Validator)
 
-    def pattern(*arguments: Any) -> Iterator[Any]:
-        try:
-            yield from dialect.VALIDATORS["pattern"](*arguments)
-        except re.error:  # JavaScript's syntax, such as \p{L}: only the server can check it
-            return
+    def pattern(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
+        if isinstance(value, str) and not _matcher(pattern)(value):
+            yield exceptions.ValidationError(f"{value!r} does not match {pattern!r}")
 
     return validators.extend(dialect, {"pattern": pattern})  # type: ignore[no-untyped-call]
+
+
+@lru_cache(1024)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Pydantic's engine takes linear time, where `re` could freeze the process on a short text."""
+    with suppress(SchemaError):
+        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
+    with suppress(re.error):  # it looks around, or back at a group
+        return re.compile(pattern).search
+    return lambda _: True  # only the tool itself can check it
 
 
 def _told(faults: Iterable[tuple[Iterable[object], str]]) -> str:

@@ -1,11 +1,15 @@
 """The one shape that every kind of tool takes."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
+from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
+from hotseat.core.settings import suggest
 
 if TYPE_CHECKING:
     from hotseat.tools.context import ToolContext
@@ -41,6 +45,12 @@ class Tool:
     timeout: float | None = None
     max_result: int | str | None = None
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise InputError(
+                f"`{self.name}` cannot name a tool: use up to 64 of A-Z, a-z, 0-9, _ and -"
+            )
+
 
 @runtime_checkable
 class ToolSource(Protocol):
@@ -52,3 +62,26 @@ class ToolSource(Protocol):
 
     async def tools(self) -> Sequence[Tool]:
         """Start if need be, and list the tools. An optional source that fails has none."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Those of a source's tools whose names, after its prefix, match one of the `patterns`."""
+
+    source: ToolSource
+    patterns: tuple[str, ...]
+
+    @property
+    def prefix(self) -> str:
+        return self.source.prefix
+
+    async def tools(self) -> Sequence[Tool]:
+        tools = {tool.name.removeprefix(self.prefix): tool for tool in await self.source.tools()}
+        for pattern in self.patterns:
+            if tools and not any(fnmatchcase(name, pattern) for name in tools):
+                raise InputError(
+                    f"no tool is called {self.prefix}{pattern}: {suggest(pattern, tools)}"
+                )
+        return [
+            tool for name, tool in tools.items() if any(fnmatchcase(name, p) for p in self.patterns)
+        ]

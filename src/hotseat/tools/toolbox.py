@@ -1,14 +1,16 @@
 """The tools of one agent for one run: what the model is offered, and what its calls mean."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from hotseat.core.messages import Json, Message, ToolCall
-from hotseat.core.model import Model, Request, ToolSpec
+from hotseat.core.model import Model, Request, ToolChoice, ToolSpec
+from hotseat.sessions.session import Session
+from hotseat.tools.bounds import SMALLEST, Bound, Count, Room
 from hotseat.tools.context import ToolContext
 from hotseat.tools.discovery import CALL_TOOL, SEARCH_TOOLS, search_tool, unwrapped
-from hotseat.tools.results import SMALLEST, Bound, Count, result_tools
+from hotseat.tools.results import READERS
 from hotseat.tools.tool import Isolation, Tool
 
 # Parts of the window: for all descriptions, for one result, and for the results of one reply.
@@ -27,12 +29,7 @@ REPORT_INABILITY = Tool(
     idempotent=True,
     isolation=Isolation.NEEDLESS,
 )
-ALWAYS_THERE = (REPORT_INABILITY.name, "load_tool_result", "search_tool_results")
-RESERVED = (*ALWAYS_THERE, SEARCH_TOOLS, CALL_TOOL.name)
-
-
-async def _at_most(text: str) -> int:
-    return len(text.encode())
+RESERVED = (REPORT_INABILITY.name, *READERS, SEARCH_TOOLS, CALL_TOOL.name)
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Toolbox:
     on_demand: tuple[str, ...] = ()
     tokens: int = 0
     context: int = 0
-    count: Count = _at_most
+    count: Count | None = None
     max_result: Bound | None = None
 
     @classmethod
@@ -60,8 +57,7 @@ class Toolbox:
             return await prompt_tokens(text) - bare
 
         bare = await prompt_tokens(".")  # a local model knows its context only after this
-        page = max_result or _share(model.context, _RESULT)
-        basic = [REPORT_INABILITY, *result_tools(page, count)]
+        basic = [REPORT_INABILITY, *READERS.values()]
         options = []
         for hidden in ((), served, (*served, *own)):
             by_name = sorted(hidden, key=lambda tool: tool.name)
@@ -86,17 +82,23 @@ class Toolbox:
     def meant(self, call: ToolCall) -> ToolCall:
         return unwrapped(call) if self.on_demand else call
 
-    def bound(self, tool: Tool | None, calls: int) -> Bound:
+    def offer(self, session: Session, choice: ToolChoice) -> tuple[ToolSpec, ...]:
+        """A small model calls whatever it may, so it is spared what cannot be of use yet."""
+        shortened = session.log.history.has_shortened
+        idle = {*([] if shortened else READERS), *[REPORT_INABILITY.name] * (choice == "required")}
+        return tuple(replace(spec, useful=spec.name not in idle) for spec in self.offered)
+
+    def room(self, calls: int, tool: Tool | None = None) -> Room:
         """For the result of one of a reply's `calls`."""
         if tool and tool.max_result is not None:
-            return Bound.parse(tool.max_result)
-        return self.max_result or _share(self.context, min(_RESULT, _RESULTS / calls))
-
-
-def _share(context: int, part: float) -> Bound:
-    return Bound(max(int(context * part), SMALLEST), in_tokens=True)
+            return Room(Bound.parse(tool.max_result), self.count)
+        share = int(self.context * min(_RESULT, _RESULTS / calls))
+        return Room(self.max_result or Bound(max(share, SMALLEST), in_tokens=True), self.count)
 
 
 def _specs(tools: Iterable[Tool], with_call_tool: bool) -> tuple[ToolSpec, ...]:
-    specs = [ToolSpec(tool.name, tool.description, tool.parameters) for tool in tools]
+    specs = [
+        ToolSpec(tool.name, tool.description.encode(errors="replace").decode(), tool.parameters)
+        for tool in tools
+    ]
     return tuple(sorted(specs + [CALL_TOOL] * with_call_tool, key=lambda spec: spec.name))

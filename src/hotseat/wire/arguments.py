@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_jsonable_python
 
+from hotseat.core.errors import InputError
 from hotseat.core.messages import ToolCall, new_call_id
 
 MAX_DEPTH = 64
@@ -26,6 +27,14 @@ def loads(text: str) -> Any:
             dumps(value)  # 1e999 is read as infinity
             return value
     raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def as_json(value: object, what: str) -> Any:
+    """A user's value as plain JSON values."""
+    try:
+        return loads(dumps(to_jsonable_python(value)))
+    except ValueError as error:
+        raise InputError(f"{what} must be JSON: {error}") from None
 
 
 def read_call(name: str, arguments: str, id: str = "", *, cut: bool = False) -> ToolCall:

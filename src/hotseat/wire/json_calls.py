@@ -30,10 +30,11 @@ _OPENING = re.compile(
     r'\s*\{\s*(?:"answer"\s*:\s*(?=\S)|"tool"\s*:\s*"(?P<name>[\w.-]+)"\s*,\s*"arguments"\s*:\s*)'
 )
 _LONGEST_OPENING = 400
+_ESCAPE = (
+    r'\\(?:["\\/bfnrt]|u[dD][89abAB]{x}{x}\\u[dD][c-fC-F]{x}{x}|u(?![dD][89a-fA-F]){x}{x}{x}{x})'
+).format(x="[0-9a-fA-F]")
 # As much of a JSON string's inside as can be decoded: no escape or surrogate pair is left in half.
-_DECODABLE = re.compile(
-    r'(?:[^"\\]|\\["\\/bfnrt]|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u(?![dD][89a-fA-F])\w{4})*+'
-)
+_DECODABLE = re.compile(rf'(?:[^"\\]|{_ESCAPE})*+')
 
 
 def without_tools(request: Request) -> Request:
@@ -45,6 +46,8 @@ def without_tools(request: Request) -> Request:
         rest[0] = _extended(rest[0], guide)
     else:
         system = [_extended(system[0], guide) if system else Message("system", guide)]
+    if rest:  # every conversation of this agent is the same up to here
+        rest[0] = replace(rest[0], breakpoints=(0, *rest[0].breakpoints))
     messages = (*system, *_in_plain_roles(_EXAMPLE), *rest)
     schema = {"anyOf": list(_replies(request))}
     return replace(request, messages=messages, tools=(), tool_choice="auto", schema=schema)
@@ -60,9 +63,9 @@ def _replies(request: Request) -> Iterator[Json]:
     def exactly(**properties: Json) -> Json:
         return {"type": "object", "properties": properties, "required": list(properties)}
 
-    for tool in request.tools if request.tool_choice != "none" else ():
+    for tool in (tool for tool in request.tools if tool.useful and request.tool_choice != "none"):
         yield exactly(tool={"const": tool.name}, arguments=simplified_parameters(tool.parameters))
-    if request.tool_choice != "required" or not request.tools:
+    if request.tool_choice != "required" or not any(tool.useful for tool in request.tools):
         yield exactly(
             answer={"type": "string"} if request.schema is None else simplified(request.schema)
         )
@@ -144,8 +147,12 @@ class JsonReplyReader:
                 broken = raw[self._opening.end() :].rstrip().removesuffix("}")
                 call = read_call(name, broken or "{", cut=cut)
                 return replace(reply, content="", calls=(call,)), ""
-            case _ if self._in_string or (cut and raw.lstrip().startswith("{")):
+            case _ if cut and raw.lstrip().startswith("{"):
                 return replace(reply, content=said), ""
+            case _ if self._in_string:  # a stray quote or backslash is no reason to lose the rest
+                inside = self._unread.rstrip().removesuffix("}").rstrip().removesuffix('"')
+                rest = re.sub(_ESCAPE, lambda escape: json.loads(f'"{escape[0]}"'), inside)
+                return replace(reply, content=said + rest), rest
             case _:  # a server that ignores schemas has let the model answer in its own way
                 return reply, raw
         verbatim = "" if raw == _written(message) else raw

@@ -112,8 +112,7 @@ class ReplyReader:
             place = len(self._drafts)
             self._drafts.append(_Draft(index, id))
         draft = self._drafts[place]
-        draft.id = draft.id or id
-        draft.name += name if name != draft.name else ""
+        draft.id, draft.name = draft.id or id, draft.name or name
         draft.arguments.append(text)
         return ToolDelta(place, draft.name, text)
 
@@ -128,9 +127,9 @@ class ReplyReader:
             return None
         draft = self._drafts[same[-1]]
         if name and draft.name:
-            other_id = id and draft.id and id != draft.id
-            repeats_itself = name == draft.name and not arguments and draft.id and id == draft.id
-            if other_id or (not repeats_itself and draft.is_whole()):
+            other = name != draft.name or (id and draft.id and id != draft.id)
+            repeats_itself = not arguments and id and id == draft.id
+            if other or (not repeats_itself and draft.is_whole()):
                 return None
         return same[-1]
 

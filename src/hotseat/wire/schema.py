@@ -4,11 +4,14 @@ One schema that it cannot would fail every request. So only keywords that are kn
 kept, which loosens the schema: whoever reads the reply must still validate it against the original.
 """
 
+import re
 from collections.abc import Iterator
+from math import ceil, floor, inf, isfinite
 from typing import Any
 from urllib.parse import unquote
 
 from hotseat.core.messages import Json
+from hotseat.wire.arguments import dumps
 
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _FORMATS = ("date", "time", "date-time", "uuid")
@@ -65,11 +68,17 @@ class _Simplifier:
         # A grammar would follow the options alone, so those that only narrow the rest are dropped.
         if options and "properties" not in simple and all(map(_stands_alone, options)):
             simple["anyOf"] = options
+        if _contradicts_itself(simple):  # the engine would never finish making its grammar
+            simple = {
+                key: value for key, value in simple.items() if key not in (*_COUNTS, *_BOUNDS)
+            }
         if "properties" in simple:
             missing = (
                 name for name in simple.get("required", ()) if name not in simple["properties"]
             )
             simple["properties"] |= {name: {} for name in missing}
+            if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in simple["properties"]):
+                simple.pop("additionalProperties", None)  # "any other name" would not be escaped
         return simple
 
     def _target(self, reference: str, trail: tuple[str, ...]) -> Any:
@@ -94,16 +103,35 @@ def _plain_keywords(schema: Json) -> Iterator[tuple[str, Any]]:
         yield "type", kinds if len(kinds) > 1 else kinds[0]
     notes = [schema.get("description"), "pattern" in schema and f"Must match {schema['pattern']}"]
     if description := " ".join(note for note in notes if isinstance(note, str)):
-        yield "description", description
+        yield "description", description.encode(errors="replace").decode()
     for key, value in schema.items():
         if (
-            key in ("const", "default")
-            or (key == "enum" and _listed(schema, key))
+            (key in ("const", "default") and _can_be_sent(value))
+            or (key == "enum" and _listed(schema, key) and _can_be_sent(value))
             or (key == "format" and value in _FORMATS)
             or (key in _COUNTS and type(value) is int and 0 <= value <= _COUNTS[key])
             or (key in _BOUNDS and type(value) in (int, float) and abs(value) < 2**31)
         ):
             yield key, value
+
+
+def _can_be_sent(value: Any) -> bool:
+    try:
+        return bool(dumps(value).encode())
+    except (TypeError, ValueError):
+        return False
+
+
+def _contradicts_itself(schema: Json) -> bool:
+    low = max(schema.get("minimum", -inf), schema.get("exclusiveMinimum", -inf) + 1)
+    high = min(schema.get("maximum", inf), schema.get("exclusiveMaximum", inf) - 1)
+    counts = [
+        (schema.get(f"min{of}", 0), schema.get(f"max{of}", inf)) for of in ("Length", "Items")
+    ]
+    no_integer = low > high or (isfinite(low + high) and ceil(low) > floor(high))
+    return (no_integer and schema.get("type") != "number") or any(
+        least > most for least, most in counts
+    )
 
 
 def _listed(schema: Json, key: str) -> list[Any]:

@@ -10,7 +10,8 @@ import json5
 
 from hotseat.core.errors import InputError
 from hotseat.core.settings import suggest
-from hotseat.tools.mcp.definition import Definition, ServerSettings, read_text
+from hotseat.core.text import read_file
+from hotseat.tools.mcp.definition import Definition, ServerSettings
 from hotseat.tools.mcp.variables import Variables
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ _HARMLESS |= {"source", "version"}
 
 def read(path: Path, workspace: Path | None) -> list[Definition]:
     """The enabled servers, in the file's order."""
-    text = read_text(path)
+    text = read_file(path)
     document = _parse(text, path)
     folder = workspace or path.parents[1 if path.parent.name in _EDITOR_FOLDERS else 0]
     variables = Variables(folder, _input_defaults(document, path))

@@ -18,7 +18,7 @@ from pydantic import BeforeValidator, PositiveFloat, field_validator, model_vali
 
 from hotseat.core.errors import InputError
 from hotseat.core.settings import Settings
-from hotseat.core.text import decode
+from hotseat.core.text import read_file
 from hotseat.tools.mcp.variables import Variables
 
 Transport = Literal["stdio", "http", "sse"]
@@ -171,15 +171,8 @@ class Definition:
         return self.folder / os.path.expanduser(text)  # noqa: PTH111 (`Path`'s raises on `~nobody`)
 
 
-def read_text(path: Path) -> str:
-    try:
-        return decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
 def _read_env(path: Path) -> dict[str, str]:
-    text = read_text(path)
+    text = read_file(path)
     for entry in parse_stream(io.StringIO(text)):
         if entry.error:
             raise InputError(f"{path}, line {entry.original.line}: write NAME=value")

@@ -16,7 +16,7 @@ from hotseat.core.errors import ClosedError, InputError, ToolError
 from hotseat.core.messages import Json
 from hotseat.tools.mcp import config, names
 from hotseat.tools.mcp.definition import Definition, ServerSettings
-from hotseat.tools.tool import Tool
+from hotseat.tools.tool import Selection, Tool
 
 if TYPE_CHECKING:
     import mcp_types
@@ -98,6 +98,10 @@ class McpServer:
     async def tools(self) -> list[Tool]:
         """Start if need be, and list the tools by name. An optional server that fails has none."""
         return await background.start(self._tools())
+
+    def only(self, *patterns: str) -> Selection:
+        """Some of its tools, by the server's own names for them or by globs."""
+        return Selection(self, patterns)
 
     async def close(self) -> None:
         """Stop for good, with all that it started. Calls under way fail."""

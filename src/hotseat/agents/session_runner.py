@@ -1,0 +1,117 @@
+"""One session's turns, in order."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from hotseat.agents.handler import Handled, Handler
+from hotseat.agents.inputs import Attachments, Input
+from hotseat.agents.result import Result
+from hotseat.agents.run import Hook, Run
+from hotseat.agents.runnable import Runnable
+from hotseat.core.errors import InputError
+from hotseat.core.events import Event
+from hotseat.sessions.session import Session
+from hotseat.sessions.snapshot import Status
+from hotseat.sessions.state import SessionState
+
+if TYPE_CHECKING:
+    from hotseat.sessions.store.store import Store
+
+Inputs = Iterable[Input] | AsyncIterable[Input]
+
+
+class SessionRunner:
+    """Takes one `session` through a stream of inputs, for an agent, a team or an async handler.
+
+    With a `store`, it goes on from `snapshot_id`, or else from the newest snapshot of
+    `session_id`, or else begins a session. With none, the caller keeps `session.state` and passes
+    it back. `custom` is the type of the custom state. `on_turn_end` is given each turn's `Result`,
+    a detached one's too, and `on_detach` the id of the pending snapshot. Either may be async.
+    """
+
+    def __init__(
+        self,
+        target: Runnable | Handler,
+        *,
+        store: "Store | None" = None,
+        session_id: str | None = None,
+        snapshot_id: str | None = None,
+        state: SessionState | None = None,
+        custom: Any = None,
+        on_turn_end: Hook[Result] | None = None,
+        on_detach: Hook[str] | None = None,
+    ) -> None:
+        if not (isinstance(target, Runnable) or callable(target)):
+            raise InputError(f"{target!r} is not an agent, a team or an async function")
+        if session_id is not None and not store:
+            raise InputError("without a `store` no session can be found by id: pass its `state`")
+        self.session = Session(
+            session_id, store=store, snapshot_id=snapshot_id, state=state, custom=custom
+        )
+        self.result: Result | None = None  # of the latest turn that `stream` or `run` has finished
+        self._target = target if isinstance(target, Runnable) else Handled(target)
+        self._hooks = on_turn_end, on_detach
+        self._store, self._named = store, (session_id, snapshot_id)
+        self._current: Run | None = None
+
+    def turn(
+        self, input: Input = None, *, attachments: Attachments = (), output: Any = None
+    ) -> Run:
+        """One turn. Its arguments are those of `Agent.stream`."""
+        run = self._target.stream(
+            input, attachments=attachments, session=self.session, output=output
+        )
+        self._current = run._with_hooks(*self._hooks)
+        return run
+
+    async def stream(self, inputs: Inputs) -> AsyncGenerator[Event, None]:
+        """The events of one turn for each input. A turn that fails or is aborted is the last, and
+        the inputs after it are left unread."""
+        await self._check_owner()
+        async with aclosing(_each(inputs)) as remaining:
+            async for input in remaining:
+                async with self.turn(input) as run:
+                    async for event in run:
+                        yield event
+                self.result = run.result
+                if Status.after(run.result.finish_reason) in (Status.FAILED, Status.ABORTED):
+                    return
+
+    async def run(self, inputs: Inputs) -> Result:
+        """`stream`, for only the last turn's result."""
+        self.result = None
+        async for _ in self.stream(inputs):
+            pass
+        if not self.result:
+            raise InputError("there were no inputs")
+        return self.result
+
+    async def detach(self, input: Input = None) -> str:
+        """Begin a turn in the background, and return the id of its pending snapshot."""
+        await self._check_owner()
+        return await self.turn(input).detach()
+
+    def abort(self) -> None:
+        """Stop the turn that is under way."""
+        if self._current:
+            self._current.abort()
+
+    async def _check_owner(self) -> None:
+        """Ids that contradict each other are a mistake in the call, not a turn that failed."""
+        session_id, snapshot_id = self._named
+        if self._store and session_id and snapshot_id:
+            snapshot = await self._store.snapshot(snapshot_id)
+            if snapshot and snapshot.session_id != session_id:
+                raise InputError(f"snapshot {snapshot_id} does not belong to session {session_id}")
+
+
+async def _each(inputs: Inputs) -> AsyncGenerator[Input, None]:
+    if isinstance(inputs, str):
+        raise InputError(f"`inputs` must be a list or a stream, such as [{inputs[:20]!r}]")
+    if isinstance(inputs, AsyncIterable):
+        async for input in inputs:
+            yield input
+    else:
+        for input in inputs:
+            yield input

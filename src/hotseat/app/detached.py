@@ -1,0 +1,79 @@
+"""Runs one turn in a process that outlives the command which started it.
+
+The worker reads its task from stdin, and writes one line once the turn is stored as pending.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TextIO
+
+from pydantic import TypeAdapter
+
+from hotseat.app.runs import Choices, Runs, Task
+from hotseat.core.errors import HotseatError, InputError
+from hotseat.core.home import Home
+from hotseat.core.messages import Json
+from hotseat.engine import platform
+
+_LOG_BYTES = 4 << 20
+
+
+def detach(choices: Choices, task: Task) -> Json:
+    """Block until the turn has a snapshot, and return its `run_started` event."""
+    log = Home.find().folder("logs") / "detached.log"
+    if log.exists() and log.stat().st_size > _LOG_BYTES:
+        log.replace(log.with_suffix(".log.1"))
+    with log.open("ab") as output:
+        worker = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],  # -P: import nothing from the workspace
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output,
+            text=True,
+            **platform.BACKGROUND,
+        )
+    assert worker.stdin and worker.stdout
+    with suppress(BrokenPipeError), worker.stdin:
+        json.dump([asdict(choices), asdict(task)], worker.stdin, default=str)
+    with worker.stdout:
+        line = worker.stdout.readline()
+    match json.loads(line or "null"):
+        case {"type": "run_started"} as started:
+            return dict(started)
+        case {"error": str(error), "rejected": rejected}:
+            raise (InputError if rejected else HotseatError)(error)
+    raise HotseatError(f"the worker ended before it began the run: see {log}")
+
+
+async def _work(choices: Choices, task: Task, reply: TextIO) -> None:
+    def tell(**message: object) -> None:
+        with suppress(BrokenPipeError), reply:
+            reply.write(json.dumps(message) + "\n")
+
+    ended, loop = asyncio.Event(), asyncio.get_running_loop()
+    try:
+        async with Runs(choices) as runs:
+            run = await runs.start(task, on_end=lambda _: ended.set())
+            signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(run.abort))
+            started = await anext(run)
+            await run.detach()
+            tell(**started.to_dict())
+            await ended.wait()
+    except HotseatError as error:
+        if reply.closed:
+            raise
+        tell(error=str(error), rejected=isinstance(error, InputError))
+
+
+if __name__ == "__main__":
+    _reply = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a tool prints goes to the log
+    asyncio.run(
+        _work(*TypeAdapter(tuple[Choices, Task]).validate_python(json.load(sys.stdin)), _reply)
+    )

@@ -1,0 +1,123 @@
+"""`hotseat sessions`."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from hotseat.app.runs import Choices, Runs, Task
+from hotseat.cli.terminal import note, out, table, write
+from hotseat.core.errors import InputError
+from hotseat.sessions.entries import Decision
+from hotseat.sessions.export import as_dict, as_markdown, standing, summary
+from hotseat.sessions.pending import Pending
+from hotseat.sessions.snapshot import Snapshot, Status
+
+T = TypeVar("T")
+
+
+def _with_runs(config: Path | None, work: Callable[[Runs], Awaitable[T]]) -> T:
+    async def opened() -> T:
+        async with Runs(Choices(config)) as runs:
+            return await work(runs)
+
+    return asyncio.run(opened())
+
+
+def list_sessions(config: Path | None, limit: int, *, as_json: bool) -> None:
+    found = _with_runs(config, lambda runs: runs.store.sessions(limit + 1))
+    if as_json:
+        write("".join(json.dumps(summary(snapshot)) + "\n" for snapshot in found[:limit]))
+    elif found:
+        rows = ((s.session_id, s.agent, standing(s), _when(s)) for s in found[:limit])
+        out.print(table(("session", "agent", "status", "updated"), rows))
+    if not 0 < len(found) <= limit:
+        note("There are more: raise --limit." if found else "There are no sessions yet.")
+
+
+def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> None:
+    async def show(runs: Runs) -> None:
+        snapshot = await runs.find(id)
+        snapshot = await runs.store.wait(snapshot.id) if wait else snapshot
+        session, turns = await runs.read(snapshot), await runs.store.snapshots(snapshot.session_id)
+        if as_json:
+            return write(json.dumps(as_dict(session, snapshot, turns, whole=False)) + "\n")
+        write(as_markdown(session, snapshot, whole=False) + "\n")
+        rows = ((s.id, s.parent_id or "", standing(s), _when(s)) for s in turns)
+        out.print(table(("snapshot", "parent", "status", "updated"), rows))
+        if session.pending:
+            from hotseat.cli.presenter import show_pending
+
+            show_pending(session.pending, session.id, runs.choices)
+        return None
+
+    _with_runs(config, show)
+
+
+def export_session(config: Path | None, id: str, *, as_json: bool) -> None:
+    async def export(runs: Runs) -> str:
+        session = await runs.read(snapshot := await runs.find(id))
+        if not as_json:
+            return as_markdown(session, snapshot, whole=True)
+        turns = await runs.store.snapshots(session.id)
+        return json.dumps(as_dict(session, snapshot, turns, whole=True), indent=2) + "\n"
+
+    write(_with_runs(config, export))
+
+
+def task_to_resume(config: Path | None, id: str) -> Task:
+    snapshot = _with_runs(config, lambda runs: runs.find(id))
+    return Task(snapshot.session_id, None if id == snapshot.session_id else snapshot.id)
+
+
+def decide(
+    config: Path | None,
+    id: str,
+    call_id: str | None,
+    decision: Callable[[Pending], Decision],
+    awaiting: Callable[[Pending], bool],
+) -> None:
+    """About the call that is named, or else about all that are `awaiting` such a decision."""
+
+    async def record(runs: Runs) -> None:
+        from hotseat.cli.presenter import show_pending
+
+        session = await runs.read(await runs.find((await runs.find(id)).session_id))
+        calls = [c for c in session.pending if (c.call_id == call_id if call_id else awaiting(c))]
+        if not calls:
+            waiting = ", ".join(f"{call.call_id} ({call.name})" for call in session.pending)
+            what = f"no call `{call_id}` waits" if call_id else "no call waits for that"
+            raise InputError(f"in session {session.id}, {what}; pending: {waiting or 'none'}")
+        await runs.decide(session.id, [*map(decision, calls)])
+        note(f"Recorded for {', '.join(f'{call.name} ({call.call_id})' for call in calls)}.")
+        show_pending([c for c in session.pending if c not in calls], session.id, runs.choices)
+
+    _with_runs(config, record)
+
+
+def abort_session(config: Path | None, id: str) -> None:
+    before, after = _with_runs(config, lambda runs: runs.abort(id))
+    write(f"{before}\n")
+    if after.status is Status.ABORTING:
+        note("Its worker has not answered yet, and will stop when it does.", "yellow")
+    else:
+        note(
+            "Aborted." if before is not after.status else "It was not running, so nothing changed."
+        )
+
+
+def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
+    async def fork(runs: Runs) -> str:
+        return (await runs.store.fork((await runs.find(id)).id, new_id)).id
+
+    write(_with_runs(config, fork) + "\n")
+
+
+def delete_session(config: Path | None, id: str) -> None:
+    _with_runs(config, lambda runs: runs.delete(id))
+    note(f"Deleted {id}, with its receipts and the KV that only it used.")
+
+
+def _when(snapshot: Snapshot) -> str:
+    return f"{snapshot.updated.astimezone():%Y-%m-%d %H:%M}"

@@ -1,0 +1,93 @@
+"""A session for people and for other programs. `whole` adds receipts and the sessions inside it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import reduce
+
+from hotseat.core.messages import Json, Message
+from hotseat.core.text import fenced
+from hotseat.sessions.session import Session
+from hotseat.sessions.snapshot import Snapshot
+from hotseat.wire.arguments import dumps
+
+
+def summary(snapshot: Snapshot) -> Json:
+    fields = asdict(snapshot) | {
+        "created": snapshot.created.isoformat(),
+        "updated": snapshot.updated.isoformat(),
+    }
+    return {"snapshot_id": fields.pop("id"), **fields}
+
+
+def standing(snapshot: Snapshot) -> str:
+    """The status, and the finish reason if that says more."""
+    status, reason = str(snapshot.status), str(snapshot.finish_reason or "")
+    return status if reason in ("", status) else f"{status} ({reason})"
+
+
+def as_dict(
+    session: Session, snapshot: Snapshot, snapshots: Sequence[Snapshot], *, whole: bool
+) -> Json:
+    def conversation(part: Session) -> Json:
+        messages = {"messages": [*map(asdict, _messages(part, snapshot))]}
+        return messages | {"receipts": [*map(asdict, part.receipts)]} if whole else messages
+
+    described = {
+        **summary(snapshot),
+        "pending": [*map(asdict, session.pending)],
+        **conversation(session),
+        "artifacts": [*map(asdict, session.artifacts)],
+        "custom": session.custom,
+        "snapshots": [*map(summary, snapshots)],
+    }
+    inside = (
+        {"children": {child.id: conversation(child) for child in _children(session)}}
+        if whole
+        else {}
+    )
+    return described | inside
+
+
+def as_markdown(session: Session, snapshot: Snapshot, *, whole: bool) -> str:
+    """All text is quoted or fenced, so that none can pass for a heading or another speaker."""
+    parts = [f"# Session {session.id}", f"Agent: {snapshot.agent}. Status: {standing(snapshot)}."]
+    parts += [_quoted(snapshot.error)] if snapshot.error else []
+    for part in [session, *(_children(session) if whole else ())]:
+        parts += [f"# Inside it: {_line(part.id)}"] if part.path else []
+        parts += _transcript(part, _messages(part, snapshot), whole)
+    for artifact in session.artifacts:
+        parts += [f"## Artifact {_line(artifact.name)}", fenced(artifact.content)]
+    if session.custom is not None:
+        parts += ["## Custom state", fenced(dumps(session.custom))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _messages(session: Session, snapshot: Snapshot) -> list[Message]:
+    """A call that is still running has not been interrupted."""
+    return session.log.history.messages(waiting=snapshot.status.live or bool(session.pending))
+
+
+def _transcript(session: Session, messages: Sequence[Message], whole: bool) -> Iterator[str]:
+    receipts = {receipt.call_id: receipt.content for receipt in session.receipts} if whole else {}
+    for message in messages:
+        if message.role == "tool":
+            yield f"## {'Result' if message.ok else 'Failure'} of {_line(message.call_id)}"
+            yield fenced(receipts.get(message.call_id, message.content))
+            continue
+        yield f"## {message.role.capitalize()}"
+        yield from [_quoted(message.content)] if message.content.strip() else []
+        for call in message.calls:
+            yield f"Call {_line(call.id)}:\n{fenced(f'{call.name} {dumps(call.arguments)}')}"
+
+
+def _children(session: Session) -> Iterator[Session]:
+    for path in filter(None, session.journal.logs):
+        yield reduce(Session.child, path, session)
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"> {line}".rstrip() for line in text.strip().splitlines())
+
+
+def _line(text: str) -> str:
+    return " ".join(text.split())

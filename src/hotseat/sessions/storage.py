@@ -1,0 +1,119 @@
+"""Keeps a journal and its store in step."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from hotseat.core.errors import HotseatError, InputError, StoreError
+from hotseat.core.events import FinishReason
+from hotseat.core.tenant import current_tenant
+from hotseat.sessions.codec import Record
+from hotseat.sessions.journal import Journal
+from hotseat.sessions.snapshot import Status
+
+if TYPE_CHECKING:  # a session in memory has no need to import SQLAlchemy
+    from hotseat.sessions.store.backend import Backend
+    from hotseat.sessions.store.queries import Reading
+
+T = TypeVar("T")
+
+
+class Storage:
+    """A turn is written between `open` and `close`, and `origin` is stored with it, for `Runs`.
+
+    A write is never cut short, since nobody would know whether it had happened: a cancel waits.
+    """
+
+    def __init__(
+        self, backend: "Backend", journal: Journal, session_id: str, snapshot_id: str | None
+    ) -> None:
+        self.session_id = session_id  # empty until it is read, if only a snapshot was named
+        self.snapshot_id = snapshot_id
+        self.parent_id: str | None = None  # the snapshot that the open turn began from
+        self.origin: str | None = None
+        self._backend = backend
+        self._journal = journal
+        self._start_at = snapshot_id  # until a turn has been written; then it is the newest
+        self._mirrored: tuple[str, int] | None = None  # the point in the store that the journal is
+        self._tenant: str | None = None
+
+    async def read(self) -> "Reading":
+        self._check_tenant()
+        return await self._backend.do(
+            self._backend.queries.read, self.session_id, self._start_at, None
+        )
+
+    def mirror(self, reading: "Reading") -> None:
+        self.session_id, self.snapshot_id = reading.session_id, reading.snapshot_id
+        if reading.records is not None:
+            self._journal.replay(reading.records)
+        self._mirrored = (reading.snapshot_id, reading.position) if reading.snapshot_id else None
+
+    async def open(self, agent: str | None, stop: Callable[[], None]) -> None:
+        self._check_tenant()
+        lease = self._backend.new_lease(stop)
+        try:
+            start = self.session_id, self._start_at, self._mirrored
+            self.mirror(await _whole(self._backend.do(lease.take, *start, agent, self.origin)))
+        except BaseException:
+            self._backend.release(lease)
+            raise
+        self._backend.keep(lease)
+        self.parent_id, self.snapshot_id = self.snapshot_id, lease.snapshot_id
+        self._lease, self._opened_at = lease, len(self._journal.records)
+        self._saving = asyncio.Lock()
+
+    async def checkpoint(self) -> None:
+        """Members that finish together share one commit."""
+        async with self._saving:
+            if unsaved := self._unsaved():
+                await _whole(self._backend.do(self._lease.append, unsaved))
+        await asyncio.sleep(0)  # a cancel that had to wait is raised here, before any effect
+
+    async def mark(self) -> str:
+        await self.checkpoint()
+        async with self._saving:
+            return await _whole(self._backend.do(self._lease.mark))
+
+    async def close(self, reason: FinishReason, error: str | None, *, keep: bool) -> bool:
+        """End the turn in one write, and say whether an abort got there first."""
+        lease, do = self._lease, self._backend.do
+        mirrored, self._mirrored = self._mirrored, None  # if this fails, the journal is read again
+        try:
+            if not keep:
+                await _whole(do(lease.discard))
+                self.snapshot_id, self._mirrored = self.parent_id, mirrored
+                return False
+            self._start_at = None
+            status = await _whole(do(lease.settle, self._unsaved(), reason, error))
+            self._mirrored = lease.snapshot_id, lease.position
+            return status is Status.ABORTED
+        except StoreError as failure:
+            with suppress(HotseatError):  # there may still be room for a status
+                await _whole(do(lease.settle, [], FinishReason.FAILED, str(failure)))
+            raise
+        finally:
+            self._backend.release(lease)
+
+    def _unsaved(self) -> list[Record]:
+        return self._journal.records[self._opened_at + self._lease.saved :]
+
+    def _check_tenant(self) -> None:
+        if self._tenant not in (None, current_tenant()):
+            raise InputError("this Session has been used by another tenant: make a new one")
+        self._tenant = current_tenant()
+
+
+async def _whole(write: asyncio.Future[T]) -> T:
+    """A cancel is put off until the next `await` after this."""
+    task, cancelled = asyncio.current_task(), False
+    while not write.done():
+        try:
+            await asyncio.wait([write])
+        except asyncio.CancelledError:
+            cancelled = True
+    if task and cancelled and not write.exception():
+        task.uncancel()
+        task.cancel()
+    return write.result()

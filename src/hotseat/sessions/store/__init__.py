@@ -1,0 +1,1 @@
+"""Sessions in SQLite or PostgreSQL: one schema, and one set of queries."""

@@ -1,0 +1,217 @@
+"""Connections and migrations: all that differs between SQLite and PostgreSQL. Everything blocks."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+
+from hotseat.core.errors import InputError, StoreError
+from hotseat.sessions.store.tables import REVISION, VERSION_TABLE
+
+_PATIENCE = 30  # seconds to wait for another process's write
+_MIGRATION_LOCK = 0x686F7473
+
+
+class Database:
+    """`now` is the database's own clock, in seconds, so that workers' clocks need not agree."""
+
+    def __init__(self, location: Path | str) -> None:
+        self._file = location if isinstance(location, Path) else None
+        self._engine = _sqlite(location) if isinstance(location, Path) else _postgresql(location)
+        self.name = str(self._file or self._engine.url.set(drivername="postgresql", query={}))
+        self.now = sa.literal_column(
+            "((julianday('now') - 2440587.5) * 86400.0)"
+            if self._file
+            else "date_part('epoch', clock_timestamp())",
+            sa.Double,
+        )
+        # SQLite has one writer at a time, and makes the others poll for their turn.
+        self._one_writer: AbstractContextManager[Any] = (
+            threading.Lock() if self._file else nullcontext()
+        )
+        self._preparing = threading.Lock()
+        self._prepared = False
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self._translated("read"), self._connection() as connection:
+            if self._file:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        with (
+            self._translated("write to"),
+            self._connection() as connection,
+            self._transaction(connection),
+        ):
+            yield connection
+
+    def insert_unless_there(self, table: sa.Table) -> sa.Insert:
+        if self._file:
+            from sqlalchemy.dialects import sqlite
+
+            return sqlite.insert(table).on_conflict_do_nothing()
+        from sqlalchemy.dialects import postgresql
+
+        return postgresql.insert(table).on_conflict_do_nothing()
+
+    def prepare(self) -> None:
+        """Create or migrate the schema, unless a newer release has: then nothing is touched."""
+        with self._preparing, self._translated("open"):
+            if self._prepared:
+                return
+            if self._file and not self._file.exists():
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                self._file.touch(mode=0o600)
+            with self._engine.connect() as connection:
+                if _revision(connection) != REVISION:
+                    connection.rollback()
+                    self._migrate(connection)
+                if self._file:
+                    _use_write_ahead_log(connection)
+            self._prepared = True
+
+    def hold_files(self) -> list[Path]:
+        """All of SQLite's files, which exist from now until the store is closed, so that a sandbox
+        can make them read-only. SQLite takes an empty journal for none."""
+        with self.reading() as connection:
+            _revision(connection)
+        assert self._file
+        file = self._file.resolve()
+        files = [file.with_name(file.name + end) for end in ("", "-wal", "-shm", "-journal")]
+        files[-1].touch(mode=0o600)
+        return [self._file, *files]
+
+    def scrub(self) -> None:
+        """Leave no copy of what was deleted in SQLite's write-ahead log."""
+        if self._file:
+            with self._translated("write to"), self._connection() as connection, self._one_writer:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _connection(self) -> sa.Connection:
+        self.prepare()
+        return self._engine.connect()
+
+    @contextmanager
+    def _transaction(self, connection: sa.Connection) -> Iterator[None]:
+        with self._one_writer, connection.begin():
+            if self._file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield
+
+    def _migrate(self, connection: sa.Connection) -> None:
+        from alembic import command
+        from alembic.config import Config
+        from alembic.script import ScriptDirectory
+
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "hotseat.sessions.store:migrations")
+        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+        with self._one_migration(connection), self._transaction(connection):
+            if (found := _revision(connection)) not in (None, *known):
+                raise StoreError(
+                    f"the store {self.name} has format {found}, from a newer Hotseat, and this one "
+                    f"knows formats up to {REVISION}: upgrade Hotseat. Nothing has been changed"
+                )
+            with _ONE_MIGRATION:
+                command.upgrade(config, "head")
+
+    @contextmanager
+    def _one_migration(self, connection: sa.Connection) -> Iterator[None]:
+        """In PostgreSQL, a transaction that had waited for the lock might miss the new tables."""
+        if self._file:
+            yield
+            return
+        try:
+            connection.execute(sa.select(sa.func.pg_advisory_lock(_MIGRATION_LOCK)))
+            connection.commit()
+            yield
+        finally:
+            connection.invalidate()  # which lets go of the lock
+
+    @contextmanager
+    def _translated(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (SQLAlchemyError, OSError) as error:
+            # SQLAlchemy's own text would quote the statement, and with it the conversation.
+            cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
+            raise StoreError(f"cannot {verb} the store {self.name}: {cause}") from error
+
+
+_ONE_MIGRATION = threading.Lock()  # Alembic keeps the one under way in a global
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.scalar(
+        sa.select(sa.column("version_num")).select_from(sa.table(VERSION_TABLE))
+    )
+
+
+def _use_write_ahead_log(connection: sa.Connection) -> None:
+    """SQLite does not wait its turn for this statement, if several processes start at once."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            return
+        except DBAPIError as error:
+            if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _sqlite(file: Path) -> sa.Engine:
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(file, _PATIENCE, isolation_level=None, check_same_thread=False)
+        try:
+            # FULL, because "this tool has started" must survive a power cut too.
+            for pragma in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+                connection.execute(f"PRAGMA {pragma}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    return sa.create_engine(
+        "sqlite://", creator=connect, poolclass=sa.QueuePool, hide_parameters=True
+    )
+
+
+def _postgresql(url: str) -> sa.Engine:
+    try:
+        address = sa.make_url(url)
+        options = {"connect_timeout": 10, "client_encoding": "utf8"}
+        engine = sa.create_engine(
+            address,
+            connect_args={key: value for key, value in options.items() if key not in address.query},
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise InputError('a PostgreSQL store needs the extra: pip install ".[postgres]"') from None
+    except (ArgumentError, ValueError):
+        raise InputError("the store's URL should be postgresql://USER@HOST:PORT/DATABASE") from None
+
+    @sa.event.listens_for(engine, "connect")
+    def limit_transactions(connection: Any, _: object) -> None:
+        """A worker that freezes in the middle of a write must not keep its session locked."""
+        connection.execute("SET idle_in_transaction_session_timeout = '15s'")
+        connection.commit()
+
+    return engine

@@ -1,0 +1,141 @@
+"""The right to write one turn of a session.
+
+It is that turn's snapshot, for as long as its status is live. Every write begins by updating that
+row on that condition, so a worker whose turn has been taken over can write nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from hotseat.core.errors import BusyError
+from hotseat.core.events import FinishReason
+from hotseat.core.tenant import current_tenant
+from hotseat.sessions.codec import Record, encode
+from hotseat.sessions.snapshot import Status
+from hotseat.sessions.store.queries import Point, Queries, Reading, new_snapshot_id
+from hotseat.sessions.store.tables import entries, sessions, snapshots
+from hotseat.sessions.store.workers import this_worker
+
+LIVE = (snapshots.c.status == Status.PENDING.value) | (snapshots.c.status == Status.ABORTING.value)
+
+
+class Lease:
+    """Every method blocks. `stop` is called if the turn is aborted or taken over."""
+
+    def __init__(self, queries: Queries, seconds: float, stop: Callable[[], None]) -> None:
+        self.snapshot_id = new_snapshot_id()
+        self.stop = stop
+        self.position = 0  # of the last entry on this branch
+        self.saved = 0  # how many records this turn has written
+        self._queries = queries
+        self._database = queries.database
+        self._seconds = seconds
+
+    def take(
+        self,
+        session_id: str,
+        start_at: str | None,
+        known: Point | None,
+        agent: str | None,
+        origin: str | None,
+    ) -> Reading:
+        """Begin a turn after `start_at`, or else after the newest snapshot."""
+        queries, now = self._queries, self._database.now
+        with self._database.writing() as connection:
+            if start_at:
+                session_id = queries.row(connection, start_at, session_id).session_id
+            elif not queries.lock(connection, session_id):
+                create = self._database.insert_unless_there(sessions)
+                connection.execute(create.values(tenant=current_tenant(), id=session_id))
+            if not (session := queries.lock(connection, session_id)):
+                raise BusyError(f"session {session_id} has just been deleted: try again")
+            queries.idle_head(connection, session)
+            parent_id = start_at or session.head
+            parent = queries.row(connection, parent_id) if parent_id else None
+            reading = queries.reading(connection, parent, known) if parent else Reading(session_id)
+            last = sa.select(sa.func.max(entries.c.position)).where(
+                entries.c.session == session.key
+            )
+            self._session, self._length = session, connection.scalar(last) or 0
+            self.position = reading.position
+            inherited = parent if agent is None else None  # by a decision, which runs nothing
+            connection.execute(
+                snapshots.insert().values(
+                    id=self.snapshot_id,
+                    session=session.key,
+                    parent=reading.snapshot_id,
+                    position=self.position,
+                    agent=inherited.agent if inherited else agent or "",
+                    origin=inherited.origin if inherited else origin,
+                    status=Status.PENDING.value,
+                    created=now,
+                    updated=now,
+                    worker=this_worker(),
+                    expires=now + self._seconds,
+                )
+            )
+            self._set_head(connection, self.snapshot_id)
+        return reading
+
+    def append(self, records: Sequence[Record], **changes: Any) -> Status:
+        rows = [
+            {"session": self._session.key, "position": at, "after": None, "record": encode(record)}
+            for at, record in enumerate(records, self._length + 1)
+        ]
+        if rows:
+            rows[0]["after"] = self.position if self.position != self._length else None
+            changes["position"] = self._length + len(rows)
+        with self._database.writing() as connection:
+            status = self._fence(connection, **changes).status
+            if rows:
+                connection.execute(entries.insert(), rows)
+        if rows:
+            self.position = self._length = changes["position"]
+            self.saved += len(rows)
+        return Status(status)
+
+    def settle(self, records: Sequence[Record], reason: FinishReason, error: str | None) -> Status:
+        """An abort that came first has the last word."""
+        aborting = snapshots.c.status == Status.ABORTING.value
+        return self.append(
+            records,
+            status=sa.case((aborting, Status.ABORTED.value), else_=Status.after(reason).value),
+            finish_reason=sa.case((aborting, FinishReason.ABORTED.value), else_=reason.value),
+            error=error and error.replace("\0", "").encode(errors="replace").decode(),
+        )
+
+    def mark(self) -> str:
+        """Put a finished snapshot of the state so far between this turn's and its parent."""
+        with self._database.writing() as connection:
+            mark = self._fence(connection)._asdict()
+            mark |= {"id": new_snapshot_id(), "status": Status.COMPLETED.value, "worker": None}
+            connection.execute(snapshots.insert().values(mark))
+            self._fence(connection, parent=mark["id"])
+        return str(mark["id"])
+
+    def discard(self) -> None:
+        """Leave the session as it was before this turn, which wrote nothing."""
+        with self._database.writing() as connection:
+            self._set_head(connection, self._session.head)  # first: rows are locked in this order
+            self._fence(connection)
+            connection.execute(snapshots.delete().where(snapshots.c.id == self.snapshot_id))
+            if not self._session.head:
+                connection.execute(sessions.delete().where(sessions.c.key == self._session.key))
+
+    def _set_head(self, connection: sa.Connection, head: str | None) -> None:
+        connection.execute(
+            sessions.update().where(sessions.c.key == self._session.key).values(head=head)
+        )
+
+    def _fence(self, connection: sa.Connection, **changes: Any) -> sa.Row[Any]:
+        now = self._database.now
+        update = snapshots.update().where(snapshots.c.id == self.snapshot_id, LIVE)
+        update = update.values(updated=now, expires=now + self._seconds, **changes)
+        if row := connection.execute(update.returning(snapshots)).first():
+            return row
+        raise BusyError(
+            f"session {self._session.id} was taken over or ended while this worker was silent, so "
+            "what this worker did since has not been kept"
+        )

@@ -1,0 +1,245 @@
+"""What can be asked of a store and done to it, always within the current tenant. It all blocks."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from hotseat.core.errors import BusyError, InputError, NotFoundError, StoreError
+from hotseat.core.events import FinishReason
+from hotseat.core.tenant import current_tenant
+from hotseat.sessions.codec import Record, decode, encode
+from hotseat.sessions.entries import Ended
+from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.store.database import Database
+from hotseat.sessions.store.tables import entries, sessions, snapshots
+from hotseat.sessions.store.workers import is_gone
+
+Row = sa.Row[Any]
+Point = tuple[str, int]  # a snapshot, and how far it had got
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A session at one snapshot. `records` is None if the reader is known to have them."""
+
+    session_id: str
+    snapshot_id: str | None = None
+    position: int = 0
+    records: Sequence[Record] | None = ()
+
+
+def new_snapshot_id() -> str:
+    return secrets.token_hex(8)
+
+
+class Queries:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def newest(self, limit: int | None, session_id: str | None = None) -> list[Snapshot]:
+        query = self._select(session_id=session_id).where(snapshots.c.id == sessions.c.head)
+        return self._all(query.order_by(snapshots.c.updated.desc()).limit(limit))
+
+    def history(self, session_id: str) -> list[Snapshot]:
+        order = snapshots.c.position, snapshots.c.updated
+        return self._all(self._select(session_id=session_id).order_by(*order))
+
+    def snapshot(self, id: str) -> Snapshot | None:
+        return next(iter(self._all(self._select(snapshot_id=id))), None)
+
+    def origin(self, snapshot_id: str) -> str | None:
+        with self.database.reading() as connection:
+            return self.row(connection, snapshot_id).origin  # type: ignore[no-any-return]
+
+    def read(self, session_id: str, snapshot_id: str | None, known: Point | None) -> Reading:
+        with self.database.reading() as connection:
+            if snapshot_id:
+                return self.reading(
+                    connection, self.row(connection, snapshot_id, session_id), known
+                )
+            head = connection.scalar(sa.select(sessions.c.head).where(_named(session_id)))
+            return (
+                self.reading(connection, self.row(connection, head), known)
+                if head
+                else Reading(session_id)
+            )
+
+    def abort(self, snapshot_id: str) -> Status | None:
+        """A silent worker cannot settle its turn, so that is settled here, which also fences it."""
+        with self.database.writing() as connection:
+            row = connection.execute(
+                self._select(snapshot_id=snapshot_id).with_for_update(of=snapshots)
+            ).first()
+            before = row and status_of(row)
+            change = snapshots.update().where(snapshots.c.id == snapshot_id)
+            if before is Status.PENDING:
+                connection.execute(change.values(status=Status.ABORTING.value))
+            elif row and before is Status.EXPIRED and Status(row.status).live:
+                connection.execute(
+                    change.values(
+                        status=Status.ABORTED.value, finish_reason=FinishReason.ABORTED.value
+                    )
+                )
+            return before
+
+    def fork(self, snapshot_id: str, session_id: str) -> None:
+        with self.database.writing() as connection:
+            row, head = self.row(connection, snapshot_id), new_snapshot_id()
+            if (status := status_of(row)).live:
+                raise _busy(row)
+            add = self.database.insert_unless_there(sessions).returning(sessions.c.key)
+            key = connection.scalar(add.values(tenant=current_tenant(), id=session_id, head=head))
+            if key is None:
+                raise InputError(f"there is already a session `{session_id}`: choose another id")
+            copies = [
+                {"session": key, "position": at, "record": encode(_renamed(record, row.id, head))}
+                for at, record in enumerate(self._records(connection, row), 1)
+            ]
+            if copies:
+                connection.execute(entries.insert(), copies)
+            same = {
+                name: getattr(row, name) for name in ("agent", "origin", "finish_reason", "error")
+            }
+            now = self.database.now
+            connection.execute(
+                snapshots.insert().values(
+                    id=head,
+                    session=key,
+                    position=len(copies),
+                    status=status.value,
+                    created=now,
+                    updated=now,
+                    **same,
+                )
+            )
+
+    def delete(self, session_id: str) -> bool:
+        with self.database.writing() as connection:
+            if not (session := self.lock(connection, session_id)):
+                return False
+            self.idle_head(connection, session)
+            connection.execute(sessions.delete().where(sessions.c.key == session.key))
+        self.database.scrub()
+        return True
+
+    # The rest are steps within a transaction.
+
+    def lock(self, connection: sa.Connection, session_id: str) -> Row | None:
+        """Not its key, which a writer that holds the snapshot needs for every entry it adds."""
+        query = sessions.select().where(_named(session_id)).with_for_update(key_share=True)
+        return connection.execute(query).first()
+
+    def idle_head(self, connection: sa.Connection, session: Row) -> None:
+        """Refuse if the session has a writer. One that has died or fallen silent is fenced off."""
+        query = self._select(snapshot_id=session.head or "").with_for_update(of=snapshots)
+        if (head := connection.execute(query).first()) and Status(head.status).live:
+            if status_of(head).live:
+                raise _busy(head)
+            expire = snapshots.update().values(status=Status.EXPIRED.value)
+            connection.execute(expire.where(snapshots.c.id == head.id))
+
+    def row(self, connection: sa.Connection, snapshot_id: str, session_id: str = "") -> Row:
+        if not (row := connection.execute(self._select(snapshot_id=snapshot_id)).first()):
+            raise NotFoundError(f"there is no snapshot {snapshot_id!r}")
+        if session_id not in ("", row.session_id):
+            raise InputError(f"snapshot {snapshot_id} does not belong to session {session_id}")
+        return row
+
+    def reading(self, connection: sa.Connection, row: Row, known: Point | None) -> Reading:
+        records = None if known == (row.id, row.position) else self._records(connection, row)
+        return Reading(row.session_id, row.id, row.position, records)
+
+    def _records(self, connection: sa.Connection, row: Row) -> list[Record]:
+        """Those on the branch that ends at a snapshot, found by walking back from there."""
+        query = entries.select().where(
+            entries.c.session == row.session, entries.c.position <= row.position
+        )
+        records, wanted = [], row.position
+        try:
+            for entry in connection.execute(query.order_by(entries.c.position.desc())):
+                if entry.position == wanted:
+                    records.append(decode(entry.record))
+                    wanted = entry.position - 1 if entry.after is None else entry.after
+            if wanted:
+                raise ValueError("it is missing")
+        except ValueError as error:
+            cause = str(error).partition("\n")[0]
+            raise StoreError(
+                f"session {row.session_id} is damaged at entry {wanted}: {cause}"
+            ) from error
+        return records[::-1]
+
+    def _select(
+        self, *, session_id: str | None = None, snapshot_id: str | None = None
+    ) -> sa.Select[Any]:
+        silent = (snapshots.c.expires < self.database.now).label("silent")
+        query = sa.select(snapshots, sessions.c.id.label("session_id"), silent).join(sessions)
+        if session_id is not None:
+            query = query.where(_named(session_id))
+        if snapshot_id is not None:
+            query = query.where(_is(snapshots.c.id, snapshot_id))
+        return query.where(sessions.c.tenant == current_tenant())
+
+    def _all(self, query: sa.Select[Any]) -> list[Snapshot]:
+        """A worker that is found gone may have settled its turn since its row was read."""
+        gone: set[str] = set()
+        while True:
+            with self.database.reading() as connection:
+                rows = connection.execute(query).all()
+            found = [*map(_snapshot, rows)]
+            judged = {
+                row.id for row, it in zip(rows, found, strict=True) if it.status != row.status
+            }
+            if judged <= gone:
+                return found
+            gone |= judged
+
+
+def status_of(row: Row) -> Status:
+    status = Status(row.status)
+    return Status.EXPIRED if status.live and (row.silent or is_gone(row.worker, row.id)) else status
+
+
+def _snapshot(row: Row) -> Snapshot:
+    reason = FinishReason(row.finish_reason) if row.finish_reason else None
+    created, updated = (datetime.fromtimestamp(time, UTC) for time in (row.created, row.updated))
+    return Snapshot(
+        row.id,
+        row.session_id,
+        row.parent,
+        row.agent,
+        status_of(row),
+        reason,
+        row.error,
+        created,
+        updated,
+    )
+
+
+def _named(session_id: str) -> sa.ColumnElement[bool]:
+    return (sessions.c.tenant == current_tenant()) & _is(sessions.c.id, session_id)
+
+
+def _is(column: sa.ColumnElement[str], id: str) -> sa.ColumnElement[bool]:
+    """No id has such characters, and a driver would refuse some of them."""
+    return column == id if id.isprintable() else sa.false()
+
+
+def _busy(row: Row) -> BusyError:
+    return BusyError(
+        f"session {row.session_id} is busy in process {row.worker.split()[0]}: "
+        "let its run finish, or abort it"
+    )
+
+
+def _renamed(record: Record, old: str, new: str) -> Record:
+    """A fork has only one snapshot, and must not name those of the session that it came from."""
+    if not isinstance(ended := record.entry, Ended):
+        return record
+    return Record(
+        record.path, replace(ended, snapshot_id=new if ended.snapshot_id == old else None)
+    )

@@ -1,0 +1,98 @@
+"""The public face of a store."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from hotseat.core import background
+from hotseat.core.errors import InputError, NotFoundError
+from hotseat.core.home import Home
+from hotseat.sessions.session import Session, check_session_id, new_session_id
+from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.store.address import locate
+from hotseat.sessions.store.backend import Backend
+
+_POLL = 0.05  # seconds
+
+
+class Store:
+    """Keeps sessions in a SQLite file, by default in the home folder, or at a PostgreSQL URL.
+
+    Any number of processes may share one, and any thread or event loop may use this object. All
+    that it does is scoped by the current `tenant`. A worker that has been silent for
+    `lease_seconds` reads as expired.
+    """
+
+    def __init__(self, location: str | Path | None = None, *, lease_seconds: float = 15) -> None:
+        if not lease_seconds >= 1:
+            raise InputError(f"`lease_seconds` must be at least 1, not {lease_seconds}")
+        if location is None:
+            location = Home.find().folder("sessions") / "sessions.db"
+        self._backend = Backend(locate(location, Path.cwd()), lease_seconds)
+        self._do, self._queries = self._backend.do, self._backend.queries
+
+    def __repr__(self) -> str:
+        return f"Store({self._backend.database.name!r})"
+
+    async def sessions(self, limit: int | None = None) -> list[Snapshot]:
+        """The newest snapshot of each session, the most recently written first."""
+        return await self._do(self._queries.newest, limit)
+
+    async def latest(self, session_id: str) -> Snapshot | None:
+        """A session's newest snapshot."""
+        return next(iter(await self._do(self._queries.newest, 1, session_id)), None)
+
+    async def snapshots(self, session_id: str) -> list[Snapshot]:
+        """All of a session's snapshots, on every branch, oldest first."""
+        return await self._do(self._queries.history, session_id)
+
+    async def snapshot(self, snapshot_id: str) -> Snapshot | None:
+        return await self._do(self._queries.snapshot, snapshot_id)
+
+    async def wait(self, snapshot_id: str) -> Snapshot:
+        """The snapshot, once no worker is at it."""
+        pause = _POLL
+        while (snapshot := await self.snapshot(snapshot_id)) and snapshot.status.live:  # noqa: ASYNC110
+            await asyncio.sleep(pause := min(pause * 1.2, 1))
+        if not snapshot:
+            raise NotFoundError(f"there is no snapshot {snapshot_id!r}")
+        return snapshot
+
+    async def abort(self, snapshot_id: str, *, wait: float = 5) -> Status | None:
+        """Stop a turn, whichever process runs it, and give its worker `wait` seconds to settle it.
+
+        Returns the status that it had, or None if there is no such snapshot.
+        """
+        before = await self._do(self._queries.abort, snapshot_id)
+        if before and before.live:
+            with suppress(TimeoutError, NotFoundError):
+                await asyncio.wait_for(self.wait(snapshot_id), wait)
+        return before
+
+    async def fork(self, snapshot_id: str, session_id: str | None = None) -> Session:
+        """A new session that begins as a copy of a snapshot."""
+        check_session_id(session_id := new_session_id() if session_id is None else session_id)
+        await self._do(self._queries.fork, snapshot_id, session_id)
+        return await Session(session_id, store=self).load()
+
+    async def delete(self, session_id: str) -> bool:
+        """Delete a session that is not running, with its receipts. False if there is none."""
+        return await self._do(self._queries.delete, session_id)
+
+    async def close(self) -> None:
+        """Abort the turns that this object is still running, detached ones too, and disconnect."""
+        await self._backend.close()
+
+    async def __aenter__(self) -> Self:
+        await self._do(self._backend.database.prepare)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __enter__(self) -> Self:
+        return background.block_on(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        background.block_on(self.close())

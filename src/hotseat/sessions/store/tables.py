@@ -1,0 +1,47 @@
+"""The schema as it is today. A change to it, or to what an entry holds, needs a migration."""
+
+from sqlalchemy import Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
+
+REVISION = "1"
+VERSION_TABLE = "hotseat_version"
+
+metadata = MetaData()
+
+sessions = Table(
+    "hotseat_sessions",
+    metadata,
+    Column("key", Integer, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("head", Text),  # the newest snapshot
+    UniqueConstraint("tenant", "id", name="hotseat_sessions_by_id"),
+)
+
+# Append-only. An entry follows the one before it, unless it begins a branch `after` another.
+entries = Table(
+    "hotseat_entries",
+    metadata,
+    Column("session", ForeignKey(sessions.c.key, ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("after", Integer),
+    Column("record", Text, nullable=False),
+)
+
+# While its status is live, a snapshot is also the lease of the session's one writer.
+snapshots = Table(
+    "hotseat_snapshots",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("session", ForeignKey(sessions.c.key, ondelete="CASCADE"), nullable=False, index=True),
+    Column("parent", Text),
+    Column("position", Integer, nullable=False),  # of its last entry, or 0
+    Column("agent", Text, nullable=False),
+    Column("origin", Text),
+    Column("status", Text, nullable=False),
+    Column("finish_reason", Text),
+    Column("error", Text),
+    Column("created", Double, nullable=False),
+    Column("updated", Double, nullable=False),
+    Column("worker", Text),
+    Column("expires", Double),
+)

@@ -1,0 +1,152 @@
+"""Sessions through the real command, on the real engine."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from hotseat.core.home import Home
+from hotseat.host.disk import DiskCache
+from tests.cli.test_cli import COMMAND, events, hotseat
+from tests.support import postgres, tiny
+from tests.support.tiny import words
+
+TOOLS = """
+import pathlib, time
+
+HERE = pathlib.Path(__file__).parent
+
+def put():
+    with (HERE / "lines").open("a") as file:
+        file.write("x")
+    while (HERE / "hold").exists():
+        time.sleep(0.01)
+    return "\\x1b[31m" + "long " * 5000
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.write_model(tmp_path / "tiny.gguf")
+
+    def led(sampling):
+        bias = ", ".join(f"{token} = {weight}" for token, weight in sampling["logit_bias"].items())
+        return f"temperature = 0\nlogit_bias = {{{bias}}}"
+
+    calls = 'tools = ["tools.py:put"]\ntool_choice = "required"\nschema = {const = "done"}'
+    Path("tools.py").write_text(TOOLS)
+    Path("hotseat.toml").write_text(f"""
+        model = "tiny.gguf"
+        [agents.talker]
+        max_tokens = 5
+        {led(tiny.IN_WORDS)}
+        [agents.free]
+        {calls}
+        {led(tiny.PICKS)}
+        [agents.gated]
+        approve = ["put"]
+        {calls}
+        {led(tiny.PICKS)}
+    """)
+
+
+def shown(id):
+    return json.loads(hotseat("sessions", "show", id, "--json").stdout)
+
+
+def await_the_tool():
+    deadline = time.monotonic() + 60
+    while not Path("lines").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_session_continues_warm_from_another_folder_and_deleting_it_deletes_its_kv(tmp_path):
+    def owners():
+        (disk := DiskCache(Home.find().folder("kv"))).refresh()
+        return {owner.session for entry in disk.snapshots for owner in entry.owners}
+
+    Path("doc.txt").write_text(words(1000))
+    first = events(hotseat("run", "-a", "talker", "--json", "-f", "doc.txt", "Go"))[-1]
+    hotseat("chat", "-a", "talker", "--session", "other", stdin=words(500, 1))
+    (tmp_path / "elsewhere").mkdir()
+    os.chdir("elsewhere")
+    id = first["session_id"]
+    second = events(hotseat("run", "--session", id, "--json", "More"))[-1]
+    assert second["agent"] == "talker"
+    assert second["usage"]["cached_tokens"] > first["usage"]["input_tokens"] > 1000
+    assert second["usage"]["evaluated_tokens"] <= 32
+
+    assert hotseat("sessions", "fork", first["snapshot_id"], "copy").stdout == "copy\n"
+    assert owners() == {id, "other"}
+    assert hotseat("sessions", "delete", id).returncode == 0
+    assert owners() == {"other"}
+    listed = events(hotseat("sessions", "list", "--json"))
+    assert [session["session_id"] for session in listed] == ["copy", "other"]
+    assert hotseat("sessions", "resume", id).returncode == 2
+
+
+def test_an_approval_is_recorded_by_one_process_and_acted_on_by_another():
+    paused = hotseat("run", "-a", "gated", "--session", "s", "Go")
+    assert paused.returncode == 3
+    assert "hotseat sessions approve s" in paused.stderr
+    assert hotseat("sessions", "approve", "s", "wrong").returncode == 2
+    assert hotseat("sessions", "approve", "s").returncode == 0
+    assert not Path("lines").exists()
+    *_, last = events(hotseat("sessions", "resume", "s", "--json"))
+    assert (last["output"], Path("lines").read_text()) == ('"done"', "x")
+    assert last["usage"]["cached_tokens"] > 1000
+
+    exported = json.loads(hotseat("sessions", "export", "s", "--format", "json").stdout)
+    assert exported["receipts"][0]["content"] == "\x1b[31m" + "long " * 5000
+    assert [turn["status"] for turn in exported["snapshots"]] == ["paused", "paused", "completed"]
+    assert "\n[31m" + "long " * 5000 in hotseat("sessions", "export", "s").stdout
+
+
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGKILL, "expired"), (signal.SIGINT, "aborted")]
+)
+def test_a_run_that_is_cut_inside_a_tool_resumes_without_repeating_it(stop, status):
+    Path("hold").touch()
+    command = [*COMMAND, "run", "-a", "free", "--session", "s", "Go"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
+        await_the_tool()
+        run.send_signal(stop)
+        assert (b"hotseat sessions resume s" in run.stderr.read()) == (stop == signal.SIGINT)
+    assert shown("s")["status"] == status
+    resumed = hotseat("sessions", "resume", "s")
+    assert (resumed.returncode, resumed.stdout, Path("lines").read_text()) == (0, '"done"\n', "x")
+    assert "outcome is unknown" in resumed.stderr
+
+
+def test_a_detached_run_outlives_its_command_is_busy_and_can_be_aborted_and_resumed():
+    Path("hold").touch()
+    try:
+        [started] = events(hotseat("run", "-a", "free", "--detach", "--json", "Go"))
+        id = started["session_id"]
+        await_the_tool()
+        running = shown(id)
+        assert (running["status"], running["snapshot_id"]) == ("pending", started["snapshot_id"])
+        refused = hotseat("run", "--session", id, "--detach", "Too")
+        assert (refused.returncode, "busy" in refused.stderr) == (1, True)
+        assert hotseat("sessions", "abort", id).stdout == "pending\n"
+    finally:
+        Path("hold").unlink()
+    assert hotseat("sessions", "resume", id, "--detach").stdout == f"{id}\n"
+    ended = hotseat("sessions", "show", id, "--wait").stdout
+    assert "Status: completed" in ended
+    assert '> "done"' in ended
+    assert " aborted " in ended
+
+
+def test_the_configuration_may_name_a_postgresql_store(postgresql):
+    url = postgres.in_new_schema(postgresql)
+    Path("hotseat.toml").write_text(f'store = "{url}"\n' + Path("hotseat.toml").read_text())
+    assert hotseat("run", "-a", "talker", "--session", "s", "Go").returncode == 4
+    with postgres.connected(url) as database:
+        assert database.exec_driver_sql("SELECT id FROM hotseat_sessions").scalar() == "s"

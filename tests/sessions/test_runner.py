@@ -1,0 +1,403 @@
+"""Turns, state and snapshots, on both databases."""
+
+import asyncio
+import json
+
+import jsonpatch
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from hotseat import (
+    Agent,
+    Artifact,
+    BusyError,
+    InputError,
+    Message,
+    NotFoundError,
+    RoundRobin,
+    Session,
+    SessionRunner,
+    SessionState,
+    Store,
+    Team,
+    ToolContext,
+    tenant,
+    tool,
+)
+from hotseat.testing import ScriptedModel
+from tests.support.running import call, collect, never, of_type, results
+
+
+def said(session):
+    return [message.content for message in session.messages]
+
+
+async def echo(turn):
+    return turn.input.content.upper()
+
+
+async def test_turns_run_in_order_and_each_ends_in_a_snapshot_of_the_one_before(store):
+    seen, ended = [], []
+
+    async def handler(turn):
+        seen.append((turn.index, turn.parent_snapshot_id))
+        return await echo(turn)
+
+    async def inputs():
+        yield "a"
+        yield "b"
+
+    runner = SessionRunner(handler, store=store, session_id="s", on_turn_end=ended.append)
+    events = await collect(runner.stream(inputs()))
+    first, second = await store.snapshots("s")
+    assert seen == [(0, None), (1, first.id)]
+    assert (second.parent_id, second.status, second.agent) == (first.id, "completed", "handler")
+    assert [(r.output, r.snapshot_id) for r in ended] == [("A", first.id), ("B", second.id)]
+    assert [event.snapshot_id for event in events] == [first.id] * 2 + [second.id] * 2
+    assert said(await Session("s", store=store).load()) == ["a", "A", "b", "B"]
+
+
+async def test_resuming_an_older_snapshot_branches_and_leaves_the_other_branch_whole(store):
+    runner = SessionRunner(echo, store=store, session_id="s")
+    first, second = await runner.run(["a"]), await runner.run(["b"])
+    branch = await SessionRunner(echo, store=store, snapshot_id=first.snapshot_id).run(["c", "d"])
+    back = await SessionRunner(echo, store=store, snapshot_id=second.snapshot_id).run(["e"])
+    for result, text in ((first, "aA"), (second, "aAbB"), (branch, "aAcCdD"), (back, "aAbBeE")):
+        assert said(await Session(store=store, snapshot_id=result.snapshot_id).load()) == [*text]
+    assert (await store.latest("s")).id == back.snapshot_id
+
+
+async def test_a_session_object_takes_in_what_another_writer_has_added(store):
+    one, other = (SessionRunner(echo, store=store, session_id="s") for _ in range(2))
+    for runner, text in ((one, "a"), (other, "b"), (one, "c")):
+        await runner.run([text])
+    assert said(one.session) == [*"aAbBcC"]
+
+
+async def test_a_turn_that_changes_nothing_leaves_nothing(store):
+    agent, session = Agent("a", ScriptedModel("Yes")), Session("s", store=store)
+    first = await agent.run("Go", session=session)
+    again = await agent.run(session=session)
+    assert (again.output, again.snapshot_id) == ("Yes", first.snapshot_id)
+    assert (await agent.run(session=Session("new", store=store))).finish_reason == "rejected"
+    assert await store.snapshots("s") == await store.sessions()
+
+
+class Plan(BaseModel):
+    steps: list[str] = []
+    done: bool = False
+
+
+async def test_state_is_typed_copied_replaced_in_place_and_streamed_as_patches(store):
+    async def handler(turn):
+        session = turn.session
+        session.custom.steps.append("lost")
+        session.update_custom(lambda plan: Plan(steps=[*plan.steps, turn.input.content]))
+        session.update_custom(lambda plan: plan)
+        session.update_custom(lambda plan: plan.model_copy(update={"done": True}))
+        for name in ("b", "a", "b"):
+            session.add_artifact(Artifact(name, turn.input.content, {"n": [1]}))
+        session.artifacts[0].metadata["n"].append("lost")
+
+    runner = SessionRunner(handler, store=store, custom=Plan)
+    patches = [e.patch for e in of_type(await collect(runner.stream(["x", "y"])), "custom_patched")]
+    assert [[step["path"] for step in patch] for patch in patches] == [[""], ["/done"]] * 2
+    session = await Session(runner.session.id, store=store, custom=Plan).load()
+    assert session.custom == Plan(steps=["x", "y"], done=True)
+    assert session.artifacts == [Artifact(name, "y", {"n": [1]}) for name in "ba"]
+    with pytest.raises(InputError, match="only during a run"):
+        session.add_artifact(Artifact("late", ""))
+
+
+DOCUMENTS = st.recursive(
+    st.sampled_from([None, True, 1, 1.0, "a"]),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from("ab/~-"), inner),
+    max_leaves=8,
+)
+
+
+@given(st.lists(DOCUMENTS, min_size=1, max_size=4))
+def test_the_patches_rebuild_the_state_for_a_listener_and_for_a_replay(documents):
+    async def handler(turn):
+        for document in documents:
+            turn.session.update_custom(lambda _, document=document: {"root": document})
+
+    runner, heard = SessionRunner(handler), {}
+    for event in of_type(asyncio.run(collect(runner.stream(["Go"]))), "custom_patched"):
+        heard = jsonpatch.apply_patch(heard, list(event.patch))
+    replayed = Session(state=runner.session.state)
+    wanted = json.dumps({"root": documents[-1]}, sort_keys=True)
+    assert {json.dumps(got, sort_keys=True) for got in (heard, replayed.custom)} == {wanted}
+    assert replayed.state.log == runner.session.state.log
+
+
+@pytest.mark.parametrize("value", [object(), float("nan"), {"steps": 3}])
+async def test_custom_state_that_cannot_be_kept_fails_the_turn(value):
+    async def handler(turn):
+        turn.session.update_custom(lambda _: value)
+
+    result = await SessionRunner(handler, custom=Plan).run(["Go"])
+    assert "custom state" in str(result.error)
+    assert said(result.session) == ["Go"]
+
+
+async def test_a_sync_tool_can_change_the_state(store):
+    def note(context: ToolContext):
+        context.session.add_artifact(Artifact("note", "text"))
+
+    agent = Agent("a", ScriptedModel(call("note"), "Over"), tools=[note])
+    events = await collect(agent.stream("Go", session=Session("s", store=store)))
+    assert [e.type for e in events[6:9]] == ["tool_started", "artifact_added", "tool_finished"]
+    assert (await Session("s", store=store).load()).artifacts == [Artifact("note", "text")]
+
+
+async def test_a_handler_replaces_messages_snapshots_midway_and_runs_agents(store):
+    model, marks = ScriptedModel("Summary", "Answer"), []
+
+    async def handler(turn):
+        marks.append(await turn.snapshot())
+        aside = await turn.run(Agent("brief", model), "Summarise")
+        turn.set_messages([Message("user", aside.output)])
+        turn.add_messages(Message("user", "More"))
+        return (await turn.run(Agent("main", model))).output
+
+    result = await SessionRunner(handler, store=store, session_id="s").run(["Long"])
+    assert [m.content for m in model.requests[1].messages] == ["Summary\n\nMore"]
+    assert said(await Session("s", store=store).load()) == ["Summary", "More", "Answer"]
+    assert said(await Session(store=store, snapshot_id=marks[0]).load()) == ["Long"]
+    assert (await store.snapshot(result.snapshot_id)).parent_id == marks[0]
+
+
+async def test_a_handler_that_paused_goes_on_without_repeating_its_agents(store):
+    ran = []
+    gated = tool(lambda: ran.append(1), name="gated", risky=True)
+    with ScriptedModel("Plan", call("gated"), "Did it") as model:
+        agent = Agent("a", model, tools=[gated])
+
+        async def handler(turn):
+            plan = await turn.run(agent, "Plan it")
+            return (await turn.run(agent, plan.output)).text
+
+        paused = await SessionRunner(handler, store=store, session_id="s").run(["Go"])
+        again = SessionRunner(handler, store=store, session_id="s")
+        assert (await again.run([paused.pending[0].approve()])).output == "Did it"
+    assert ran == [1]
+
+
+async def test_a_failed_turn_keeps_its_error_and_input_and_says_where_to_recover(store):
+    agent = Agent("a", ScriptedModel("One", OSError("down"), OSError("still"), "Two", "Three"))
+    runner = SessionRunner(agent, store=store, session_id="s")
+    failed = await runner.run(["1", "2", "unread"])
+    good, snapshot = await store.snapshots("s")
+    assert (snapshot.status, snapshot.error) == ("failed", "OSError: down")
+    assert said(await Session("s", store=store).load()) == ["1", "One", "2"]
+    for result in (failed, await runner.run([None])):
+        assert (said(result.last_good_state), result.last_good_snapshot_id) == (
+            ["1", "One"],
+            good.id,
+        )
+    retried = await SessionRunner(agent, store=store, snapshot_id=failed.snapshot_id).run([None])
+    assert said(retried.session) == ["1", "One", "2", "Two"]
+    assert said(failed.last_good_state) == ["1", "One"]
+    dropped = await SessionRunner(agent, store=store, snapshot_id=good.id).run(["3"])
+    assert said(dropped.session) == ["1", "One", "3", "Three"]
+
+
+@pytest.mark.parametrize("reaction", ["none", "raises", "returns"])
+async def test_a_cancel_is_aborted_whatever_the_handler_makes_of_it(store, reaction):
+    knew = []
+
+    async def handler(turn):
+        runner.abort()
+        try:
+            await never()
+        except asyncio.CancelledError:
+            knew.append(turn.cancelled)
+            if reaction == "returns":
+                return "Partial"
+            raise RuntimeError("cut") if reaction == "raises" else asyncio.CancelledError from None
+
+    runner = SessionRunner(handler, store=store)
+    snapshot = await store.snapshot((await runner.run(["Go", "unread"])).snapshot_id)
+    assert (snapshot.status, snapshot.finish_reason, knew) == ("aborted", "aborted", [True])
+
+
+async def test_a_detached_turn_is_pending_and_then_completed_under_the_same_id(store):
+    release, told = asyncio.Event(), asyncio.Queue()
+
+    async def handler(turn):
+        await release.wait()
+        return "Done"
+
+    runner = SessionRunner(handler, store=store, on_detach=told.put, on_turn_end=told.put)
+    id = await runner.detach("Go")
+    assert ((await store.snapshot(id)).status, await told.get()) == ("pending", id)
+    assert said(await Session(store=store, snapshot_id=id).load()) == ["Go"]
+    with pytest.raises(BusyError):
+        await SessionRunner(echo, store=store, session_id=runner.session.id).detach("Too")
+    release.set()
+    assert ((await told.get()).snapshot_id, (await store.wait(id)).status) == (id, "completed")
+    assert await store.abort(id) == (await store.snapshot(id)).status == "completed"
+
+
+async def test_a_run_that_is_being_followed_can_be_detached_and_closing_aborts_it(location):
+    async with Store(location) as store:
+        run = Agent("a", ScriptedModel(never)).stream("Go", session=Session("s", store=store))
+        async with run:
+            async for event in run:
+                if event.type == "model_started":
+                    id = await run.detach()
+        assert (await store.snapshot(id)).status == "pending"
+    async with Store(location) as store:
+        assert (await store.snapshot(id)).status == "aborted"
+
+
+async def test_an_abort_is_aborting_until_the_worker_settles_it_and_can_be_resumed(store, location):
+    tidied = asyncio.Event()
+
+    async def handler(turn):
+        try:
+            return "Again" if turn.resumed else await never()
+        finally:
+            await tidied.wait()
+
+    runner = SessionRunner(handler, store=store)
+    id = await runner.detach("Go")
+    async with Store(location) as other:
+        assert await other.abort(id, wait=0) == "pending"
+        assert await other.abort(id, wait=0) == "aborting"
+        tidied.set()
+        assert await other.abort(id) in ("aborting", "aborted")
+        assert await other.abort(id) == (await other.snapshot(id)).status == "aborted"
+    resumed = await SessionRunner(handler, store=store, snapshot_id=id).run([None])
+    assert said(resumed.session) == ["Go", "Again"]
+
+
+async def test_of_many_writers_at_once_one_gets_the_session_and_the_rest_are_told(location):
+    stores = [Store(location) for _ in range(6)]
+    starts = (SessionRunner(never, store=s, session_id="s").detach("Go") for s in stores)
+    outcomes = await asyncio.gather(*starts, return_exceptions=True)
+    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["BusyError"] * 5 + ["str"]
+    assert len(await stores[0].snapshots("s")) == 1
+    with pytest.raises(BusyError):
+        await stores[0].delete("s")
+    await asyncio.gather(*(store.close() for store in stores))
+
+
+async def test_no_id_reaches_another_tenants_data(store):
+    model = ScriptedModel("Secret", "Other")
+    with tenant("acme"):
+        run = Agent("a", model).stream("Go", session=(session := Session("s", store=store)))
+    id = (await collect(run))[-1].snapshot_id
+    with tenant("rival"):
+        assert await store.sessions() == await store.snapshots("s") == []
+        assert [await store.latest("s"), await store.snapshot(id), await store.abort(id)] == [
+            None
+        ] * 3
+        assert not await store.delete("s")
+        for reach in (store.fork(id), store.wait(id), Session(store=store, snapshot_id=id).load()):
+            with pytest.raises(NotFoundError):
+                await reach
+        stolen = await SessionRunner(echo, store=store, snapshot_id=id).run(["Go"])
+        assert isinstance(stolen.error, NotFoundError)
+        assert "another tenant" in str((await Agent("a", model).run("Go", session=session)).error)
+        own = await Agent("a", model).run("Hi", session=Session("s", store=store))
+    assert said(own.session) == ["Hi", "Other"]
+    assert [request.tenant for request in model.requests] == ["acme", "rival"]
+    with tenant("acme"):
+        assert said(await Session("s", store=store).load()) == ["Go", "Secret"]
+
+
+async def test_a_fork_outlives_the_session_that_it_came_from_with_its_pending_call(store):
+    long = tool(lambda: "x " * 5000, name="long")
+    gated = tool(lambda: "Ran", name="gated", risky=True)
+    agent = Agent("a", ScriptedModel([call("long"), call("gated")], "Over"), tools=[long, gated])
+    paused = await agent.run("Go", session=Session("s", store=store))
+    fork = await store.fork(paused.snapshot_id, "copy")
+    with pytest.raises(InputError, match="already a session"):
+        await store.fork(paused.snapshot_id, "copy")
+    assert await store.delete("s")
+    assert await store.snapshot(paused.snapshot_id) is None
+    await fork.decide(fork.pending[0].approve())
+    result = await agent.run(session=Session("copy", store=store))
+    assert [receipt.content for receipt in result.session.receipts] == ["x " * 5000, "Ran"]
+
+
+async def test_a_team_goes_on_in_a_new_session_object_with_each_members_history(store):
+    model = ScriptedModel("a1", "b1", "a2", "b2")
+    team = Team("team", [Agent("a", model), Agent("b", model)], mode=RoundRobin())
+    for prompt in ("One", "Two"):
+        result = await SessionRunner(team, store=store, session_id="s").run([prompt])
+    assert said(result.session) == ["One", "a: a1", "b: b1", "Two", "a: a2", "b: b2"]
+    assert model.requests[2].messages[:1] == model.requests[0].messages
+
+
+async def test_any_text_is_stored_as_it_is(store):
+    odd = "nul \0, half \ud83d, '\"%s 漢字 😀"
+
+    async def handler(turn):
+        raise RuntimeError(odd)
+
+    await SessionRunner(handler, store=store, session_id="it's %").run([odd])
+    assert said(await Session("it's %", store=store).load()) == [odd]
+    assert "漢字" in (await store.latest("it's %")).error
+    assert await store.latest(odd) is await store.snapshot(odd) is None
+
+
+async def test_without_a_store_the_caller_passes_the_state_back_and_may_edit_it():
+    gated = tool(lambda: "Ran", name="gated", risky=True)
+    model = ScriptedModel(call("gated"), "Over", "Fresh")
+    agent = Agent("a", model, tools=[gated])
+    paused = await SessionRunner(agent).run(["Go"])
+    state = SessionState.from_dict(json.loads(json.dumps(paused.session.state.to_dict())))
+    result = await SessionRunner(agent, state=state).run([paused.pending[0].approve()])
+    assert (result.session.id, results(result.session)) == (paused.session.id, [(True, "Ran")])
+
+    edited = result.session.state.to_dict() | {"messages": [], "custom": {"n": 1}}
+    result = await SessionRunner(agent, state=SessionState.from_dict(edited)).run(["New"])
+    assert (said(result.session), result.session.custom) == (["New", "Fresh"], {"n": 1})
+
+
+async def test_a_hook_that_fails_is_logged_and_changes_nothing(caplog):
+    result = await SessionRunner(echo, on_turn_end=lambda _: 1 / 0).run(["a", "b"])
+    assert (result.output, caplog.text.count("ZeroDivisionError")) == ("B", 2)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: SessionRunner(echo, session_id="s"), "without a `store`"),
+        (lambda: SessionRunner(echo, snapshot_id="s"), "without a `store`"),
+        (lambda: SessionRunner(echo).detach("Go"), "with a `store`"),
+        (lambda: SessionRunner(echo).run("Go"), "must be a list"),
+        (lambda: SessionRunner(echo).run([]), "no inputs"),
+        (lambda: SessionRunner("agent"), "not an agent"),
+        (lambda: Session("a/b"), "cannot be a session's id"),
+        (lambda: Session(store="sessions.db"), "must be a Store"),
+        (lambda: Session(state={"messages": []}), "must be a SessionState"),
+        (lambda: Session(state=SessionState(log=["[]"])), "damaged"),
+        (lambda: SessionState.from_dict({"messages": [{}]}), "messages.0.role"),
+    ],
+)
+async def test_a_mistake_in_a_call_raises(mistake, message):
+    with pytest.raises(InputError, match=message):
+        await mistake()
+
+
+async def test_a_snapshot_of_another_session_is_refused(store):
+    id = (await SessionRunner(echo, store=store).run(["a"])).snapshot_id
+    with pytest.raises(InputError, match="does not belong"):
+        await SessionRunner(echo, store=store, session_id="other", snapshot_id=id).run(["b"])
+
+
+async def test_a_turn_that_ends_while_it_is_being_looked_at_never_reads_as_expired(store):
+    async def statuses(id):
+        while (status := (await store.snapshot(id)).status) == "pending":
+            pass
+        return status
+
+    for _ in range(25):
+        id = await SessionRunner(echo, store=store).detach("a")
+        assert await asyncio.gather(*(statuses(id) for _ in range(3))) == ["completed"] * 3
