@@ -62,7 +62,7 @@ async def test_sessions_run_at_once_and_an_approval_outlasts_the_server(location
 
 
 async def test_events_arrive_while_the_run_goes_on_and_a_client_that_leaves_aborts_it(location):
-    async with serving(ScriptedModel(never), location) as client, Store(location) as store:
+    async with serving(ScriptedModel(never, "Back"), location) as client, Store(location) as store:
         request = {"json": {"text": "Hi"}, "headers": {"X-User": "ada"}}
         async with client.stream("POST", "/sessions/s/messages", **request) as response:
             async for event in httpx2.EventSource(response):
@@ -71,3 +71,4 @@ async def test_events_arrive_while_the_run_goes_on_and_a_client_that_leaves_abor
                     break
         with tenant("ada"):
             assert (await store.wait((await store.latest("s")).id)).status == "aborted"
+        assert (await post(client, "ada", "s/resume"))[-1]["output"] == "Back"

@@ -3,6 +3,7 @@
     pip install fastapi uvicorn
     uvicorn --app-dir examples/web --factory app:create_app
     curl -N localhost:8000/sessions/s1/messages -H 'X-User: ada' --json '{"text": "Refund order 7"}'
+    curl -N localhost:8000/sessions/s1/calls/CALL_ID -H 'X-User: ada' --json '{"approved": true}'
 
 The header X-User stands in for your own authentication. Each user is a tenant.
 """
@@ -49,7 +50,7 @@ def create_app(model: Model | None = None, location: str | None = None) -> FastA
 
     app = FastAPI(lifespan=lifespan)
 
-    async def respond(user: str, id: str, input: str | Decision) -> StreamingResponse:
+    async def respond(user: str, id: str, input: str | Decision | None) -> StreamingResponse:
         """A run that cannot begin has no snapshot, and is an HTTP error. The rest is a stream."""
         try:
             with hotseat.tenant(user):
@@ -69,6 +70,10 @@ def create_app(model: Model | None = None, location: str | None = None) -> FastA
     @app.post("/sessions/{id}/calls/{call_id}")
     async def decide(id: str, call_id: str, choice: Choice, user: User) -> StreamingResponse:
         return await respond(user, id, Decision(call_id, "approve" if choice.approved else "deny"))
+
+    @app.post("/sessions/{id}/resume")
+    async def resume(id: str, user: User) -> StreamingResponse:
+        return await respond(user, id, None)
 
     return app
 

@@ -128,6 +128,7 @@ async def test_a_history_can_stand_in_for_a_prompt():
         ([Message("tool", "x", call_id="c")], "message 1 is a result that no call"),
         ([Message("user", "a"), Message("assistant", "b")], "must end with the user's"),
         ([Message("user", "a"), Message("system", "b")], "message 2 is a system message"),
+        ([Message("user", "a", reasoning=None)], "message 1 cannot be used: reasoning"),
         ([Message("user", "a"), "b"], "must be a string"),
     ],
 )

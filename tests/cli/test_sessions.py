@@ -88,7 +88,6 @@ def test_a_session_continues_warm_from_another_folder_and_deleting_it_deletes_it
     assert owners() == {"other"}
     listed = events(hotseat("sessions", "list", "--json"))
     assert [session["session_id"] for session in listed] == ["copy", "other"]
-    assert hotseat("sessions", "resume", id).returncode == 2
 
 
 def test_an_approval_is_recorded_by_one_process_and_acted_on_by_another():
@@ -98,6 +97,10 @@ def test_an_approval_is_recorded_by_one_process_and_acted_on_by_another():
     assert hotseat("sessions", "approve", "s", "wrong").returncode == 2
     assert hotseat("sessions", "approve", "s").returncode == 0
     assert not Path("lines").exists()
+    waiting = shown("s")
+    assert [message["role"] for message in waiting["messages"]] == ["user", "assistant"]
+    assert [decision["kind"] for decision in waiting["decisions"]] == ["approve"]
+    assert "is a snapshot" in hotseat("run", "--session", waiting["snapshot_id"], "Go").stderr
     *_, last = events(hotseat("sessions", "resume", "s", "--json"))
     assert (last["output"], Path("lines").read_text()) == ('"done"', "x")
     assert last["usage"]["cached_tokens"] > 1000

@@ -5,6 +5,7 @@ from hotseat import (
     Artifact,
     FinishReason,
     HotseatError,
+    InputError,
     ModelFinished,
     TextDelta,
     ToolContext,
@@ -30,7 +31,8 @@ class SpecModel:
             yield TextDelta(shapes.text_of(chunk["content"]))
         response = next(self._responses)
         if "error" in response:
-            raise HotseatError(response["error"]["message"])
+            refused = response["error"].get("status") == "INVALID_ARGUMENT"
+            raise (InputError if refused else HotseatError)(response["error"]["message"])
         cut = response.get("finishReason") == "length"
         [message] = shapes.to_messages(response["message"])
         yield ModelFinished(message, FinishReason.LENGTH if cut else FinishReason.COMPLETED)

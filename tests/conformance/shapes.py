@@ -70,9 +70,9 @@ def to_inputs(inputs):
     for given in inputs:
         if not (given.get("detach") and len(given) == 1 and turns):
             turns.append(_to_input(given))
-        if given.get("detach"):
-            return turns[:-1], turns[-1:]
-    return turns, []
+    detaches = [bool(given.get("detach")) for given in inputs]
+    assert not any(detaches[:-1]), "nothing can follow a detach"
+    return (turns[:-1], turns[-1:]) if any(detaches) else (turns, [])
 
 
 def _to_input(given):
@@ -85,7 +85,8 @@ def _to_input(given):
         request, answer = part["toolRequest"], part.get("metadata", {}).get("resumed", True)
         call = request["name"], request.get("input")
         decisions.append(Decision(request.get("ref", ""), "answer", answer, *call))
-    return decisions or (to_messages(given["message"]) if given.get("message") else None)
+    messages = [given["message"]] if given.get("message") else given.get("messages", [])
+    return decisions or [ours for message in messages for ours in to_messages(message)] or None
 
 
 def to_state(state):
@@ -166,13 +167,16 @@ def check_contains(actual, expected):
 
 
 def check_error(error, expected):
-    """Our own errors are judged by type, since their wording differs, and others by their text."""
+    """Our own wording differs, so an error with a status is judged by its type. A snapshot keeps
+    only an error's text, and there such a one is judged only by being there."""
     assert error
-    kind = ERRORS.get(expected.get("status")) if isinstance(expected, dict) else Exception
-    if kind and isinstance(error, Exception):
-        assert isinstance(error, kind), repr(error)
-    elif not kind:
+    if not isinstance(expected, dict):
+        return
+    if not (kind := ERRORS.get(expected.get("status"))):
         assert expected.get("message", "") in str(error)
+    elif isinstance(error, Exception):
+        assert isinstance(error, kind), repr(error)
+        assert isinstance(error, NotFoundError) == (kind is NotFoundError), repr(error)
 
 
 def check_fields(actual, expected):
@@ -181,6 +185,8 @@ def check_fields(actual, expected):
             assert bool(actual.get(key[3].lower() + key[4:])) == value, key
         elif key == "errorContains":
             check_error(actual.get("error"), value)
+        elif key == "message":
+            assert {name: actual[key][name] for name in value} == value
         elif key == "artifactsContain":
             for artifact in value:
                 check_contains(actual["artifacts"], [artifact])

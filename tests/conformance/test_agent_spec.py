@@ -16,11 +16,16 @@ from tests.conformance.fixtures import FIXTURES, SpecModel
 
 SPEC = os.environ.get("HOTSEAT_AGENT_SPEC")
 CASES = yaml.safe_load(Path(SPEC).read_text("utf-8"))["tests"] if SPEC else []
+EXPECTATIONS = {
+    f"expect{what}" for what in ("Chunks", "Error", "Output", "PreviousStatus", "Snapshot")
+}
 UNSET = pytest.param(None, marks=pytest.mark.skip("set HOTSEAT_AGENT_SPEC to the suite's file"))
 
 
 @pytest.mark.parametrize("case", CASES or [UNSET], ids=lambda case: case and case["name"])
 async def test_case(case, store):
+    if case["agent"] not in FIXTURES and case.get("requires"):
+        pytest.skip(f"it needs the optional fixture {case['agent']}")
     harness = Harness(case["agent"], store)
     for step in case["steps"]:
         await harness.take(harness.filled(step))
@@ -47,6 +52,7 @@ class Harness:
         return value
 
     async def take(self, step):
+        assert {key for key in step if key.startswith("expect")} <= EXPECTATIONS
         act = getattr(self, re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", step["type"]))
         if (expected := step.get("expectError")) is None:
             return await act(step)
@@ -69,7 +75,9 @@ class Harness:
         events = [event async for event in runner.stream(attended)]
         output = await self.output_of(runner)
         if detached and output.get("finishReason") != "failed":
-            output = {"snapshotId": await runner.detach(*detached), "finishReason": "detached"}
+            run = runner.turn(*detached)
+            output = {"snapshotId": await run.detach(), "finishReason": "detached"}
+            events += [event async for event in run]
         output["sessionId"] = runner.session.id
 
         if "expectChunks" in step:
@@ -88,6 +96,8 @@ class Harness:
         replies = [message for message in state["messages"] if message["role"] == "model"]
         output = {"message": replies[-1] if replies else None, "artifacts": state["artifacts"]}
         output |= {"snapshotId": session.snapshot_id} if self.store else {"state": state}
+        if result and result.text:
+            output["message"] = {"role": "model", "content": [{"text": result.text}]}
         if result:
             reason = shapes.from_reason(result.finish_reason)
             output |= {"finishReason": reason, "error": result.error}
@@ -100,7 +110,8 @@ class Harness:
         return await self.check_snapshot(latest.id if latest else "none", step)
 
     async def wait_until_completed(self, step):
-        await self.check_snapshot((await self.store.wait(step["snapshotId"])).id, step)
+        await self.store.wait(step["snapshotId"])  # pytest's own timeout stands in for `timeoutMs`
+        await self.check_snapshot(step["snapshotId"], step)
 
     async def abort(self, step):
         before = await self.store.abort(step["snapshotId"])

@@ -1,6 +1,7 @@
 """Turns, state and snapshots, on both databases."""
 
 import asyncio
+import dataclasses
 import json
 
 import jsonpatch
@@ -13,6 +14,7 @@ from hotseat import (
     Agent,
     Artifact,
     BusyError,
+    ContextOverflowError,
     InputError,
     Message,
     NotFoundError,
@@ -96,7 +98,7 @@ async def test_state_is_typed_copied_replaced_in_place_and_streamed_as_patches(s
         session.custom.steps.append("lost")
         session.update_custom(lambda plan: Plan(steps=[*plan.steps, turn.input.content]))
         session.update_custom(lambda plan: plan)
-        session.update_custom(lambda plan: plan.model_copy(update={"done": True}))
+        session.update_custom(lambda plan: setattr(plan, "done", True))
         for name in ("b", "a", "b"):
             session.add_artifact(Artifact(name, turn.input.content, {"n": [1]}))
         session.artifacts[0].metadata["n"].append("lost")
@@ -378,6 +380,7 @@ async def test_a_hook_that_fails_is_logged_and_changes_nothing(caplog):
         (lambda: Session(store="sessions.db"), "must be a Store"),
         (lambda: Session(state={"messages": []}), "must be a SessionState"),
         (lambda: Session(state=SessionState(log=["[]"])), "damaged"),
+        (lambda: Session(state=SessionState(format=2)), "newer Hotseat"),
         (lambda: SessionState.from_dict({"messages": [{}]}), "messages.0.role"),
     ],
 )
@@ -401,3 +404,115 @@ async def test_a_turn_that_ends_while_it_is_being_looked_at_never_reads_as_expir
     for _ in range(25):
         id = await SessionRunner(echo, store=store).detach("a")
         assert await asyncio.gather(*(statuses(id) for _ in range(3))) == ["completed"] * 3
+
+
+async def test_a_stream_belongs_to_the_tenant_that_made_it_wherever_it_is_read(store):
+    with tenant("acme"):
+        runner = SessionRunner(echo, store=store, session_id="s")
+        stream = runner.stream(["a"])
+    await collect(stream)
+    assert "another tenant" in str((await runner.run(["b"])).error)
+    assert await store.sessions() == []
+
+
+async def test_a_handler_is_not_run_again_for_a_turn_that_it_completed_but_needs_no_input(store):
+    inputs = []
+
+    async def handler(turn):
+        inputs.append(turn.input and turn.input.content)
+        return turn.input and f"Paid {len(inputs)}"
+
+    runner = SessionRunner(handler, store=store)
+    await runner.run([None])
+    assert await store.sessions() == []
+    assert (await runner.run(["Pay", None])).output == "Paid 2"
+    assert inputs == [None, "Pay"]
+
+
+async def test_a_resumed_handler_gets_the_answer_that_it_had_whatever_it_has_added_since():
+    gated = tool(lambda: "Ran", name="gated", risky=True)
+    with ScriptedModel("Draft", call("gated"), "Checked") as model:
+        agent = Agent("a", model, tools=[gated])
+
+        async def handler(turn):
+            draft = await turn.run(agent)
+            if not turn.resumed:
+                turn.add_messages(Message("user", "Noted"))
+            with pytest.raises(InputError, match="once a turn"):
+                await turn.run(agent)
+            return f"{draft.text} {(await turn.run(agent, 'Check')).text}"
+
+        runner = SessionRunner(handler)
+        paused = await runner.run(["Go"])
+        assert (await runner.run([paused.pending[0].approve()])).output == "Draft Checked"
+
+
+async def test_an_edit_cannot_quietly_drop_a_call_that_was_approved():
+    agent = Agent("a", ScriptedModel(call("f")), tools=[tool(lambda: 1, name="f", risky=True)])
+
+    async def handler(turn):
+        turn.add_messages(Message("user", "Be brief"))
+        await turn.run(agent)
+
+    runner = SessionRunner(handler)
+    paused = await runner.run(["Go"])
+    assert "calls are open" in str((await runner.run([paused.pending[0].approve()])).error)
+
+
+async def test_a_run_on_the_side_never_returns_that_of_a_rejected_turn():
+    agent = Agent("a", ScriptedModel(*[lambda request: request.messages[-1].content] * 2))
+
+    async def handler(turn):
+        aside = await turn.run(agent, turn.input.content)
+        if aside.text == "Huge":
+            raise ContextOverflowError(9, 8)
+        return aside.text
+
+    runner = SessionRunner(handler)
+    await runner.run(["Huge"])
+    assert said((await runner.run(["Small"])).session) == ["Small", "Small"]
+
+
+async def test_a_handler_may_add_a_call_and_then_its_result():
+    async def handler(turn):
+        turn.add_messages(Message("assistant", "", calls=(made := call("f"),)))
+        turn.add_messages(Message("tool", "Ran", call_id=made.id))
+
+    assert results((await SessionRunner(handler).run(["Go"])).session) == [(True, "Ran")]
+
+
+async def test_the_last_good_state_has_what_the_caller_passed_in():
+    async def handler(turn):
+        turn.session.add_artifact(Artifact(turn.input.content, ""))
+        return {"good": "Yes"}[turn.input.content]
+
+    state = (await SessionRunner(handler).run(["good"])).session.state
+    state = dataclasses.replace(state, messages=state.messages[:1], custom=1)
+    for _ in range(2):
+        failed = await SessionRunner(handler, state=state).run(["bad"])
+        good, state = failed.last_good_state, failed.session.state
+        assert (said(good), good.custom, good.artifacts) == (["good"], 1, (Artifact("good", ""),))
+
+
+async def test_no_tool_starts_once_an_abort_is_stored(store):
+    ran = []
+
+    async def aborts_meanwhile(request):
+        await store.abort(session.snapshot_id, wait=0)
+        return call("f")
+
+    session, f = Session(store=store), tool(lambda: ran.append(1), name="f")
+    result = await Agent("a", ScriptedModel(aborts_meanwhile), tools=[f]).run("Go", session=session)
+    assert (result.finish_reason, ran) == ("aborted", [])
+
+
+async def test_a_run_can_be_detached_from_under_its_follower_and_still_be_aborted(store):
+    runner = SessionRunner(never, store=store)
+    await anext(run := runner.turn("Go"))
+    following = asyncio.create_task(collect(run))
+    await asyncio.sleep(0)
+    id = await run.detach()
+    await following
+    assert isinstance((await runner.run(["Too"])).error, BusyError)
+    runner.abort()
+    assert (await store.wait(id)).status == "aborted"

@@ -1,5 +1,6 @@
 """The database itself: its format, its growth, and what can be wrong with it."""
 
+import dataclasses
 import json
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,18 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from hotseat import Agent, ClosedError, InputError, Session, SessionRunner, Store, StoreError, tool
+from hotseat import (
+    Agent,
+    ClosedError,
+    InputError,
+    Message,
+    Session,
+    SessionRunner,
+    Store,
+    StoreError,
+    ToolCall,
+    tool,
+)
 from hotseat.sessions import codec, entries
 from hotseat.sessions.store import tables
 from hotseat.testing import ScriptedModel
@@ -30,6 +42,47 @@ def test_every_kind_of_entry_is_written_and_read_as_format_1_has_it():
     records = [codec.decode(json.dumps(stored)) for stored in FORMAT_1]
     assert [json.loads(codec.encode(record)) for record in records] == FORMAT_1
     assert {type(record.entry) for record in records} == set(entries.Entry.__args__)
+
+
+def test_what_format_1_leaves_out_keeps_its_meaning():
+    def entry(kind, **fields):
+        return dataclasses.astuple(codec.decode(json.dumps([[], kind, fields])).entry)
+
+    made = {"role": "assistant", "content": "", "calls": [{"name": "f", "id": "c"}]}
+    message, reason, usage = entry("replied", message=made, finish_reason="completed")
+    assert message[:8] == ("assistant", "", "", (), (("f", {}, "c", ""),), "", True, "")
+    assert (reason, usage) == ("completed", (0, 0, 0, 0))
+    assert entry("asked", message=made)[1:] == ("", 0, (), None)
+    assert entry("corrected", message=made)[1:] == entry("replaced", parts=[])[1:] == (False,)
+    assert entry("step", speakers=[], round=1)[2:] == ((), True)
+
+
+async def test_a_reply_that_could_not_be_read_back_fails_its_turn_and_spares_the_session(store):
+    agent = Agent("a", ScriptedModel(ToolCall("f", "not a dict"), "Fine"))
+    failed = await agent.run("Go", session=Session("s", store=store))
+    assert "cannot store" in str(failed.error)
+    assert (await agent.run(session=Session("s", store=store))).output == "Fine"
+
+
+async def test_a_write_that_fails_inside_a_sub_agent_fails_the_turn_and_is_no_result(tmp_path):
+    def jam():
+        with connected(location) as database:
+            refuse = "BEGIN SELECT RAISE(ABORT, 'jammed'); END"
+            when = """WHEN NEW.record LIKE '%"jam","sha256"%'"""
+            database.exec_driver_sql(
+                f"CREATE TRIGGER jam BEFORE INSERT ON hotseat_entries {when} {refuse}"
+            )
+
+    location = str(tmp_path / "s.db")
+    worker = Agent("worker", ScriptedModel(call("jam"), "Worked"), tools=[jam])
+    lead = Agent("lead", ScriptedModel(call("worker", task="Go"), "Led"), tools=[worker])
+    async with Store(location) as store:
+        session = Session("s", store=store)
+        assert "jammed" in str((await lead.run("Go", session=session)).error)
+        with connected(location) as database:
+            database.exec_driver_sql("DROP TRIGGER jam")
+        await lead.run(session=session)
+    assert [receipt.content for receipt in session.receipts] == ["Worked"]
 
 
 async def test_a_database_from_a_newer_release_is_refused_untouched(location):
@@ -90,6 +143,7 @@ async def test_a_cancel_settles_in_a_single_write(location):
 async def test_each_turn_writes_only_its_own_messages_and_reads_none(store, location):
     async def handler(turn):
         turn.session.update_custom(lambda old: [*(old or []), "x" * 100])
+        turn.set_messages([Message("system", str(turn.index % 2)), *turn.session.messages[1:]])
         return "y" * 100
 
     runner, sizes = SessionRunner(handler, store=store), []

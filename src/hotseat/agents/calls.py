@@ -117,8 +117,8 @@ class Calls:
         )
 
     async def _together(self, jobs: Sequence[tuple[CallState, Job]]) -> None:
-        """Results are logged as they come and told in order. A cancel waits for the tools to stop,
-        and leaves those that it cut as a crash would: started, with no result."""
+        """Results are logged as they come and told in order. A cancel waits for async tools to
+        stop, and leaves those that it cut as a crash would: started, with no result."""
         tasks = {asyncio.ensure_future(job()): state for state, job in jobs}
         try:
             for task in list(tasks):
@@ -137,6 +137,9 @@ class Calls:
         call = state.call
         async with self._at_once:
             await self._scope.session.commit(Started(call.id))
+            if self._scope.aborted.is_set():  # the commit has learnt of it, and the cancel is near
+                await asyncio.sleep(1)
+                raise asyncio.CancelledError
             self._scope.emit(ToolStarted(call.id, call.name, call.arguments))
             try:
                 ok, text = await _attempt(
@@ -147,6 +150,8 @@ class Calls:
                     state, "sub_agent" if pause.text is None else "answer", pause.text
                 )
                 return
+        if not ok:  # a sub-agent that could not be stored has not failed, and can be resumed
+            self._scope.session.writer.check()
         await self._finish(state, ok, text)
 
     async def _finish(self, state: CallState, ok: bool, text: str) -> None:

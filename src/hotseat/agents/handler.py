@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable
+import inspect
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from hotseat.agents.inputs import opening_for
@@ -12,8 +14,9 @@ from hotseat.agents.scope import Scope
 from hotseat.core.errors import ContextOverflowError, InputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
-from hotseat.sessions.entries import Edited
-from hotseat.sessions.history import check_history
+from hotseat.sessions.entries import Added, Ended
+from hotseat.sessions.history import checked_messages
+from hotseat.sessions.log import Log
 
 if TYPE_CHECKING:
     from hotseat.agents.agent import Agent
@@ -22,21 +25,23 @@ if TYPE_CHECKING:
 class Turn:
     """What a handler is given. Artifacts and custom state are read and changed through `session`.
 
-    `input` is the message to answer, and already ends the history. `index` counts the session's
-    inputs from 0. A turn that is `resumed` has been begun before, and all that it changed is kept.
+    `input` is the message to answer, and already ends the history; it is None if the session has
+    had none. `index` counts the inputs before it. A turn that is `resumed` has been begun before,
+    and all that it changed is kept.
     """
 
     def __init__(self, scope: Scope) -> None:
-        asked = scope.session.log.asked
-        assert asked
+        log = scope.session.log
         self.session = scope.session
-        self.input = copy.deepcopy(asked.message)
-        self.index = self.session.log.inputs - 1
+        self.input = copy.deepcopy(log.asked.message) if log.asked else None
+        self.index = max(log.inputs - 1, 0)
         self.resumed = scope.resumes
         self._storage = self.session.writer.storage
         self.parent_snapshot_id = self._storage.parent_id if self._storage else None
         self._scope = scope
-        self._asides = 0
+        place = next(iter(log.turn)) if log.asked else len(log.entries)
+        self._asides = (f"{place}.{number}" for number in itertools.count())
+        self._has_run = False
 
     @property
     def cancelled(self) -> bool:
@@ -45,31 +50,40 @@ class Turn:
 
     def add_messages(self, *messages: Message) -> None:
         """Append to the history."""
-        check_history([*self.session.log.history.messages(), *messages])
-        if messages:
-            self.session.append(Edited(copy.deepcopy(messages)))
+        self._check_editable()
+        if added := checked_messages(messages, after=self.session.log.history):
+            self.session.append(Added(tuple(added)))
 
-    def set_messages(self, messages: list[Message]) -> None:
+    def set_messages(self, messages: Sequence[Message]) -> None:
         """Replace the history. The log keeps the old one, and so do earlier snapshots."""
-        check_history(messages)
-        if list(messages) != self.session.log.history.messages():
-            self.session.append(Edited(copy.deepcopy(tuple(messages)), replaces=True))
+        if list(messages) != self.session.messages:
+            self._check_editable()
+            self.session.append(self.session.log.history.replacement(checked_messages(messages)))
 
     async def snapshot(self) -> str | None:
         """Store the state so far as a snapshot of its own. Without a store it has no id."""
         return await self._storage.mark() if self._storage else None
 
     async def run(self, agent: Runnable, prompt: str | None = None) -> Result:
-        """Have an agent or a team answer this session's history, or else a prompt on the side.
+        """Have an agent or a team answer a prompt on the side or, once a turn, the history.
 
         When the turn is resumed, the same calls in the same order carry on where they were.
         """
         session, opening = self.session, opening_for(prompt, (), None)
         if prompt is not None:
-            session = session.child(f"{self.index}.{self._asides}")
-            self._asides += 1
+            session = session.child(next(self._asides))
+        elif self._has_run:
+            raise InputError("the history is answered once a turn: give other runs a prompt")
+        self._has_run |= prompt is None
         scope = self._scope.child(agent.name, session)
         return await scope.conduct(() if session.log.asked else opening, agent._start)
+
+    def _check_editable(self) -> None:
+        if self.session.log.progress.open_calls and (self.session.pending or not self._has_run):
+            raise InputError(
+                "the history cannot change while an agent's calls are open: leave it alone while "
+                "`session.pending` has any, and before `run` if the turn is `resumed`"
+            )
 
 
 Handler = Callable[[Turn], Awaitable[str | None]]
@@ -77,6 +91,8 @@ Handler = Callable[[Turn], Awaitable[str | None]]
 
 class Handled(Runnable):
     """The text that a handler returns is the run's output, and ends the history."""
+
+    _without_input = None
 
     def __init__(self, handler: Handler) -> None:
         super().__init__(getattr(handler, "__name__", type(handler).__name__))
@@ -90,8 +106,14 @@ class Handled(Runnable):
         return []
 
     async def _work(self, scope: Scope) -> Outcome:
+        log = scope.session.log
+        match log.entries[-1:]:
+            case [Ended(FinishReason.COMPLETED)] if scope.resumes:
+                return Outcome(FinishReason.COMPLETED, _last_answer(log))
         try:
-            text = await self._handler(turn := Turn(scope))
+            if not inspect.isawaitable(answering := self._handler(turn := Turn(scope))):
+                raise InputError(f"the handler {self.name} must be an async function")
+            text = await answering
         except InputError as error:  # only one that is too long says that the input cannot be kept
             if isinstance(error, ContextOverflowError) or turn.cancelled:
                 raise
@@ -102,9 +124,10 @@ class Handled(Runnable):
             raise TypeError(f"a handler must return a string or None, not {type(text).__name__}")
         if scope.session.pending:
             return Outcome(FinishReason.PAUSED)
-        last = [
-            (message.role, message.content) for message in scope.session.log.history.messages()[-1:]
-        ]
-        if text and last != [("assistant", text)]:
-            turn.add_messages(Message("assistant", text))
+        if text and text != _last_answer(scope.session.log):
+            scope.session.append(Added((Message("assistant", text),)))
         return Outcome(FinishReason.COMPLETED, text or "")
+
+
+def _last_answer(log: Log) -> str:
+    return "".join(m.content for m in log.history.messages()[-1:] if m.role == "assistant")

@@ -11,7 +11,7 @@ from hotseat.core.messages import Message
 from hotseat.prompt.attachments import Attachment
 from hotseat.prompt.layout import task_message, with_schema
 from hotseat.sessions.entries import Asked, Decision
-from hotseat.sessions.history import check_history
+from hotseat.sessions.history import checked_messages
 
 Input = str | Sequence[Message] | Decision | Sequence[Decision] | None
 Attachments = Iterable[Attachment | str | Path]
@@ -29,12 +29,11 @@ def opening_for(prompt: Input, attachments: Attachments, shape: Shape | None) ->
     if len(decisions := [item for item in items if isinstance(item, Decision)]) == len(items):
         return decisions
     if len(messages := [item for item in items if isinstance(item, Message)]) == len(items):
-        return _asked(messages, shape)
+        return _asked(checked_messages(messages), shape)
     raise InputError("a prompt must be a string, a list of messages or a list of decisions")
 
 
 def _asked(messages: list[Message], shape: Shape | None) -> Asked:
-    check_history(messages)
     *earlier, last = messages
     if last.role not in ("user", "tool"):
         raise InputError("a history must end with the user's message or a result, to be answered")

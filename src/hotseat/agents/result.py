@@ -8,11 +8,11 @@ from typing import Any
 from hotseat.core.errors import StoppedError
 from hotseat.core.events import FinishReason, ModelFinished, Usage
 from hotseat.sessions.codec import Record
-from hotseat.sessions.entries import Answer, Asked, Ended
+from hotseat.sessions.entries import Answer, Artifact, Ended, Patched, Replaced
 from hotseat.sessions.journal import Journal
 from hotseat.sessions.pending import Pending
 from hotseat.sessions.session import Session
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import Status, status_after
 from hotseat.sessions.state import SessionState, state_of
 
 _GOOD = (Status.COMPLETED, Status.PAUSED)
@@ -86,14 +86,21 @@ class Result:
     @property
     def last_good_snapshot_id(self) -> str | None:
         """That turn's snapshot. Going on from it leaves the failure out of the history."""
-        ends = (record.entry for record in self._until_last_good()[-1:])
+        ends = (record.entry for record in reversed(self._until_last_good()))
         return next((end.snapshot_id for end in ends if isinstance(end, Ended)), None)
 
     def _until_last_good(self) -> Sequence[Record]:
         """All that came before the turns at the end that failed or were aborted."""
         records = self._records[0][: self._records[1]]
-        for count in range(len(records), 0, -1):
-            match records[count - 1]:
-                case Record((), Ended(reason)) if Status.after(reason) in _GOOD:
-                    return records[:count]
-        return list(takewhile(lambda record: not isinstance(record.entry, Asked), records))
+        good = max((at for at, record in enumerate(records, 1) if _is_good_end(record)), default=0)
+        callers_edits = takewhile(
+            lambda r: isinstance(r.entry, Replaced | Artifact | Patched), records[good:]
+        )
+        return [*records[:good], *callers_edits]
+
+
+def _is_good_end(record: Record) -> bool:
+    ended = record.entry
+    return (
+        not record.path and isinstance(ended, Ended) and status_after(ended.finish_reason) in _GOOD
+    )

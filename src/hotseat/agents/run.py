@@ -59,10 +59,9 @@ class Run:
         _detached.add(task := self._work.task())
         task.add_done_callback(_detached.discard)
         await scope.started.wait()
-        await self.aclose()
-        if not (
-            snapshot_id := scope.result.snapshot_id if scope.result else scope.session.snapshot_id
-        ):
+        self._work.end_events()
+        snapshot_id = scope.result.snapshot_id if scope.result else scope.session.snapshot_id
+        if not snapshot_id:
             raise self.result.error or StoppedError("the run was aborted before it began")
         await call_hook(self._on_detach, snapshot_id)
         return snapshot_id
@@ -82,6 +81,10 @@ class Run:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    @property
+    def _finished(self) -> bool:
+        return self._work.scope.result is not None
 
     def _with_hooks(self, on_end: Hook[Result] | None, on_detach: Hook[str] | None) -> Self:
         self._work.on_end, self._on_detach = on_end, on_detach
@@ -104,7 +107,7 @@ class _Work:
     def task(self) -> asyncio.Task[None]:
         if not self._task:
             self._task = asyncio.create_task(self._supervise(), context=self._context)
-            self._task.add_done_callback(lambda _: self._queue.put_nowait(None))
+            self._task.add_done_callback(lambda _: self.end_events())
         return self._task
 
     async def events(self) -> AsyncGenerator[Event, None]:
@@ -116,6 +119,9 @@ class _Work:
             if not self.scope.detached:
                 self.scope.aborted.set()
                 await asyncio.wait([task])
+
+    def end_events(self) -> None:
+        self._queue.put_nowait(None)
 
     def _deliver(self, event: Event) -> None:
         if not self.scope.detached:

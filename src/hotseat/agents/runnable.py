@@ -7,7 +7,7 @@ from hotseat.agents.inputs import Attachments, Input, opening_for
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.run import Run, collect
-from hotseat.agents.scope import Scope
+from hotseat.agents.scope import Opening, Scope
 from hotseat.core import background
 from hotseat.core.errors import InputError
 from hotseat.sessions.entries import Asked
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 class Runnable(ABC):
     """A definition that holds no conversation, so one object can serve many at once."""
+
+    _without_input: Opening = ()
 
     def __init__(self, name: str, description: str = "") -> None:
         if not name.strip() or not name.isprintable():
@@ -51,6 +53,7 @@ class Runnable(ABC):
         opening = opening_for(prompt, attachments, shape)
         if not session and not isinstance(opening, Asked):
             raise InputError("give a prompt, or the `session` that is to go on")
+        opening = opening or self._without_input
         return Run(self.name, session or Session(), shape, opening, self._start)
 
     async def run(

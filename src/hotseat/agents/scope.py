@@ -20,8 +20,9 @@ from hotseat.sessions.journal import Journal
 from hotseat.sessions.session import Session
 from hotseat.tools.tool import Tool, ToolSource
 
-# A new turn, or the decisions, if any, with which the last one goes on.
-Opening = Asked | Sequence[Decision]
+# A new turn, or the decisions, if any, with which the last one goes on. With None, there
+# need be no last one.
+Opening = Asked | Sequence[Decision] | None
 Work = Callable[["Scope"], Awaitable[Outcome]]
 
 _current: ContextVar["Scope"] = ContextVar("scope")
@@ -37,6 +38,10 @@ def reason_for(error: BaseException) -> FinishReason:
 
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, HotseatError) else f"{type(error).__name__}: {error}"
+
+
+def _error_text(outcome: Outcome) -> str | None:
+    return describe(outcome.error) if outcome.error else None
 
 
 class Scope:
@@ -97,6 +102,7 @@ class Scope:
                 holding = True
             await self._open(opening)
             outcome = await work(self)
+            self.session.writer.check()
         except Exception as error:
             if not self.aborted.is_set() or isinstance(error, StoreError):
                 outcome = Outcome(reason_for(error), error=error)
@@ -129,14 +135,14 @@ class Scope:
                 raise InputError("a system message can only begin a session, not continue one")
             self.session.append(opening)
         elif asked := self.session.log.asked:
-            self.session.record(opening)
+            self.session.record(opening or ())
             self.resumes = True
             if asked.schema is not None and not self.shape:
                 known = _shapes.get(self.session.journal)
                 self.shape = (
                     known if known and known.schema == asked.schema else Shape(asked.schema)
                 )
-        else:
+        elif opening is not None:
             raise InputError(f"session {self.session.id} has nothing to resume: give a prompt")
         if self.shape and not self._parent_id:
             _shapes[self.session.journal] = self.shape
@@ -153,14 +159,14 @@ class Scope:
         """A run that found nothing to do, and ends as the last did, leaves no trace."""
         if not self._opened or self._shares_log:
             return
-        ended = Ended(outcome.finish_reason, describe(outcome.error) if outcome.error else None)
-        last = self.session.log.entries[-1]
+        ended = Ended(outcome.finish_reason, _error_text(outcome))
+        [last] = self.session.log.entries[-1:] or [Ended(FinishReason.COMPLETED)]
         as_before = isinstance(last, Ended) and replace(last, snapshot_id=None) == ended
         if not as_before or (self.session.writer.changed and not self._parent_id):
             self.session.append(replace(ended, snapshot_id=self._snapshot_id))
 
     async def _release(self, outcome: Outcome) -> Outcome:
-        reason, error = outcome.finish_reason, describe(outcome.error) if outcome.error else None
+        reason, error = outcome.finish_reason, _error_text(outcome)
         try:
             aborted = await self.session.writer.close(
                 reason, error, keep=self.detached and self._opened
@@ -188,7 +194,7 @@ class Scope:
             self._snapshot_id,
             (records := self.session.journal.records, len(records)),
         )
-        reason, error = outcome.finish_reason, describe(outcome.error) if outcome.error else None
+        reason, error = outcome.finish_reason, _error_text(outcome)
         self.emit(
             RunFinished(
                 reason, outcome.text, self.session.id, result.usage, error, result.snapshot_id

@@ -11,8 +11,9 @@ from hotseat.agents.run import Hook, Run
 from hotseat.agents.runnable import Runnable
 from hotseat.core.errors import InputError
 from hotseat.core.events import Event
+from hotseat.core.tenant import current_tenant, tenant
 from hotseat.sessions.session import Session
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import Status, status_after
 from hotseat.sessions.state import SessionState
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class SessionRunner:
         self._target = target if isinstance(target, Runnable) else Handled(target)
         self._hooks = on_turn_end, on_detach
         self._store, self._named = store, (session_id, snapshot_id)
-        self._current: Run | None = None
+        self._unfinished: list[Run] = []
 
     def turn(
         self, input: Input = None, *, attachments: Attachments = (), output: Any = None
@@ -62,21 +63,16 @@ class SessionRunner:
         run = self._target.stream(
             input, attachments=attachments, session=self.session, output=output
         )
-        self._current = run._with_hooks(*self._hooks)
-        return run
+        self._unfinished = [
+            *(earlier for earlier in self._unfinished if not earlier._finished),
+            run,
+        ]
+        return run._with_hooks(*self._hooks)
 
-    async def stream(self, inputs: Inputs) -> AsyncGenerator[Event, None]:
+    def stream(self, inputs: Inputs) -> AsyncGenerator[Event, None]:
         """The events of one turn for each input. A turn that fails or is aborted is the last, and
         the inputs after it are left unread."""
-        await self._check_owner()
-        async with aclosing(_each(inputs)) as remaining:
-            async for input in remaining:
-                async with self.turn(input) as run:
-                    async for event in run:
-                        yield event
-                self.result = run.result
-                if Status.after(run.result.finish_reason) in (Status.FAILED, Status.ABORTED):
-                    return
+        return self._stream(inputs, current_tenant())
 
     async def run(self, inputs: Inputs) -> Result:
         """`stream`, for only the last turn's result."""
@@ -93,9 +89,24 @@ class SessionRunner:
         return await self.turn(input).detach()
 
     def abort(self) -> None:
-        """Stop the turn that is under way."""
-        if self._current:
-            self._current.abort()
+        """Stop the turn that is under way, detached or not."""
+        for run in self._unfinished:
+            run.abort()
+
+    async def _stream(self, inputs: Inputs, owner: str) -> AsyncGenerator[Event, None]:
+        """It may well be read outside the block of the tenant for whom it was made."""
+        with tenant(owner):
+            await self._check_owner()
+        async with aclosing(_each(inputs)) as remaining:
+            async for input in remaining:
+                with tenant(owner):
+                    run = self.turn(input)
+                async with run:
+                    async for event in run:
+                        yield event
+                self.result = run.result
+                if status_after(run.result.finish_reason) in (Status.FAILED, Status.ABORTED):
+                    return
 
     async def _check_owner(self) -> None:
         """Ids that contradict each other are a mistake in the call, not a turn that failed."""

@@ -86,13 +86,17 @@ class Runs:
         """The newest snapshot of a session, or else the snapshot with that id."""
         if found := await self.store.latest(id) or await self.store.snapshot(id):
             return found
-        raise NotFoundError(f"there is no session `{id}`: see `hotseat sessions list`")
+        raise NotFoundError(f"there is no session `{id}` in {self.store._backend.database.name}")
 
     async def choose(self, task: Task) -> Runnable:
         """Build the agent or team that all of this object's runs will use. Loading its model may
         take minutes, so a session that is busy is refused here already."""
         check_session_id(task.session_id)
         last = await self.store.latest(task.session_id)
+        if not last and await self.store.snapshot(task.session_id):
+            raise InputError(
+                f"{task.session_id} is a snapshot: `hotseat sessions fork` makes a session of it"
+            )
         if last and last.status.live:
             raise BusyError(f"session {task.session_id} is busy: let its run finish, or abort it")
         if not self._chosen:
@@ -139,7 +143,7 @@ class Runs:
         here = Origin(self._file.absolute(), choices.agent, model)
         if not last:
             return here
-        if not (text := await self.store._do(self.store._queries.origin, last.id)):
+        if not (text := await self.store._origin(last.id)):
             return replace(here, agent=choices.agent or last.agent)  # it was run from Python
         before = _ORIGIN.validate_json(text)
         if choices.agent not in (None, before.agent):

@@ -1,12 +1,11 @@
 """`hotseat chat`."""
 
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hotseat.app.runs import Choices, Task
-from hotseat.cli.presenter import EXIT_CODES, Presenter
+from hotseat.cli.presenter import EXIT_CODES, Presenter, continuation
 from hotseat.cli.terminal import note, report_error
 from hotseat.core.errors import BusyError, InputError
 from hotseat.core.text import decode
@@ -30,7 +29,7 @@ def converse(choices: Choices, files: Sequence[Path], session: str | None, *, st
                 case ["/exit" | "/quit"]:
                     break
                 case ["/new"]:
-                    _say_how_to_continue(session, spoken)
+                    _say_how_to_continue(session, choices, spoken)
                     session, attachments, spoken = new_session_id(), [], False
                 case ["/file", path]:
                     try:
@@ -52,13 +51,13 @@ def converse(choices: Choices, files: Sequence[Path], session: str | None, *, st
                         continue
                     worst = max(worst, EXIT_CODES[result.finish_reason])
                     attachments, spoken = [], True
-        _say_how_to_continue(session, spoken)
+        _say_how_to_continue(session, choices, spoken)
     return 0 if sys.stdin.isatty() else worst
 
 
-def _say_how_to_continue(session: str, spoken: bool) -> None:
+def _say_how_to_continue(session: str, choices: Choices, spoken: bool) -> None:
     if spoken:
-        note(f"To continue: hotseat chat --session {shlex.quote(session)}")
+        note(f"To continue: {continuation('chat', session, choices)}")
 
 
 def _piped() -> Iterator[str]:

@@ -141,9 +141,16 @@ class Presenter:
 
 def command(verb: str, session_id: str, choices: Choices, *more: str) -> str:
     """A `hotseat sessions` command to paste."""
-    config = ["--config", str(choices.config)] if choices.config else []
     dashes = ["--"] if session_id.startswith("-") else []
-    return shlex.join(["hotseat", "sessions", verb, *config, *dashes, session_id, *more])
+    return shlex.join(["hotseat", "sessions", verb, *_config(choices), *dashes, session_id, *more])
+
+
+def continuation(verb: str, session_id: str, choices: Choices) -> str:
+    return shlex.join(["hotseat", verb, *_config(choices), f"--session={session_id}"])
+
+
+def _config(choices: Choices) -> list[str]:
+    return ["--config", str(choices.config)] if choices.config else []
 
 
 def show_pending(pending: Sequence[Pending], session_id: str, choices: Choices) -> None:

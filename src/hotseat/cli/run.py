@@ -1,7 +1,6 @@
 """`hotseat run`."""
 
 import os
-import shlex
 import sys
 import threading
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 from hotseat.app import detached
 from hotseat.app.runs import Choices, Task
 from hotseat.app.toolshed import read_schema
-from hotseat.cli.presenter import EXIT_CODES, Presenter, command
+from hotseat.cli.presenter import EXIT_CODES, Presenter, command, continuation
 from hotseat.cli.terminal import note, write
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
@@ -44,7 +43,7 @@ def run_task(choices: Choices, task: Task, *, detach: bool, stats: bool, json: b
     with Presenter(choices, stats=stats, as_json=json) as presenter:
         result = presenter.answer(task)
         if result.finish_reason in (FinishReason.COMPLETED, FinishReason.LENGTH) and not json:
-            note(f"To continue: --session {shlex.quote(task.session_id)}")
+            note(f"To continue: {continuation('run', task.session_id, choices)} PROMPT")
         return EXIT_CODES[result.finish_reason]
 
 

@@ -20,7 +20,9 @@ def list_(*, limit: Count = 50, config: ConfigPath = None, json: Json = False) -
     list_sessions(config, limit, as_json=json)
 
 
-app.default(list_)
+@app.default
+def _by_default() -> None:
+    list_()
 
 
 @app.command

@@ -46,7 +46,7 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
         write(as_markdown(session, snapshot, whole=False) + "\n")
         rows = ((s.id, s.parent_id or "", standing(s), _when(s)) for s in turns)
         out.print(table(("snapshot", "parent", "status", "updated"), rows))
-        if session.pending:
+        if snapshot.status is Status.PAUSED or session.pending:
             from hotseat.cli.presenter import show_pending
 
             show_pending(session.pending, session.id, runs.choices)
@@ -83,7 +83,9 @@ def decide(
     async def record(runs: Runs) -> None:
         from hotseat.cli.presenter import show_pending
 
-        session = await runs.read(await runs.find((await runs.find(id)).session_id))
+        session = await runs.read(await runs.find(id))
+        if session.id != id:
+            raise InputError(f"{id} is a snapshot: name its session, {session.id}, or fork it")
         calls = [c for c in session.pending if (c.call_id == call_id if call_id else awaiting(c))]
         if not calls:
             waiting = ", ".join(f"{call.call_id} ({call.name})" for call in session.pending)
@@ -98,12 +100,13 @@ def decide(
 
 def abort_session(config: Path | None, id: str) -> None:
     before, after = _with_runs(config, lambda runs: runs.abort(id))
-    write(f"{before}\n")
+    if not out.is_terminal:
+        write(f"{before}\n")
     if after.status is Status.ABORTING:
         note("Its worker has not answered yet, and will stop when it does.", "yellow")
     else:
         note(
-            "Aborted." if before is not after.status else "It was not running, so nothing changed."
+            f"It was {before}, and {'is now aborted' if before is not after.status else 'stays so'}."
         )
 
 

@@ -26,6 +26,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(sorted(by_folded.values()))}" if by_folded else "there are none"
 
 
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return ": ".join(filter(None, (".".join(map(str, fault["loc"])), fault["msg"])))
+
+
 class Settings(BaseModel):
     """Keys may be in any letter case; an unknown one is an error."""
 

@@ -21,7 +21,8 @@ _KINDS: dict[str, type[entries.Entry]] = {
     "finished": entries.Finished,
     "step": entries.Step,
     "answer": entries.Answer,
-    "edited": entries.Edited,
+    "added": entries.Added,
+    "replaced": entries.Replaced,
     "artifact": entries.Artifact,
     "patched": entries.Patched,
     "ended": entries.Ended,
@@ -37,7 +38,7 @@ class Record:
 
 def encode(record: Record) -> str:
     name = _NAMES[type(record.entry)]
-    fields = _adapter(name).dump_python(record.entry, exclude_defaults=True)
+    fields = _adapter(name).dump_python(record.entry, exclude_defaults=True, warnings=False)
     text = json.dumps([record.path, name, fields], ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace").decode()  # half a surrogate pair, as JSON has it
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
+from hotseat.core.settings import first_fault
 from hotseat.wire.arguments import as_json
 
 Patch = tuple[Json, ...]
@@ -58,10 +59,8 @@ class CustomType:
         try:
             return self._adapter.validate_json(json.dumps(document))
         except ValidationError as error:
-            fault = error.errors()[0]
-            where = ".".join(map(str, fault["loc"]))
             raise InputError(
-                f"the custom state is no {error.title}: {where}: {fault['msg']}"
+                f"the custom state is no {error.title}: {first_fault(error)}"
             ) from None
 
     def document(self, value: Any) -> Any:

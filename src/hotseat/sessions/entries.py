@@ -110,11 +110,25 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Edited:
-    """Messages that a handler or a caller added to the history, or put in its place."""
+class Added:
+    """Messages that a handler put at the end of the history."""
 
     messages: tuple[Message, ...]
-    replaces: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Replaced:
+    """A new history, made of messages and of slices of the old one, which are not stored again.
+
+    If the caller made it, between runs, it `restarts` the turn: its calls are given up.
+    """
+
+    parts: tuple[Message | tuple[int, int], ...]
+    restarts: bool = False
+
+    @property
+    def messages(self) -> list[Message]:
+        return [part for part in self.parts if isinstance(part, Message)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +158,17 @@ class Ended:
 
 CallEntry = Started | Paused | Decision | Finished
 Entry = (
-    Asked | Replied | Corrected | CallEntry | Step | Answer | Edited | Artifact | Patched | Ended
+    Asked
+    | Replied
+    | Corrected
+    | CallEntry
+    | Step
+    | Answer
+    | Added
+    | Replaced
+    | Artifact
+    | Patched
+    | Ended
 )
 
 

@@ -6,6 +6,7 @@ from functools import reduce
 
 from hotseat.core.messages import Json, Message
 from hotseat.core.text import fenced
+from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot
 from hotseat.wire.arguments import dumps
@@ -35,6 +36,7 @@ def as_dict(
     described = {
         **summary(snapshot),
         "pending": [*map(asdict, session.pending)],
+        "decisions": [*map(asdict, _decisions(session))],
         **conversation(session),
         "artifacts": [*map(asdict, session.artifacts)],
         "custom": session.custom,
@@ -64,11 +66,12 @@ def as_markdown(session: Session, snapshot: Snapshot, *, whole: bool) -> str:
 
 def _messages(session: Session, snapshot: Snapshot) -> list[Message]:
     """A call that is still running has not been interrupted."""
-    return session.log.history.messages(waiting=snapshot.status.live or bool(session.pending))
+    return session.log.history.messages(waiting=True) if snapshot.status.live else session.messages
 
 
 def _transcript(session: Session, messages: Sequence[Message], whole: bool) -> Iterator[str]:
     receipts = {receipt.call_id: receipt.content for receipt in session.receipts} if whole else {}
+    decided = {decision.call_id: f", decided: {decision.kind}" for decision in _decisions(session)}
     for message in messages:
         if message.role == "tool":
             yield f"## {'Result' if message.ok else 'Failure'} of {_line(message.call_id)}"
@@ -77,7 +80,14 @@ def _transcript(session: Session, messages: Sequence[Message], whole: bool) -> I
         yield f"## {message.role.capitalize()}"
         yield from [_quoted(message.content)] if message.content.strip() else []
         for call in message.calls:
-            yield f"Call {_line(call.id)}:\n{fenced(f'{call.name} {dumps(call.arguments)}')}"
+            made = fenced(f"{call.name} {dumps(call.arguments)}")
+            yield f"Call {_line(call.id)}{decided.get(call.id, '')}:\n{made}"
+
+
+def _decisions(session: Session) -> list[Decision]:
+    return [
+        record.entry for record in session.journal.records if isinstance(record.entry, Decision)
+    ]
 
 
 def _children(session: Session) -> Iterator[Session]:

@@ -1,16 +1,22 @@
 """The messages that a log stands for. Whatever happened, each call has one result, in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+
+from pydantic import TypeAdapter, ValidationError
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
+from hotseat.core.settings import first_fault
 from hotseat.sessions.entries import (
+    Added,
     Answer,
     Asked,
     Corrected,
-    Edited,
     Entry,
     Finished,
+    Replaced,
     Replied,
     Started,
 )
@@ -51,10 +57,37 @@ class History:
                 self._add(message)
             case Answer(speaker, text=text):
                 self._add(Message("assistant", f"{speaker}: {text}"))
-            case Edited(messages, replaces):
-                if replaces:
-                    self._settled, self._last = [], None
+            case Added(messages):
                 self._add(*messages)
+            case Replaced():
+                self._settled, self._last = [], None
+                self._add(*entry.messages)
+
+    @property
+    def unanswered(self) -> set[str]:
+        return (
+            {call.id for call in self._last.calls} - self._results.keys() if self._last else set()
+        )
+
+    def replacement(self, messages: Sequence[Message], *, restarts: bool = False) -> Replaced:
+        """The entry that turns this history into those messages."""
+        old = self.messages(waiting=True)
+        places = {(m.role, m.content, m.call_id): at for at, m in reversed(list(enumerate(old)))}
+        parts: list[Message | tuple[int, int]] = []
+        for message in messages:
+            run = parts[-1] if parts and isinstance(parts[-1], tuple) else None
+            at = places.get((message.role, message.content, message.call_id))
+            if run and old[run[1] : run[1] + 1] == [message]:
+                parts[-1] = run[0], run[1] + 1
+            else:
+                parts.append((at, at + 1) if at is not None and old[at] == message else message)
+        return Replaced(tuple(parts), restarts)
+
+    def spelt_out(self, entry: Replaced) -> Replaced:
+        """The same with messages alone, which is how `note` needs it."""
+        old = self.messages(waiting=True)
+        runs = ([part] if isinstance(part, Message) else old[slice(*part)] for part in entry.parts)
+        return Replaced(tuple(chain.from_iterable(runs)), entry.restarts)
 
     def _add(self, *messages: Message) -> None:
         for message in messages:
@@ -76,20 +109,33 @@ class History:
                 yield Message("tool", text, call_id=call.id, ok=False)
 
 
-def check_history(messages: Sequence[Message]) -> None:
-    """Refuse messages from outside that no model could be sent."""
-    unanswered: set[str] = set()
-    for number, message in enumerate(messages, 1):
-        if not (isinstance(message, Message) and isinstance(message.content, str)):
-            raise InputError(f"message {number} must be a Message whose content is a string")
-        if message.role not in ("system", "user", "assistant", "tool"):
-            raise InputError(f"message {number} has the unknown role {message.role!r}")
-        as_json([call.arguments for call in message.calls], f"the arguments in message {number}")
+def checked_messages(messages: Iterable[object], after: History | None = None) -> list[Message]:
+    """Copies of messages from outside, provided that they can be stored and sent to a model."""
+    checked: list[Message] = []
+    unanswered = after.unanswered if after else set()
+    for number, given in enumerate(messages, 1):
+        message = _copied(given, f"message {number}")
         if message.role == "tool" and message.call_id not in unanswered:
             raise InputError(f"message {number} is a result that no call before it is waiting for")
-        if message.role == "system" and number > 1:
+        if message.role == "system" and (checked or (after and after.messages())):
             raise InputError(f"message {number} is a system message, which only the first may be")
         if message.role == "tool":
             unanswered.remove(message.call_id)
         else:
             unanswered = {call.id for call in message.calls}
+        checked.append(message)
+    return checked
+
+
+def _copied(message: object, name: str) -> Message:
+    if not isinstance(message, Message):
+        raise InputError(f"{name} must be a Message, not {type(message).__name__}")
+    try:
+        return _adapter().validate_python(as_json(message, name))
+    except ValidationError as error:
+        raise InputError(f"{name} cannot be used: {first_fault(error)}") from None
+
+
+@cache
+def _adapter() -> TypeAdapter[Message]:
+    return TypeAdapter(Message)

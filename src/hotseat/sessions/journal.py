@@ -7,14 +7,15 @@ from typing import Any
 from hotseat.sessions.codec import Path, Record
 from hotseat.sessions.custom import patched
 from hotseat.sessions.entries import (
+    Added,
     Artifact,
     Asked,
     Decision,
-    Edited,
     Entry,
     Finished,
     Patched,
     Paused,
+    Replaced,
     Replied,
     Started,
 )
@@ -56,9 +57,10 @@ class Journal:
 
     def _index(self, path: Path, entry: Entry) -> None:
         match entry:
-            case Asked(earlier=messages) | Edited(messages):
+            case Asked(earlier=messages) | Added(messages) | Replaced(messages=messages):
                 self.call_ids |= {call.id for message in messages for call in message.calls}
-                self._give_up_on(path)
+                if isinstance(entry, Asked) or (isinstance(entry, Replaced) and entry.restarts):
+                    self._give_up_on(path)
             case Replied(message, usage=usage):
                 self.call_ids |= {call.id for call in message.calls}
                 for length in range(len(path) + 1):

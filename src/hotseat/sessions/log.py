@@ -1,7 +1,7 @@
 """One log, and what is derived from it as it grows, so that no step has to read it all."""
 
 from hotseat.core.events import FinishReason
-from hotseat.sessions.entries import Answer, Asked, Edited, Ended, Entry, Replied
+from hotseat.sessions.entries import Added, Answer, Asked, Ended, Entry, Replaced, Replied
 from hotseat.sessions.history import History
 from hotseat.sessions.progress import Progress
 
@@ -23,6 +23,8 @@ class Log:
         rejected = isinstance(entry, Ended) and entry.finish_reason is FinishReason.REJECTED
         if rejected and (start := self._unanswered) is not None:
             self._derive({place: kept for place, kept in self.standing.items() if place < start})
+        elif isinstance(entry, Replaced):
+            self._note(len(self.entries) - 1, self.history.spelt_out(entry))
         else:
             self._note(len(self.entries) - 1, entry)
 
@@ -41,7 +43,7 @@ class Log:
             self.turn, self.asked, self.progress = {}, entry, Progress()
             self.inputs += 1
             self._unanswered = place
-        elif isinstance(entry, Replied | Answer | Edited):
+        elif isinstance(entry, Replied | Answer | Added | Replaced):
             self._unanswered = None
         self.standing[place] = self.turn[place] = entry
         self.history.note(entry)

@@ -9,11 +9,11 @@ from hotseat.sessions.entries import (
     CallEntry,
     Corrected,
     Decision,
-    Edited,
     Ended,
     Entry,
     Finished,
     Paused,
+    Replaced,
     Replied,
     Started,
 )
@@ -60,6 +60,7 @@ class Progress:
     counted: list[Exchange] = field(default_factory=list)
     corrections: int = 0
     has_called: bool = False
+    paused: bool = False  # also once a person has decided, until a run acts on that
 
     @property
     def open_calls(self) -> list[CallState]:
@@ -67,6 +68,8 @@ class Progress:
         return [state for state in calls if not state.result]
 
     def note(self, entry: Entry) -> None:
+        if not isinstance(entry, Decision):
+            self.paused = isinstance(entry, Ended) and entry.finish_reason is FinishReason.PAUSED
         match entry:
             case Replied(message):
                 self.last = Exchange(entry, {call.id: CallState(call) for call in message.calls})
@@ -78,7 +81,7 @@ class Progress:
                 self.corrections += 1
             case Started() | Paused() | Decision() | Finished() if isinstance(self.last, Exchange):
                 self.last.calls[entry.call_id].note(entry)
-            case Edited():
+            case Replaced(restarts=True):
                 self.last = None
             case Ended(reason) if reason is not FinishReason.PAUSED:
                 self.counted, self.corrections = [], 0

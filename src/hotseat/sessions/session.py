@@ -1,9 +1,10 @@
 """One conversation: its messages, artifacts and custom state."""
 
+import asyncio
 import copy
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from hotseat.core.errors import InputError
@@ -15,10 +16,9 @@ from hotseat.sessions.entries import Artifact, Decision, Entry, Finished
 from hotseat.sessions.journal import Journal
 from hotseat.sessions.log import Log
 from hotseat.sessions.pending import Pending, checked
-from hotseat.sessions.state import SessionState, journal_of, state_of
+from hotseat.sessions.state import SessionState, checked_artifact, journal_of, state_of
 from hotseat.sessions.storage import Storage
 from hotseat.sessions.writer import Writer
-from hotseat.wire.arguments import as_json
 
 if TYPE_CHECKING:
     from hotseat.sessions.store.store import Store
@@ -98,7 +98,8 @@ class Session:
     @property
     def messages(self) -> list[Message]:
         """The history that the next request will begin with."""
-        return copy.deepcopy(self.log.history.messages(waiting=bool(self.pending)))
+        waiting = self.log.progress.paused or bool(self.pending)
+        return copy.deepcopy(self.log.history.messages(waiting=waiting))
 
     @property
     def artifacts(self) -> list[Artifact]:
@@ -149,22 +150,22 @@ class Session:
             self.record(decisions)
         finally:
             await self.writer.close(FinishReason.PAUSED)
+        await asyncio.sleep(0)  # a cancel that had to wait for the store is raised here
 
     def add_artifact(self, artifact: Artifact) -> None:
         """During a run, keep an artifact. One of the same name is replaced where it stands."""
-        if not (isinstance(artifact.name, str) and isinstance(artifact.content, str)):
-            raise InputError("an artifact's name and content must be strings")
-        kept = replace(
-            artifact, metadata=as_json(dict(artifact.metadata), "an artifact's metadata")
-        )
+        kept = checked_artifact(artifact)
         self.writer.change(
             kept, ArtifactAdded(kept.name, kept.content, copy.deepcopy(kept.metadata))
         )
 
     def update_custom(self, update: Callable[[Any], Any]) -> None:
-        """During a run, replace the custom state with what `update` returns for a copy of it."""
+        """During a run, give `update` a copy of the custom state, to change or to replace with
+        what it returns."""
         with self.writer.editing:
-            self.writer.set_custom(self._custom_type.document(update(self.custom)))
+            returned = update(state := self.custom)
+            new = state if returned is None else returned
+            self.writer.set_custom(self._custom_type.document(new))
 
     # The rest is for Hotseat's own use.
 

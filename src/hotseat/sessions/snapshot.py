@@ -18,17 +18,17 @@ class Status(StrEnum):
     FAILED = "failed"
     ABORTED = "aborted"
 
-    @classmethod
-    def after(cls, reason: FinishReason) -> "Status":
-        if reason is FinishReason.REJECTED:
-            return cls.FAILED
-        own = (FinishReason.FAILED, FinishReason.ABORTED, FinishReason.PAUSED)
-        return cls(reason.value) if reason in own else cls.COMPLETED
-
     @property
     def live(self) -> bool:
         """Whether a worker is still at it."""
         return self in (Status.PENDING, Status.ABORTING)
+
+
+def status_after(reason: FinishReason) -> Status:
+    if reason is FinishReason.REJECTED:
+        return Status.FAILED
+    own = (FinishReason.FAILED, FinishReason.ABORTED, FinishReason.PAUSED)
+    return Status(reason.value) if reason in own else Status.COMPLETED
 
 
 @dataclass(frozen=True)

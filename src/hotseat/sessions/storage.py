@@ -1,8 +1,8 @@
 """Keeps a journal and its store in step."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from hotseat.core.errors import HotseatError, InputError, StoreError
@@ -36,7 +36,8 @@ class Storage:
         self._journal = journal
         self._start_at = snapshot_id  # until a turn has been written; then it is the newest
         self._mirrored: tuple[str, int] | None = None  # the point in the store that the journal is
-        self._tenant: str | None = None
+        self._tenant = current_tenant() or None
+        self.failure: HotseatError | None = None  # of a write in the open turn, which must then end
 
     async def read(self) -> "Reading":
         self._check_tenant()
@@ -62,18 +63,19 @@ class Storage:
         self._backend.keep(lease)
         self.parent_id, self.snapshot_id = self.snapshot_id, lease.snapshot_id
         self._lease, self._opened_at = lease, len(self._journal.records)
-        self._saving = asyncio.Lock()
+        self._saving, self.failure = asyncio.Lock(), None
 
     async def checkpoint(self) -> None:
         """Members that finish together share one commit."""
-        async with self._saving:
+        async with self._writing():
             if unsaved := self._unsaved():
-                await _whole(self._backend.do(self._lease.append, unsaved))
-        await asyncio.sleep(0)  # a cancel that had to wait is raised here, before any effect
+                status = await _whole(self._backend.do(self._lease.append, unsaved))
+                if status is Status.ABORTING:
+                    self._lease.stop()
 
     async def mark(self) -> str:
         await self.checkpoint()
-        async with self._saving:
+        async with self._writing():
             return await _whole(self._backend.do(self._lease.mark))
 
     async def close(self, reason: FinishReason, error: str | None, *, keep: bool) -> bool:
@@ -96,12 +98,26 @@ class Storage:
         finally:
             self._backend.release(lease)
 
+    @asynccontextmanager
+    async def _writing(self) -> AsyncIterator[None]:
+        async with self._saving:
+            if self.failure:
+                raise self.failure
+            try:
+                yield
+            except HotseatError as failure:
+                self.failure = failure
+                raise
+        await asyncio.sleep(0)  # a cancel that had to wait is raised here, before any effect
+
     def _unsaved(self) -> list[Record]:
         return self._journal.records[self._opened_at + self._lease.saved :]
 
     def _check_tenant(self) -> None:
         if self._tenant not in (None, current_tenant()):
-            raise InputError("this Session has been used by another tenant: make a new one")
+            raise InputError(
+                "this Session belongs to another tenant: use it inside that one's `with`"
+            )
         self._tenant = current_tenant()
 
 

@@ -59,6 +59,11 @@ class Writer:
             raise
         self._opened_at, self._emit, self._patched = len(self._journal.records), emit, False
 
+    def check(self) -> None:
+        """Raise the error of any write of this turn that has failed."""
+        if self.storage and self.storage.failure:
+            raise self.storage.failure
+
     async def checkpoint(self) -> None:
         if self.storage:
             await self.storage.checkpoint()

@@ -8,10 +8,11 @@ from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
 from hotseat.prompt.layout import cue_message, first_sentence, joined, teammate_message
 from hotseat.sessions.entries import (
+    Added,
     Answer,
     Asked,
-    Edited,
     Entry,
+    Replaced,
     Replied,
     Step,
     answers_in,
@@ -44,9 +45,11 @@ def briefing(member: Agent, at: int, team: Session, own: Session, *, shared: boo
                     news.append(task)
                 else:  # every member's history will have it at the same place
                     news.append(replace(task, breakpoints=(*task.breakpoints, len(task.content))))
-            case Edited(messages, replaces) if not (replaces and heard):
-                earlier, news = [*([] if replaces else earlier + news), *messages], []
-            case Edited():
+            case Added(messages):
+                earlier, news = [*earlier, *news, *messages], []
+            case Replaced() if not heard:
+                earlier, news = entry.messages, []
+            case Replaced():
                 raise InputError(
                     "a team cannot go on from a history that was replaced after it spoke"
                 )

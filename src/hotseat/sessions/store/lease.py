@@ -9,11 +9,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hotseat.core.errors import BusyError
+from hotseat.core.errors import BusyError, StoreError
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
-from hotseat.sessions.codec import Record, encode
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.codec import Record, decode, encode
+from hotseat.sessions.snapshot import Status, status_after
 from hotseat.sessions.store.queries import Point, Queries, Reading, new_snapshot_id
 from hotseat.sessions.store.tables import entries, sessions, snapshots
 from hotseat.sessions.store.workers import this_worker
@@ -81,7 +81,12 @@ class Lease:
 
     def append(self, records: Sequence[Record], **changes: Any) -> Status:
         rows = [
-            {"session": self._session.key, "position": at, "after": None, "record": encode(record)}
+            {
+                "session": self._session.key,
+                "position": at,
+                "after": None,
+                "record": _readable(record),
+            }
             for at, record in enumerate(records, self._length + 1)
         ]
         if rows:
@@ -101,7 +106,7 @@ class Lease:
         aborting = snapshots.c.status == Status.ABORTING.value
         return self.append(
             records,
-            status=sa.case((aborting, Status.ABORTED.value), else_=Status.after(reason).value),
+            status=sa.case((aborting, Status.ABORTED.value), else_=status_after(reason).value),
             finish_reason=sa.case((aborting, FinishReason.ABORTED.value), else_=reason.value),
             error=error and error.replace("\0", "").encode(errors="replace").decode(),
         )
@@ -139,3 +144,13 @@ class Lease:
             f"session {self._session.id} was taken over or ended while this worker was silent, so "
             "what this worker did since has not been kept"
         )
+
+
+def _readable(record: Record) -> str:
+    """A user's own model may reply with anything, and one bad entry would end its session."""
+    try:
+        decode(text := encode(record))
+    except (TypeError, ValueError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise StoreError(f"cannot store a {type(record.entry).__name__} entry: {cause}") from error
+    return text

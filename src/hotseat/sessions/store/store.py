@@ -84,6 +84,9 @@ class Store:
         """Abort the turns that this object is still running, detached ones too, and disconnect."""
         await self._backend.close()
 
+    async def _origin(self, snapshot_id: str) -> str | None:
+        return await self._do(self._queries.origin, snapshot_id)
+
     async def __aenter__(self) -> Self:
         await self._do(self._backend.database.prepare)
         return self
