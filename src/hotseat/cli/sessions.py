@@ -105,9 +105,7 @@ def abort_session(config: Path | None, id: str) -> None:
     if after.status is Status.ABORTING:
         note("Its worker has not answered yet, and will stop when it does.", "yellow")
     else:
-        note(
-            f"It was {before}, and {'is now aborted' if before is not after.status else 'stays so'}."
-        )
+        note(f"It was {before}" + (", and is now aborted." if before is not after.status else "."))
 
 
 def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
