@@ -45,6 +45,25 @@ class EngineError(HotseatError):
     """The llama.cpp process failed to start, died, or could not serve a request."""
 
 
+class ProviderError(HotseatError):
+    """A remote model could not be reached, or failed to answer.
+
+    A `transient` fault may pass if it is tried again, after `retry_after` seconds if that is known.
+    A request that the provider rejects for what it holds is an `InputError` instead.
+    """
+
+    def __init__(
+        self, message: str, *, transient: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.retry_after = retry_after
+
+
+class UnsuitableModelError(InputError):
+    """This model cannot be sent the conversation, though another might."""
+
+
 class StoreError(HotseatError):
     """The session store could not be opened, read or written."""
 
