@@ -44,7 +44,7 @@ async def test_sessions_run_at_once_and_an_approval_outlasts_the_server(location
 
     async def refunds(request):
         await together.wait()
-        return call("refund", order=int(request.messages[-1].content))
+        return call("refund", order=int(request.messages[-1].content.split()[-1]))
 
     async with serving(ScriptedModel(*[refunds] * 8), location) as client:
         sent = (post(client, user, "s/messages", text=str(n)) for n, user in enumerate(users))

@@ -26,6 +26,8 @@ from .core.events import CustomPatched as CustomPatched
 from .core.events import DraftDelta as DraftDelta
 from .core.events import Event as Event
 from .core.events import FinishReason as FinishReason
+from .core.events import HistoryCompacted as HistoryCompacted
+from .core.events import Manifest as Manifest
 from .core.events import MissReason as MissReason
 from .core.events import ModelFinished as ModelFinished
 from .core.events import ModelStarted as ModelStarted

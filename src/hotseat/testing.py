@@ -32,6 +32,8 @@ class ScriptedModel:
     were left over or missing.
     """
 
+    counts_exactly = True
+
     def __init__(self, *steps: _Step, context: int = 8192) -> None:
         self.context = context
         self.requests: list[Request] = []

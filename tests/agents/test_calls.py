@@ -34,7 +34,7 @@ async def test_a_call_is_run_and_its_result_fed_back():
     assert second.messages[:-2] == first.messages
     assert second.messages[-1] == Message("tool", "5", call_id=made.id)
     assert [spec.name for spec in first.tools] == [
-        *("add", "load_tool_result", "report_inability", "search_tool_results")
+        *("add", "load_message", "load_tool_result", "report_inability", "search_tool_results")
     ]
     assert run.result.output == "Five"
 
@@ -148,7 +148,7 @@ async def test_after_a_cancel_every_call_has_one_result_and_the_cut_one_is_of_un
     assert stopped
     assert len(of_type(events, "tool_started")) == len(of_type(events, "tool_finished")) == 2
     await agent.run("Well?", session=session)
-    sent = model.requests[-1].messages
+    sent = model.requests[-1].messages[1:]
     assert [m.role for m in sent] == ["user", "assistant", *["tool"] * 3, "assistant", "user"]
     assert sent[2].content == "2"
     assert "outcome is unknown" in sent[3].content

@@ -157,7 +157,7 @@ async def test_a_structured_answer_after_tool_use_is_enforced_and_no_prose_is_st
     assert [e.text for e in of_type(events, "text_delta")] == [events[-1].output] == [steps[-1]]
     assert [request.tool_choice for request in model.requests] == ["auto", "auto", "none", "none"]
     assert len({len(request.tools) for request in model.requests}) == 1
-    assert '"clause"' in model.requests[0].messages[0].content
+    assert '"clause"' in model.requests[0].messages[-1].content
     assert "nine clauses" in model.requests[-1].messages[-1].content
 
 

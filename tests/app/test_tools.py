@@ -32,7 +32,7 @@ def load(tmp_path, monkeypatch):
 
 
 def offered(request):
-    own = ("load_tool_result", "report_inability", "search_tool_results")
+    own = ("load_message", "load_tool_result", "report_inability", "search_tool_results")
     return [spec.name for spec in request.tools if spec.name not in own]
 
 

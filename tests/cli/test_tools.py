@@ -58,7 +58,7 @@ def project(tmp_path, monkeypatch):
 def test_tool_text_stays_off_stdout_and_cannot_drive_the_terminal():
     done = hotseat("run", "-a", "free", "--schema", "done.json", "Go")
     assert (done.returncode, done.stdout) == (0, '"done"\n')
-    assert "4 tools take" in done.stderr
+    assert "5 tools take" in done.stderr
     assert "put returned: [31mwritten" in done.stderr
     assert "printed" in done.stderr
     assert not {"\x1b", "\x07", "\x9b"} & set(done.stderr)

@@ -1,6 +1,6 @@
 """An agent: a name, a model, its tools, and how to answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,13 @@ from hotseat.agents.scope import Scope
 from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError
 from hotseat.core.model import Model, Sampling
+from hotseat.core.settings import suggest
 from hotseat.prompt.layout import first_sentence, with_schema
+from hotseat.prompt.skills import catalogue, find_skills
+from hotseat.prompt.templates import render_stack
 from hotseat.tools.approval import Gate
+from hotseat.tools.memory import memory_tools
+from hotseat.tools.skills import skill_tool
 from hotseat.tools.workspace import Workspace
 from hotseat.wire.json_tools import JsonTools
 
@@ -53,13 +58,34 @@ class Agent(Runnable):
         self.model = model
         self.sampling = Sampling.parse(self.settings.model_dump(include=set(Sampling.model_fields)))
         self.shape = None if output is None else Shape(output)
-        self.instructions = with_schema(instructions, self.shape.schema if self.shape else None)
+        self.skills = find_skills(folder.expanduser() for folder in self.settings.skills)
+        role = self._role(instructions)
+        self.has_role = bool(role)
+        text = "\n\n".join(filter(None, (role, *self._skills_at_the_start())))
+        self.instructions = with_schema(text, self.shape.schema if self.shape else None)
+        notes = (
+            memory_tools(folder.expanduser().absolute()) if (folder := self.settings.memory) else []
+        )
+        tools = [*tools, *notes, *([skill_tool(self.skills)] if self.skills else [])]
         self.equipment = Equipment(name, tools, self.settings, workspace, gate)
         mode = self.settings.tool_call_mode
         self.caller = model if mode == "native" else JsonTools(model, fallback=mode == "auto")
         for agent in self._agents() if self.settings.sandbox == "sandboxed" else ():
             if agent.equipment.equipped and agent.settings.sandbox != "sandboxed":
                 raise InputError(f"{name} is sandboxed, so its sub-agent {agent.name} must be too")
+
+    def _role(self, instructions: str) -> str:
+        files = (file.expanduser() for file in self.settings.prompt_files)
+        rendered = render_stack(files, agent=self.name, description=self.settings.description)
+        return "\n\n".join(filter(None, (*rendered, instructions)))
+
+    def _skills_at_the_start(self) -> Iterator[str]:
+        active = self.settings.active_skills
+        for name in active:
+            if name not in self.skills:
+                raise InputError(f"no skill `{name}` to activate: {suggest(name, self.skills)}")
+            yield self.skills[name].attached
+        yield catalogue({name: skill for name, skill in self.skills.items() if name not in active})
 
     @property
     def _structured(self) -> bool:
@@ -70,4 +96,4 @@ class Agent(Runnable):
         return list(dict.fromkeys([self, *below]))
 
     async def _work(self, scope: Scope) -> Outcome:
-        return await advance(self, scope, self.instructions, scope.callers)
+        return await advance(self, scope, None, scope.callers)

@@ -3,25 +3,27 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from hotseat.agents.assembly import Assembly
+from hotseat.agents.budget import Budget
 from hotseat.agents.calls import Calls
 from hotseat.agents.endings import judge, limit_reached
 from hotseat.agents.reply import ask
 from hotseat.agents.result import Outcome
-from hotseat.agents.scope import Scope
+from hotseat.agents.scope import Preview, Scope
+from hotseat.core.errors import ContextOverflowError
 from hotseat.core.events import FinishReason, TextDelta, ToolRequested
-from hotseat.core.model import Request, ToolChoice
-from hotseat.core.tenant import current_tenant
-from hotseat.prompt.layout import conversation
+from hotseat.core.model import ToolChoice
 from hotseat.sessions.entries import Corrected
 from hotseat.sessions.progress import Progress
 from hotseat.sessions.session import Session
+from hotseat.wire.json_calls import without_tools
 
 if TYPE_CHECKING:
     from hotseat.agents.agent import Agent
 
 
 async def advance(
-    agent: "Agent", scope: Scope, system: str, next_speakers: tuple[str, ...] = ()
+    agent: "Agent", scope: Scope, system: str | None, next_speakers: tuple[str, ...] = ()
 ) -> Outcome:
     try:
         async with asyncio.timeout(agent.settings.max_seconds) as clock:
@@ -34,10 +36,15 @@ async def advance(
 
 
 async def _steps(
-    agent: "Agent", scope: Scope, system: str, next_speakers: tuple[str, ...]
+    agent: "Agent", scope: Scope, system: str | None, next_speakers: tuple[str, ...]
 ) -> Outcome:
-    session, shape = scope.session, scope.shape or agent.shape
-    toolbox = await agent.equipment.toolbox(agent.caller, scope)
+    assembly = await Assembly.resolve(agent, scope, system, next_speakers)
+    session, toolbox, shape, budget = (
+        scope.session,
+        assembly.toolbox,
+        assembly.shape,
+        Budget(assembly, scope),
+    )
     while True:
         progress = session.log.progress
         if progress.open_calls:
@@ -53,20 +60,22 @@ async def _steps(
             case Corrected() as correction:
                 session.append(correction)
                 continue
-        choice = _tool_choice(progress, agent.settings.tool_choice)
-        request = Request(
-            conversation(system, session.log.history.messages()),
-            agent.sampling,
-            agent=agent.name,
-            session=session.id,
-            tenant=current_tenant(),
-            priority=agent.settings.priority,
-            next_speakers=next_speakers,
-            tools=toolbox.offer(session, choice),
-            tool_choice=choice,
-            schema=shape.schema if shape else None,
-        )
-        reply = await ask(agent.caller, request, scope)
+        manifest = None
+        try:
+            request, manifest = await budget.fitted(
+                _tool_choice(progress, agent.settings.tool_choice)
+            )
+            if scope.previews is not None:
+                sent = request if assembly.native or not request.tools else without_tools(request)
+                scope.previews.append(Preview(sent, manifest, agent.model))
+                return Outcome.stopped(FinishReason.ABORTED, "nothing is sent for a preview")
+            reply = await ask(agent.caller, request, scope, manifest)
+        except ContextOverflowError as overflow:
+            if manifest and budget.narrow(overflow, manifest.tokens):
+                continue
+            if progress.last:
+                return Outcome(FinishReason.CONTEXT_LIMIT, error=overflow)
+            raise
         for call in map(toolbox.meant, reply.calls):
             scope.emit(ToolRequested(call.id, call.name, call.arguments))
 

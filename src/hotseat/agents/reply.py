@@ -8,6 +8,7 @@ from hotseat.agents.scope import Scope, reason_for
 from hotseat.core.errors import HotseatError
 from hotseat.core.events import (
     DraftDelta,
+    Manifest,
     ModelFinished,
     ModelStarted,
     PromptProgress,
@@ -19,9 +20,9 @@ from hotseat.core.model import Model, Request
 from hotseat.sessions.entries import Replied
 
 
-async def ask(model: Model, request: Request, scope: Scope) -> Message:
+async def ask(model: Model, request: Request, scope: Scope, manifest: Manifest) -> Message:
     """Stream a reply into the run and its log, and end it with an event even if it fails."""
-    scope.emit(ModelStarted())
+    scope.emit(ModelStarted(manifest))
     started, waited = time.monotonic(), None
     so_far, finished = Usage(), None
     try:

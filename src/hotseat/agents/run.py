@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Result
-from hotseat.agents.scope import Opening, Scope, Work
+from hotseat.agents.scope import Opening, Preview, Scope, Work
 from hotseat.core.errors import InputError, StoppedError
 from hotseat.core.events import Event
 from hotseat.sessions.session import Session
@@ -85,6 +85,11 @@ class Run:
     @property
     def _finished(self) -> bool:
         return self._work.scope.result is not None
+
+    def _only_preview(self) -> list[Preview]:
+        """Have the run stop where it would first ask a model, and fill this list instead."""
+        self._work.scope.previews = []
+        return self._work.scope.previews
 
     def _with_hooks(self, on_end: Hook[Result] | None, on_detach: Hook[str] | None) -> Self:
         self._work.on_end, self._on_detach = on_end, on_detach

@@ -7,14 +7,22 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
 from hotseat.core.errors import HotseatError, InputError, StoreError
-from hotseat.core.events import Event, FinishReason, ModelFinished, RunFinished, RunStarted
+from hotseat.core.events import (
+    Event,
+    FinishReason,
+    Manifest,
+    ModelFinished,
+    RunFinished,
+    RunStarted,
+)
+from hotseat.core.model import Model, Request
 from hotseat.sessions.entries import Asked, Decision, Ended, answers_in
 from hotseat.sessions.journal import Journal
 from hotseat.sessions.session import Session
@@ -44,6 +52,15 @@ def _error_text(outcome: Outcome) -> str | None:
     return describe(outcome.error) if outcome.error else None
 
 
+@dataclass(frozen=True)
+class Preview:
+    """A request that was assembled for a `model`, and not sent."""
+
+    request: Request
+    manifest: Manifest
+    model: Model
+
+
 class Scope:
     """`shape` is what this run's answer must fit, whatever its agent's own is. `callers` are the
     sessions that will go on when it ends, and `pinned` is shared by all the runs inside one."""
@@ -58,6 +75,7 @@ class Scope:
         self.result: Result | None = None
         self.callers: tuple[str, ...] = ()
         self.pinned: dict[ToolSource, Sequence[Tool]] = {}
+        self.previews: list[Preview] | None = None
         self.started = asyncio.Event()
         self.aborted = asyncio.Event()
         self.detached = self.resumes = False
@@ -77,6 +95,7 @@ class Scope:
         child = Scope(name, session, self._sink, None if call_id else self.shape)
         child.callers = (self.session.id, *self.callers) if call_id else self.callers
         child.pinned, child.aborted, child._numbers = self.pinned, self.aborted, self._numbers
+        child.previews = self.previews
         child._shares_log = session.path == self.session.path
         child._parent_id, child._call_id = self.id, call_id
         self._history.append(child)

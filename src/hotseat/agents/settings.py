@@ -1,19 +1,30 @@
 """What may be chosen about an agent, in Python and in hotseat.toml alike."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from hotseat.core.errors import InputError
 from hotseat.core.model import Sampling
 from hotseat.core.settings import ANY_CASE, ONE_OR_MANY
+from hotseat.sessions.window import Strategy
 from hotseat.tools.bounds import Bound
 from hotseat.tools.isolation import SandboxMode
+
+Paths = Annotated[tuple[Path, ...], ONE_OR_MANY]
+_ANY_SPELLING = BeforeValidator(lambda value: "summarise" if value == "summarize" else value)
 
 
 class AgentSettings(Sampling):
     instructions: str = ""
     description: str = ""
+    prompt_files: Paths = ()
+    skills: Paths = ()
+    active_skills: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    memory: Path | None = None
+    world_state: bool | None = None
+    compaction: Annotated[Strategy, _ANY_SPELLING, ANY_CASE] = "auto"
     priority: int = 0
     approve: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     allow: Annotated[tuple[str, ...], ONE_OR_MANY] = ()

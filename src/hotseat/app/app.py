@@ -139,7 +139,9 @@ class App:
             tools=[*self._shed.tools(agent.tools), *sub_agents],
             output=self._shed.schema(agent.answer_schema),
             workspace=self._shed.workspace,
-            **agent.model_dump(include=set(AgentSettings.model_fields)) | rules,
+            **agent.model_dump(include=set(AgentSettings.model_fields))
+            | rules
+            | self._shed.paths(agent),
         )
 
     def _model(self, name: str) -> Model:

@@ -82,6 +82,11 @@ class Runs:
         if self._chosen:
             await self._chosen[1].close()
 
+    @property
+    def agent(self) -> str | None:
+        """The name of the one that has been chosen, unless that is the default agent."""
+        return self._chosen[0].agent if self._chosen else None
+
     async def find(self, id: str) -> Snapshot:
         """The newest snapshot of a session, or else the snapshot with that id."""
         if found := await self.store.latest(id) or await self.store.snapshot(id):

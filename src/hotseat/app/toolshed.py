@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hotseat.agents.equipment import BUILT_IN, ToolLike
-from hotseat.app.config import FILENAME, Config
+from hotseat.app.config import FILENAME, AgentConfig, Config
 from hotseat.app.modules import Modules
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
@@ -57,7 +57,10 @@ class Toolshed:
         programs = [m.binary for m in config.models.values() if m.binary and "/" in m.binary]
         weights = [m.source for m in config.models.values() if self._path(m.source).exists()]
         served = [path for server in self.servers.values() for path in server.files]
-        named = map(self._path, [*schemas, *programs, *weights])
+        prompts = [
+            str(path) for a in config.agents.values() for path in (*a.prompt_files, *a.skills)
+        ]
+        named = map(self._path, [*prompts, *schemas, *programs, *weights])
         mounts: dict[str, Any] = {
             key: [*map(self._path, getattr(config.sandbox, key))] for key in ("read", "write")
         }
@@ -91,6 +94,13 @@ class Toolshed:
             return [one.prefix + (pattern or "*") for one in self._servers(server)]
         named = [one.name for one in self._tools.get(entry, ()) if isinstance(one, Tool)]
         return named or [entry.rpartition(":")[2]]
+
+    def paths(self, agent: AgentConfig) -> dict[str, Any]:
+        return {
+            "prompt_files": [*map(self._path, agent.prompt_files)],
+            "skills": [*map(self._path, agent.skills)],
+            "memory": agent.memory and self._path(agent.memory),
+        }
 
     def schema(self, schema: str | Json | None) -> Json | None:
         return read_schema(self._path(schema)) if isinstance(schema, str) else schema

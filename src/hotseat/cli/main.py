@@ -80,15 +80,46 @@ def chat(
 
 
 @app.command
-def init(*, model: Annotated[str | None, Parameter(("--model", "-m"))] = None) -> None:
+def explain(
+    prompt: str = "Hello",
+    /,
+    *,
+    agent: Name = None,
+    files: Files = None,
+    model: ModelName = None,
+    config: ConfigPath = None,
+    session: SessionId = None,
+    schema: Path | None = None,
+    shadow: Path | None = None,
+    json: Json = False,
+) -> None:
+    """Show what `run` would send, and what each part costs. Nothing is sent or stored.
+
+    Args:
+        schema: A JSON schema that the answer must fit.
+        shadow: A second configuration, to compare with.
+    """
+    from hotseat.app.runs import Choices
+    from hotseat.cli.explain import explain_turn
+    from hotseat.cli.run import new_task
+
+    task = new_task(prompt, files or [], session, schema)
+    explain_turn(Choices(config, agent, model), task, shadow, stored=bool(session), as_json=json)
+
+
+@app.command
+def init(
+    *, model: Annotated[str | None, Parameter(("--model", "-m"))] = None, prompts: bool = False
+) -> None:
     """Write a commented hotseat.toml in this folder.
 
     Args:
         model: The source of its model.
+        prompts: Instead, copy the bundled system prompts into prompts/, to edit.
     """
-    from hotseat.cli.starter import write_starter
+    from hotseat.cli.starter import write_prompts, write_starter
 
-    write_starter(model)
+    write_prompts() if prompts else write_starter(model)
 
 
 @app.command

@@ -32,6 +32,7 @@ EXIT_CODES = {
     FinishReason.STEP_LIMIT: 4,
     FinishReason.TOKEN_LIMIT: 4,
     FinishReason.TIME_LIMIT: 4,
+    FinishReason.CONTEXT_LIMIT: 4,
     FinishReason.LOOP: 4,
     FinishReason.UNABLE: 4,
     FinishReason.ABORTED: 130,

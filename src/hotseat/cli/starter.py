@@ -8,6 +8,7 @@ from string import Template
 from hotseat.app.config import FILENAME, Config
 from hotseat.cli.terminal import note
 from hotseat.core.errors import InputError
+from hotseat.prompt.templates import BUNDLED, bundled_source
 from hotseat.weights.sources import DEFAULT_SOURCE
 
 
@@ -24,3 +25,13 @@ def write_starter(source: str | None) -> None:
     note(
         f'Wrote {FILENAME}. Try: hotseat run -a pitch "A slogan for a bicycle repair shop"', "none"
     )
+
+
+def write_prompts() -> None:
+    files = {mode: Path("prompts", f"{mode}.md") for mode in BUNDLED}
+    for file in filter(Path.exists, files.values()):
+        raise InputError(f"{file} is already here: edit it, or move it away first")
+    Path("prompts").mkdir(exist_ok=True)
+    for mode, file in files.items():
+        file.write_text(bundled_source(mode), "utf-8")
+    note('Wrote prompts/. To use one, give an agent prompt_files = ["prompts/native.md"]', "none")

@@ -8,6 +8,7 @@ from hotseat.cli.terminal import inert, note, out, write
 from hotseat.core.events import (
     DraftDelta,
     Event,
+    HistoryCompacted,
     PromptProgress,
     ReasoningDelta,
     RunFinished,
@@ -82,6 +83,9 @@ class Answers:
             case ToolsOffered() if event.agent not in self._told:
                 self._told.add(event.agent)
                 self._aside(who + _cost(event))
+            case HistoryCompacted(before, after, left_out):
+                gone = f", leaving out {left_out} messages" * bool(left_out)
+                self._aside(f"{who}Compacted the prompt from {before:,} to {after:,} tokens{gone}")
             case ToolStarted(_, name, arguments):
                 self._aside(f"{who}{name} {_glimpse(dumps(arguments))}", "cyan")
             case ToolFinished(_, name, ok, content):

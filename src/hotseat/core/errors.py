@@ -12,10 +12,11 @@ class InputError(HotseatError):
 class ContextOverflowError(InputError):
     """A prompt leaves no room for a reply in the model's window."""
 
-    def __init__(self, tokens: int, context: int, *, exact: bool = True) -> None:
+    def __init__(self, tokens: int, context: int, *, exact: bool = True, reply: int = 0) -> None:
+        needs = f", of which the reply needs {reply:,}" * (0 < context - tokens < reply)
         super().__init__(
             f"the prompt is {'' if exact else 'at least '}{tokens:,} tokens and the window "
-            f"{context:,}: attach less, or raise `context` if the model and memory allow"
+            f"{context:,}{needs}: attach less, or raise `context` if the model and memory allow"
         )
         self.tokens = tokens
         self.context = context

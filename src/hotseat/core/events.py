@@ -22,6 +22,7 @@ class FinishReason(StrEnum):
     STEP_LIMIT = "step_limit"
     TOKEN_LIMIT = "token_limit"
     TIME_LIMIT = "time_limit"
+    CONTEXT_LIMIT = "context_limit"  # what must stay in the prompt no longer fits the window
     LOOP = "loop"  # the same calls kept getting the same results
     UNABLE = "unable"  # the agent reported that it cannot do the task
 
@@ -76,6 +77,17 @@ class Usage:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """A request's `tokens`, `exact` or estimated, and those of each of its parts."""
+
+    destination: str
+    tokens: int
+    context: int
+    exact: bool
+    fragments: dict[str, int]
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Envelope:
     type: ClassVar[str]
@@ -105,6 +117,7 @@ class ModelStarted(_Envelope):
     """A request has been handed to the model, where it may wait for a slot."""
 
     type = "model_started"
+    manifest: Manifest | None = None
 
 
 @dataclass(frozen=True)
@@ -227,6 +240,17 @@ class ToolFinished(_OfCall):
 
 
 @dataclass(frozen=True)
+class HistoryCompacted(_Envelope):
+    """The prompt has been made smaller. So many messages are now `left_out` of it."""
+
+    type = "history_compacted"
+    tokens_before: int
+    tokens_after: int
+    left_out: int
+    summarised: bool
+
+
+@dataclass(frozen=True)
 class ArtifactAdded(_Envelope):
     """The session has a new artifact, or a new version of one."""
 
@@ -260,7 +284,7 @@ class RunFinished(_Envelope):
 Delta = TextDelta | ReasoningDelta | ToolDelta
 ModelEvent = PromptProgress | Delta | ModelFinished
 ToolEvent = ToolRequested | ApprovalRequested | ToolStarted | ToolPaused | ToolFinished
-StateEvent = ArtifactAdded | CustomPatched
+StateEvent = HistoryCompacted | ArtifactAdded | CustomPatched
 Event = (
     RunStarted
     | ToolsOffered

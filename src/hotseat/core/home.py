@@ -26,7 +26,9 @@ class Home:
         root = root or os.environ.get("HOTSEAT_HOME") or platformdirs.user_data_path("hotseat")
         return cls(Path(root).expanduser().absolute())
 
-    def folder(self, name: Literal["models", "digests", "kv", "logs", "sessions", "bench"]) -> Path:
+    def folder(
+        self, name: Literal["models", "digests", "kv", "logs", "sessions", "index", "bench"]
+    ) -> Path:
         """One of the folders inside, which only this user may open."""
         path = self.root / name
         try:

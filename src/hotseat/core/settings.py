@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -9,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from hotseat.core.errors import InputError
 
 ANY_CASE = BeforeValidator(lambda v: v.lower().replace("-", "_") if isinstance(v, str) else v)
-ONE_OR_MANY = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+ONE_OR_MANY = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value)
 
 _PLAINER = {
     "dict_type": "should be a table, with its keys under a [heading]",

@@ -37,6 +37,8 @@ class ModelHost:
     The model loads on entering, on `open()` or on first use. Any thread or event loop may use it.
     """
 
+    counts_exactly = True
+
     def __init__(
         self,
         source: str | Path = DEFAULT_SOURCE,
@@ -196,6 +198,7 @@ class AgentHandle:
 
     host: ModelHost
     id: str
+    counts_exactly = True
 
     @property
     def context(self) -> int:

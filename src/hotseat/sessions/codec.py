@@ -23,6 +23,8 @@ _KINDS: dict[str, type[entries.Entry]] = {
     "answer": entries.Answer,
     "added": entries.Added,
     "replaced": entries.Replaced,
+    "told": entries.Told,
+    "compacted": entries.Compacted,
     "artifact": entries.Artifact,
     "patched": entries.Patched,
     "ended": entries.Ended,

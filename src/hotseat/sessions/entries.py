@@ -132,6 +132,33 @@ class Replaced:
 
 
 @dataclass(frozen=True, slots=True)
+class Told:
+    """Facts about the world, by their keys, that are shown with the last message but are no part of
+    the history. If that is a prompt that has never been sent, they may lead it."""
+
+    facts: dict[str, str]
+    leads: bool = False
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.facts.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Compacted:
+    """A model is now shown the `pinned` messages, a `summary`, and all from number `start`.
+    Long results before number `shrunk` are only pointed to."""
+
+    start: int = 0
+    pinned: tuple[int, ...] = ()
+    shrunk: int = 0
+    summary: str = ""
+
+    def shows(self, number: int) -> bool:
+        return number >= self.start or number in self.pinned
+
+
+@dataclass(frozen=True, slots=True)
 class Artifact:
     """Something that a conversation has made, apart from its messages. `metadata` is JSON."""
 
@@ -166,6 +193,8 @@ Entry = (
     | Answer
     | Added
     | Replaced
+    | Told
+    | Compacted
     | Artifact
     | Patched
     | Ended

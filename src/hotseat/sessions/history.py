@@ -13,12 +13,14 @@ from hotseat.sessions.entries import (
     Added,
     Answer,
     Asked,
+    Compacted,
     Corrected,
     Entry,
     Finished,
     Replaced,
     Replied,
     Started,
+    Told,
 )
 from hotseat.wire.arguments import as_json
 
@@ -30,12 +32,31 @@ NOT_RUN = "This call was not run."
 
 
 class History:
+    """`inputs` has the numbers of the messages that began turns, and `instructions` of those that
+    give a role. `notes` are by the number of the message that they go with."""
+
     def __init__(self) -> None:
         self.has_shortened = False
-        self._settled: list[Message] = []
-        self._last: Message | None = None  # results may still follow it
         self._results: dict[str, Message] = {}
         self._unstarted: set[str] = set()
+        self._clear()
+
+    def _clear(self) -> None:
+        self.inputs: list[int] = []
+        self.instructions: list[int] = []
+        self.notes: dict[int, list[Told]] = {}
+        self.compacted = Compacted()
+        self._speakers = {""}
+        self._last_user: int | None = None
+        self._settled: list[Message] = []
+        self._last: Message | None = None  # results may still follow it
+
+    def told(self) -> dict[str, str]:
+        """The facts that a model can still see."""
+        notes = (
+            note for at, some in self.notes.items() if self.compacted.shows(at) for note in some
+        )
+        return {key: text for note in notes for key, text in note.facts.items()}
 
     def messages(self, *, waiting: bool = False) -> list[Message]:
         """While calls of the last reply are `waiting`, no results are made up for them."""
@@ -45,6 +66,12 @@ class History:
         match entry:
             case Asked():
                 self._add(*entry.earlier, entry.message)
+                self._note_input(entry.speaker)
+            case Told():
+                last = len(self._settled) + len(list(self._tail(waiting=False))) - 1
+                self.notes.setdefault(last, []).append(entry)
+            case Compacted():
+                self.compacted = entry
             case Replied(message):
                 self._add(message)
                 self._unstarted = {call.id for call in message.calls}
@@ -60,8 +87,9 @@ class History:
             case Added(messages):
                 self._add(*messages)
             case Replaced():
-                self._settled, self._last = [], None
+                self._clear()
                 self._add(*entry.messages)
+                self._note_input("")
 
     @property
     def unanswered(self) -> set[str]:
@@ -89,6 +117,13 @@ class History:
         runs = ([part] if isinstance(part, Message) else old[slice(*part)] for part in entry.parts)
         return Replaced(tuple(chain.from_iterable(runs)), entry.restarts)
 
+    def _note_input(self, speaker: str) -> None:
+        """A team's member is given its role with its first cue."""
+        if self._last_user is not None:
+            self.inputs.append(self._last_user)
+            self.instructions += [self._last_user] * (speaker not in self._speakers)
+            self._speakers.add(speaker)
+
     def _add(self, *messages: Message) -> None:
         for message in messages:
             if message.role == "tool":
@@ -96,6 +131,8 @@ class History:
             else:
                 self._settled += self._tail(waiting=False)
                 self._last, self._results, self._unstarted = message, {}, set()
+                self.instructions += [len(self._settled)] * (message.role == "system")
+                self._last_user = len(self._settled) if message.role == "user" else self._last_user
 
     def _tail(self, waiting: bool) -> Iterator[Message]:
         if not self._last:

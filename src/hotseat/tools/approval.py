@@ -56,9 +56,12 @@ class Approval:
             return verdict
         if tool.name in RESERVED:
             return Verdict.allow()
-        unconfined = tool.isolation is Isolation.WANTED and not context.isolated
+        return Verdict.ask() if self.asks(tool, isolated=context.isolated) else Verdict.allow()
+
+    def asks(self, tool: Tool, *, isolated: bool) -> bool:
+        unconfined = tool.isolation is Isolation.WANTED and not isolated
         wary = tool.risky or unconfined or _matches(tool.name, self.approve)
-        return Verdict.ask() if wary and not _matches(tool.name, self.allow) else Verdict.allow()
+        return wary and not _matches(tool.name, self.allow)
 
     def check(self, names: Collection[str], absent: Collection[str] = ()) -> None:
         """A mistyped pattern would guard nothing. `absent` has the prefixes of missing servers."""

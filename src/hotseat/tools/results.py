@@ -11,6 +11,7 @@ from hotseat.sessions.session import Receipt
 from hotseat.tools.bounds import MAX_RESULT
 from hotseat.tools.context import ToolContext
 from hotseat.tools.tool import Isolation, Tool
+from hotseat.wire.arguments import dumps
 
 _ID_LENGTH = 8
 _MATCHES, _AROUND = 20, 80
@@ -43,6 +44,14 @@ async def _search(arguments: Json, context: ToolContext) -> str:
     return await context._room.fitting(first, min(len(found), _MATCHES))
 
 
+async def _load_message(arguments: Json, context: ToolContext) -> str:
+    messages, number = context.session.log.history.messages(waiting=True), int(arguments["number"])
+    if number >= len(messages):
+        raise ToolError(f"the last message is number {len(messages) - 1}")
+    calls = [f"{call.name} {dumps(call.arguments)}" for call in messages[number].calls]
+    return "\n".join([f"{messages[number].role}: {messages[number].content}", *calls])
+
+
 # They keep to the bound themselves, since a page with its middle cut out would be no use.
 _reader = partial(Tool, read_only=True, isolation=Isolation.NEEDLESS, max_result=MAX_RESULT)
 _TEXT, _OFFSET = {"type": "string"}, {"type": "integer", "minimum": 0}
@@ -63,6 +72,14 @@ READERS = {
         ),
     )
 }
+LOAD_MESSAGE = Tool(
+    "load_message",
+    "Fetch a message that was left out.",
+    {"properties": {"number": _OFFSET}, "required": ["number"]},
+    _load_message,
+    read_only=True,
+    isolation=Isolation.NEEDLESS,
+)
 
 
 def _how_to_read(sha256: str, offset: int) -> str:

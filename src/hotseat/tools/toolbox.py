@@ -6,11 +6,12 @@ from typing import Self
 
 from hotseat.core.messages import Json, Message, ToolCall
 from hotseat.core.model import Model, Request, ToolChoice, ToolSpec
+from hotseat.sessions.entries import Compacted
 from hotseat.sessions.session import Session
 from hotseat.tools.bounds import SMALLEST, Bound, Count, Room
 from hotseat.tools.context import ToolContext
 from hotseat.tools.discovery import CALL_TOOL, SEARCH_TOOLS, search_tool, unwrapped
-from hotseat.tools.results import READERS
+from hotseat.tools.results import LOAD_MESSAGE, READERS
 from hotseat.tools.tool import Isolation, Tool
 
 # Parts of the window: for all descriptions, for one result, and for the results of one reply.
@@ -29,7 +30,7 @@ REPORT_INABILITY = Tool(
     idempotent=True,
     isolation=Isolation.NEEDLESS,
 )
-RESERVED = (REPORT_INABILITY.name, *READERS, SEARCH_TOOLS, CALL_TOOL.name)
+RESERVED = (REPORT_INABILITY.name, LOAD_MESSAGE.name, *READERS, SEARCH_TOOLS, CALL_TOOL.name)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Toolbox:
             return await prompt_tokens(text) - bare
 
         bare = await prompt_tokens(".")  # a local model knows its context only after this
-        basic = [REPORT_INABILITY, *READERS.values()]
+        basic = [REPORT_INABILITY, LOAD_MESSAGE, *READERS.values()]
         options = []
         for hidden in ((), served, (*served, *own)):
             by_name = sorted(hidden, key=lambda tool: tool.name)
@@ -84,9 +85,11 @@ class Toolbox:
 
     def offer(self, session: Session, choice: ToolChoice) -> tuple[ToolSpec, ...]:
         """A small model calls whatever it may, so it is spared what cannot be of use yet."""
-        shortened = session.log.history.has_shortened
-        idle = {*([] if shortened else READERS), *[REPORT_INABILITY.name] * (choice == "required")}
-        return tuple(replace(spec, useful=spec.name not in idle) for spec in self.offered)
+        history = session.log.history
+        compacted = history.compacted != Compacted()
+        useful = dict.fromkeys(READERS, history.has_shortened or compacted)
+        useful |= {LOAD_MESSAGE.name: compacted, REPORT_INABILITY.name: choice != "required"}
+        return tuple(replace(spec, useful=useful.get(spec.name, True)) for spec in self.offered)
 
     def room(self, calls: int, tool: Tool | None = None) -> Room:
         """For the result of one of a reply's `calls`."""

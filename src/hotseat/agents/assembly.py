@@ -1,0 +1,193 @@
+"""One turn, resolved: what an agent's model is sent, and what each part of that costs."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from hotseat.agents.output import Shape
+from hotseat.agents.scope import Scope
+from hotseat.agents.world import World
+from hotseat.core.errors import HotseatError, ToolsUnsupportedError
+from hotseat.core.events import Manifest
+from hotseat.core.messages import Message
+from hotseat.core.model import Model, Request, ToolChoice
+from hotseat.core.tenant import current_tenant
+from hotseat.prompt.layout import conversation
+from hotseat.prompt.skills import ACTIVATE
+from hotseat.prompt.templates import bundled
+from hotseat.sessions.entries import Compacted, Told
+from hotseat.sessions.progress import Exchange
+from hotseat.sessions.session import Session
+from hotseat.sessions.window import Extras, shown
+from hotseat.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from hotseat.agents.agent import Agent
+
+_LONGEST_TOKEN = 256  # characters: a text of more for each token of the window needs no counting
+_SKILLS = 1 / 8  # of the window, for those that are attached again after a compaction
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Frozen for the turn. Every request is then built afresh from the session's history."""
+
+    agent: "Agent"
+    session: Session
+    system: str
+    toolbox: Toolbox
+    shape: Shape | None
+    native: bool
+    next_speakers: tuple[str, ...]
+    world: World | None
+    _sizes: dict[str, int]
+
+    @classmethod
+    async def resolve(
+        cls, agent: "Agent", scope: Scope, system: str | None, next_speakers: tuple[str, ...]
+    ) -> Self:
+        """A `system` of None is the agent's own."""
+        toolbox = await agent.equipment.toolbox(agent.caller, scope)
+        native = await _calls_natively(agent, toolbox)
+        if system is None:
+            usual = bundled("native" if native else "json", agent.name)
+            plain = toolbox.tools and not agent.has_role
+            system = "\n\n".join(filter(None, (usual * bool(plain), agent.instructions)))
+        wanted = agent.settings.world_state
+        world = (
+            World(agent.equipment, toolbox)
+            if wanted or (wanted is None and toolbox.tools)
+            else None
+        )
+        shape = scope.shape or agent.shape
+        return cls(agent, scope.session, system, toolbox, shape, native, next_speakers, world, {})
+
+    async def tell_news(self) -> None:
+        """Log what has changed in the world, to go with the message that has yet to be sent."""
+        log = self.session.log
+        if not self.world:
+            return
+        last = log.progress.last
+        states = last.calls.values() if isinstance(last, Exchange) else ()
+        calls = [self.toolbox.meant(s.call) for s in states if s.result and s.result.message.ok]
+        read = [str(call.arguments.get("path")) for call in calls if call.name == "read_file"]
+        if news := await asyncio.to_thread(self.world.news, log.history.told(), read):
+            self.session.append(Told(news, leads=log.entries[-1] is log.asked))
+
+    async def request(self, plan: Compacted, choice: ToolChoice = "auto") -> Request:
+        return self._request(self._messages(plan, await self._extras(plan)), choice)
+
+    def request_for_summary(self, plan: Compacted, end: int, ask: str, tokens: int) -> Request:
+        """It begins as the requests before did, and so is warm, unless they had skills attached."""
+        messages = self._messages(plan, Extras({}, can_load=bool(self.toolbox.tools)), end)
+        request = self._request([*messages, Message("user", ask)], "none")
+        brief = {"max_tokens": tokens, "thinking": False, "stop": None}
+        return replace(request, schema=None, sampling=request.sampling.model_copy(update=brief))
+
+    async def count(self, request: Request) -> int:
+        await self.size("")  # a local model knows its context only once it has been asked
+        least = sum(len(message.content) for message in request.messages) // _LONGEST_TOKEN
+        return (
+            least if least > self.agent.caller.context else await self.agent.caller.count(request)
+        )
+
+    async def size(self, text: str) -> int:
+        """The tokens that a text adds to a prompt."""
+        if text not in self._sizes:
+            self._sizes[text] = await self.agent.caller.count(
+                Request((Message("user", f"{text}."),))
+            )
+        return self._sizes[text] - self._sizes.get("", 0)
+
+    async def manifest(self, plan: Compacted, total: int) -> Manifest:
+        history, extras = self.session.log.history, await self._extras(plan)
+        notes = (note.text for at, some in history.notes.items() if plan.shows(at) for note in some)
+        texts = {
+            "system": [self.system],
+            "world": [*notes],
+            "skills": [*extras.after.values(), *extras.after_gap],
+            "summary": [plan.summary],
+        }
+        parts = {
+            name: sum([await self.size(text) for text in some]) for name, some in texts.items()
+        }
+        parts = {"tools": self.toolbox.tokens, **parts}
+        parts["messages"] = max(total - sum(parts.values()), 0)
+        model = self.agent.model
+        fragments = {name: tokens for name, tokens in parts.items() if tokens}
+        return Manifest(
+            name_of(model), total, self.agent.caller.context, counts_exactly(model), fragments
+        )
+
+    def _messages(self, plan: Compacted, extras: Extras, end: int | None = None) -> list[Message]:
+        return list(shown(self.session.log.history, plan, extras, end))
+
+    def _request(self, messages: Sequence[Message], choice: ToolChoice) -> Request:
+        return Request(
+            conversation(self.system, messages),
+            self.agent.sampling,
+            agent=self.agent.name,
+            session=self.session.id,
+            tenant=current_tenant(),
+            priority=self.agent.settings.priority,
+            next_speakers=self.next_speakers,
+            tools=self.toolbox.offer(self.session, choice),
+            tool_choice=choice,
+            schema=self.shape.schema if self.shape else None,
+        )
+
+    async def _extras(self, plan: Compacted) -> Extras:
+        """A skill follows the result that first activated it. If that has been left out, it
+        follows the gap, newest first, for as long as there is room."""
+        skills, activations = self.agent.skills, self._activations()
+        again, room = [], self.agent.caller.context * _SKILLS
+        for name in dict.fromkeys(name for at, name in reversed(activations) if not plan.shows(at)):
+            if (size := await self.size(skills[name].attached)) <= room:
+                again.append(name)
+                room -= size
+        first = {
+            name: at for at, name in reversed(activations) if plan.shows(at) and name not in again
+        }
+        return Extras(
+            {at: skills[name].attached for name, at in first.items()},
+            [skills[name].attached for name in again],
+            can_load=bool(self.toolbox.tools),
+        )
+
+    def _activations(self) -> list[tuple[int, str]]:
+        messages = self.session.log.history.messages() if self.agent.skills else []
+        calls = (self.toolbox.meant(call) for message in messages for call in message.calls)
+        named = {
+            c.id: c.arguments.get("name")
+            for c in calls
+            if c.name == ACTIVATE and not c.arguments.get("file")
+        }
+        results = (
+            (at, named.get(m.call_id)) for at, m in enumerate(messages) if m.call_id and m.ok
+        )
+        return [
+            (at, name)
+            for at, name in results
+            if isinstance(name, str) and name in self.agent.skills
+        ]
+
+
+def name_of(model: Model) -> str:
+    return str(getattr(model, "name", None) or type(model).__name__)
+
+
+def counts_exactly(model: Model) -> bool:
+    return bool(getattr(model, "counts_exactly", False))
+
+
+async def _calls_natively(agent: "Agent", toolbox: Toolbox) -> bool:
+    if agent.settings.tool_call_mode != "auto" or not toolbox.offered:
+        return agent.settings.tool_call_mode != "json"
+    try:
+        await agent.model.count(Request((Message("user", "."),), tools=toolbox.offered[:1]))
+    except ToolsUnsupportedError:
+        return False
+    except HotseatError:  # the request itself will meet this, and may fail over
+        pass
+    return True

@@ -1,0 +1,75 @@
+"""What an agent is told of its surroundings: each fact once, and again only if it changes."""
+
+import datetime
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from hotseat.agents.equipment import Equipment
+from hotseat.core.errors import InputError
+from hotseat.core.text import fenced, read_file
+from hotseat.tools.files import FILES
+from hotseat.tools.isolation import is_isolated
+from hotseat.tools.shell import SHELL
+from hotseat.tools.toolbox import RESERVED, Toolbox
+
+GUIDE = "AGENTS.md"
+_NAMED = 12  # tools that need approval
+_LARGEST_GUIDE = 1 << 20
+
+
+class World:
+    def __init__(self, equipment: Equipment, toolbox: Toolbox) -> None:
+        self._root = equipment.workspace.root
+        self._has_files = any(tool in equipment.tools for tool in (*FILES, SHELL))
+        self._room = max(toolbox.context // 2, 1000)  # characters: about an eighth of the window
+        self._fixed = {"permissions": " ".join(_permissions(equipment, toolbox))}
+        if self._has_files:
+            self._fixed["workspace"] = f"The workspace is {self._root}."
+
+    def news(self, told: Mapping[str, str], read: Iterable[str]) -> dict[str, str]:
+        """What differs from that `told`, given the files that have just been `read`. It blocks."""
+        guides = [GUIDE, *(key for key in told if key.endswith(GUIDE))]
+        guides += [guide for path in read for guide in self._guides_above(path)]
+        facts = {"date": f"Today is {datetime.date.today():%A %Y-%m-%d}.", **self._fixed}
+        facts |= {guide: self._guide(guide) for guide in guides if self._has_files}
+        for key in told.keys() - {key for key, text in facts.items() if text}:
+            facts[key] = f"What you were told of {key} no longer holds."
+        return {key: text for key, text in facts.items() if text and told.get(key) != text}
+
+    def _guides_above(self, path: str) -> list[str]:
+        file = (self._root / path).resolve()
+        folders = file.relative_to(self._root).parents if file.is_relative_to(self._root) else ()
+        return [(folder / GUIDE).as_posix() for folder in reversed(folders)]
+
+    def _guide(self, name: str) -> str:
+        folder = (self._root / name).parent
+        try:
+            file = next(
+                (one for one in folder.iterdir() if one.name.lower() == GUIDE.lower()), None
+            )
+            if not (file and file.is_file() and file.resolve().is_relative_to(self._root)):
+                return ""
+            if file.stat().st_size > _LARGEST_GUIDE:
+                raise InputError(f"{file} is larger than 1 MiB")
+            text = read_file(file).strip()
+        except InputError as error:
+            return f"{name} cannot be used: {error}"
+        except OSError:
+            return ""
+        rest = f"\nThat is only its start: read {Path(name).with_name(file.name)} for the rest."
+        shown = f"Instructions from {name}:\n{fenced(text[: self._room])}"
+        return shown + rest if len(text) > self._room else shown
+
+
+def _permissions(equipment: Equipment, toolbox: Toolbox) -> Iterator[str]:
+    mode = equipment.settings.sandbox
+    if SHELL in equipment.tools and is_isolated(SHELL, mode):
+        yield "The shell has no network, and can write only to the workspace."
+    asked = sorted(
+        name
+        for name, tool in toolbox.tools.items()
+        if name not in RESERVED and equipment.approval.asks(tool, isolated=is_isolated(tool, mode))
+    )
+    if asked:
+        more = f" and {len(asked) - _NAMED} more" * (len(asked) > _NAMED)
+        yield f"A person approves each call of {', '.join(asked[:_NAMED])}{more}."

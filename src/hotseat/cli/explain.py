@@ -1,0 +1,97 @@
+"""`hotseat explain`."""
+
+import asyncio
+import json
+from dataclasses import asdict, replace
+from difflib import unified_diff
+from pathlib import Path
+
+from hotseat.agents.scope import Preview
+from hotseat.app.explain import Break, first_break, previews
+from hotseat.app.runs import Choices, Runs, Task
+from hotseat.cli.bars import Bar
+from hotseat.cli.terminal import inert, out, prints_aside, table, write
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Json
+from hotseat.wire.arguments import dumps
+
+
+def explain_turn(
+    choices: Choices, task: Task, shadow: Path | None, *, stored: bool, as_json: bool
+) -> None:
+    with Bar() as bar, prints_aside():
+        rows = asyncio.run(_assembled(choices, task, shadow, stored, bar))
+    for one, other, broken in rows:
+        if as_json:
+            compared = (
+                {"shadow": _as_dict(other), "break": broken and asdict(broken)} if other else {}
+            )
+            write(json.dumps(_as_dict(one) | compared) + "\n")
+        elif other:
+            _show_difference(one, other, broken)
+        else:
+            write(_as_text(one) + "\n")
+            _show_costs(one)
+
+
+async def _assembled(
+    choices: Choices, task: Task, shadow: Path | None, stored: bool, bar: Bar
+) -> list[tuple[Preview, Preview | None, Break | None]]:
+    """One configuration at a time, so that two models need not fit in memory together."""
+    async with Runs(choices, bar.show_load) as runs:
+        state = (await runs.read(await runs.find(task.session_id))).state if stored else None
+        runnable = await runs.choose(task)
+        first, name = await previews(runnable, task, state), runs.agent
+    if not shadow:
+        return [(one, None, None) for one in first]
+    async with Runs(replace(choices, config=shadow, agent=name), bar.show_load) as runs:
+        second = await previews(await runs.choose(task), task, state)
+        if len(first) != len(second):
+            raise InputError(
+                f"{len(first)} members would speak first, but {len(second)} in {shadow}"
+            )
+        return [(a, b, await first_break(a, b)) for a, b in zip(first, second, strict=True)]
+
+
+def _as_dict(preview: Preview) -> Json:
+    request = preview.request
+    return {
+        "agent": request.agent,
+        **asdict(preview.manifest),
+        "tools": [*map(asdict, request.tools)],
+        "messages": [*map(asdict, request.messages)],
+    }
+
+
+def _as_text(preview: Preview) -> str:
+    """Texts are indented, so that none can pass for a heading."""
+    lines = [
+        f"[tool {t.name}]\n  {' '.join(t.description.split())} {dumps(t.parameters)}"
+        for t in preview.request.tools
+    ]
+    for message in preview.request.messages:
+        calls = [f"{call.name} {dumps(call.arguments)}" for call in message.calls]
+        lines += [
+            f"[{message.role}]",
+            *(f"  {line}" for line in [*message.content.splitlines(), *calls]),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _show_costs(*shown: Preview) -> None:
+    manifests = [preview.manifest for preview in shown]
+    names = dict.fromkeys(name for manifest in manifests for name in manifest.fragments)
+    rows: list[list[str | int]] = [
+        [name, *(m.fragments.get(name, 0) for m in manifests)] for name in names
+    ]
+    rows += [["total", *(m.tokens for m in manifests)], ["window", *(m.context for m in manifests)]]
+    headings = (f">{m.destination} ({'exact' if m.exact else 'estimated'})" for m in manifests)
+    out.print(table((inert(shown[0].request.agent).lstrip(">"), *map(inert, headings)), rows))
+
+
+def _show_difference(one: Preview, other: Preview, broken: Break | None) -> None:
+    texts = (_as_text(preview).splitlines(keepends=True) for preview in (one, other))
+    write("".join(unified_diff(next(texts), next(texts), "configuration", "shadow", n=1)) + "\n")
+    _show_costs(one, other)
+    where = f"break at the {broken.part}, at about token {broken.token:,}" if broken else "hold"
+    write(f"\nThe cached prefix would {where}.\n")

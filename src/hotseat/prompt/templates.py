@@ -1,0 +1,46 @@
+"""System prompts that are written as Jinja templates.
+
+They are rendered once, at start-up, and are given nothing that changes: a prompt may only grow.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from hotseat.core.errors import InputError
+from hotseat.core.text import read_file
+
+BUNDLED = ("native", "json")
+
+
+@cache
+def bundled_source(mode: str) -> str:
+    return files("hotseat.prompt").joinpath("bundled", f"{mode}.md").read_text("utf-8")
+
+
+def bundled(mode: str, agent: str) -> str:
+    """They name only the agent, so they need no Jinja, which is slow to import."""
+    return bundled_source(mode).strip().replace("{{ agent }}", agent)
+
+
+def render_stack(paths: Iterable[Path], **variables: str) -> list[str]:
+    return [_render(path, variables) for path in paths]
+
+
+def _render(path: Path, variables: dict[str, str]) -> str:
+    from jinja2 import DictLoader, StrictUndefined, TemplateNotFound, TemplateSyntaxError
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    source = read_file(path)
+    jinja = ImmutableSandboxedEnvironment(
+        loader=DictLoader({}), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    try:
+        return jinja.from_string(source).render(variables).strip()
+    except TemplateSyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno}: {error.message}") from None
+    except TemplateNotFound as error:
+        raise InputError(f"{path} cannot include {error}: list that in `prompt_files`") from None
+    except Exception as error:
+        raise InputError(f"{path}: {error}; a prompt may use {', '.join(variables)}") from None

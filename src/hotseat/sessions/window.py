@@ -1,0 +1,83 @@
+"""The part of a history that a model is shown. Nothing here changes the history."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from hotseat.core.messages import Message
+from hotseat.sessions.entries import Compacted, Told
+from hotseat.sessions.history import History
+
+Strategy = Literal["auto", "none", "sliding_window", "drop_middle", "summarise"]
+
+_WORTH_SHRINKING = 120  # characters
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What is shown with a history and is no part of it: texts to follow the messages of those
+    numbers, and to follow what stands for the messages that are left out."""
+
+    after: Mapping[int, str]
+    after_gap: Sequence[str] = ()
+    can_load: bool = False
+
+
+def shown(
+    history: History, plan: Compacted, extras: Extras, end: int | None = None
+) -> Iterator[Message]:
+    messages = history.messages()[:end]
+
+    def one(at: int) -> Message:
+        message = messages[at]
+        if at < plan.shrunk and message.role == "tool" and len(message.content) > _WORTH_SHRINKING:
+            message = replace(message, content=f"[Left out to save room: load_message {at}]")
+        for note in history.notes.get(at, ()):
+            message = _with_note(message, note)
+        return _followed_by(message, extras.after[at]) if at in extras.after else message
+
+    yield from map(one, plan.pinned)
+    if plan.start:
+        yield Message("user", "\n\n".join([_gap(plan, extras.can_load), *extras.after_gap]))
+    yield from map(one, range(plan.start, len(messages)))
+
+
+def shrinkings(history: History, plan: Compacted) -> list[Compacted]:
+    """Plans that shrink ever more of the old results. The latest stay whole."""
+    return [replace(plan, shrunk=at) for at in _boundaries(history, max(plan.start, plan.shrunk))]
+
+
+def cuts(history: History, plan: Compacted, *, keep_first: bool) -> list[Compacted]:
+    """Plans that leave out ever more, but never instructions or the task that is under way."""
+    needed = {*history.instructions, *history.inputs[-1:]}
+    if keep_first:
+        needed |= {first for first in history.inputs[:1] if plan.shows(first)}
+    plans = (
+        replace(plan, start=at, pinned=tuple(sorted(kept for kept in needed if kept < at)))
+        for at in _boundaries(history, plan.start)
+    )
+    return [cut for cut in plans if cut.start > len(cut.pinned)]
+
+
+def _boundaries(history: History, after: int) -> list[int]:
+    """Where a cut parts no call from its result."""
+    return [at for at, m in enumerate(history.messages()) if at > after and m.role != "tool"]
+
+
+def _gap(plan: Compacted, can_load: bool) -> str:
+    how = f" load_message fetches them, by their numbers from 0 to {plan.start - 1}." * can_load
+    summary = f"\nA summary of them: {plan.summary}" if plan.summary else ""
+    return f"[Earlier messages are left out to save room.{how}]{summary}"
+
+
+def _with_note(message: Message, note: Told) -> Message:
+    """One that `leads` goes between what others share and the prompt, so the prompt stays last."""
+    if not note.leads:
+        return _followed_by(message, note.text)
+    at = max(message.breakpoints, default=0)
+    parts = message.content[:at], note.text, message.content[at:].lstrip("\n")
+    return replace(message, content="\n\n".join(filter(None, parts)))
+
+
+def _followed_by(message: Message, text: str) -> Message:
+    return replace(message, content=f"{message.content}\n\n{text}")
