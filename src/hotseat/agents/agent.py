@@ -14,6 +14,7 @@ from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError
 from hotseat.core.model import Model, Sampling
 from hotseat.prompt.layout import first_sentence, with_schema
+from hotseat.resilience.failover import Failover
 from hotseat.tools.approval import Gate
 from hotseat.tools.workspace import Workspace
 from hotseat.wire.json_tools import JsonTools
@@ -24,7 +25,8 @@ class Agent(Runnable):
 
     `tools` may hold functions, `McpServer`s, agents, teams, `"files"` and `"shell"`; the last two
     work in `workspace`. `gate` is consulted before every call. With `output`, a type or a JSON
-    schema, every answer is a value of that shape.
+    schema, every answer is a value of that shape. `fallbacks` are the models that answer, in
+    order, when `model` cannot.
     """
 
     def __init__(
@@ -32,6 +34,7 @@ class Agent(Runnable):
         name: str,
         model: Model,
         *,
+        fallbacks: Iterable[Model] = (),
         instructions: str = "",
         tools: Iterable[ToolLike] = (),
         output: Any = None,
@@ -46,17 +49,24 @@ class Agent(Runnable):
             raise InputError("in Python, an agent's schema is given as `output`")
         self.settings = AgentSettings.parse(named | settings)
         super().__init__(name, self.settings.description or first_sentence(instructions))
-        if not isinstance(model, Model):
-            raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
+        if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
+            raise InputError("`fallbacks` must be a list of models")
+        self.model, self.fallbacks = model, tuple(fallbacks)
+        models = (model, *self.fallbacks)
+        for one in models:
+            if not isinstance(one, Model):
+                raise InputError(f'{one!r} is not a model: pass one such as ModelHost("smol")')
         if isinstance(tools, str) or not isinstance(tools, Iterable):
             raise InputError(f"`tools` must be a list, such as [{tools!r}]")
-        self.model = model
         self.sampling = Sampling.parse(self.settings.model_dump(include=set(Sampling.model_fields)))
         self.shape = None if output is None else Shape(output)
         self.instructions = with_schema(instructions, self.shape.schema if self.shape else None)
         self.equipment = Equipment(name, tools, self.settings, workspace, gate)
         mode = self.settings.tool_call_mode
-        self.caller = model if mode == "native" else JsonTools(model, fallback=mode == "auto")
+        self.caller = Failover(
+            [one if mode == "native" else JsonTools(one, mode == "auto") for one in models],
+            self.settings,
+        )
         for agent in self._agents() if self.settings.sandbox == "sandboxed" else ():
             if agent.equipment.equipped and agent.settings.sandbox != "sandboxed":
                 raise InputError(f"{name} is sandboxed, so its sub-agent {agent.name} must be too")

@@ -11,6 +11,7 @@ from hotseat.core.events import (
     ModelFinished,
     ModelStarted,
     PromptProgress,
+    Setback,
     TextDelta,
     Usage,
 )
@@ -23,7 +24,7 @@ async def ask(model: Model, request: Request, scope: Scope) -> Message:
     """Stream a reply into the run and its log, and end it with an event even if it fails."""
     scope.emit(ModelStarted())
     started, waited = time.monotonic(), None
-    so_far, finished = Usage(), None
+    so_far, wasted, finished = Usage(), Usage(), None
     try:
         async with aclosing(model.stream(request)) as events:
             async for event in events:
@@ -33,6 +34,9 @@ async def ask(model: Model, request: Request, scope: Scope) -> Message:
                 if isinstance(event, PromptProgress):
                     read = event.processed - event.cached
                     so_far = Usage(event.total, event.cached, evaluated_tokens=read)
+                elif isinstance(event, Setback):
+                    wasted += Usage(evaluated_tokens=so_far.evaluated_tokens)
+                    so_far, waited = Usage(), None
                 elif waited is None:
                     waited = time.monotonic() - started
                 if isinstance(event, TextDelta) and request.schema is not None:
@@ -42,7 +46,7 @@ async def ask(model: Model, request: Request, scope: Scope) -> Message:
         if not finished:
             raise HotseatError("the model's stream ended without a `ModelFinished`")
     except BaseException as error:
-        scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far))
+        scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far + wasted))
         raise
     message = _with_unique_ids(finished.message, scope.session.journal.call_ids)
     try:

@@ -7,11 +7,12 @@ from pydantic import Field, field_validator
 from hotseat.core.errors import InputError
 from hotseat.core.model import Sampling
 from hotseat.core.settings import ANY_CASE, ONE_OR_MANY
+from hotseat.resilience.settings import ResilienceSettings
 from hotseat.tools.bounds import Bound
 from hotseat.tools.isolation import SandboxMode
 
 
-class AgentSettings(Sampling):
+class AgentSettings(ResilienceSettings, Sampling):
     instructions: str = ""
     description: str = ""
     priority: int = 0

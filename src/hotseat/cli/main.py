@@ -138,6 +138,14 @@ def clear() -> None:
 
 
 @app.command
+def health(*, json: Json = False) -> int:
+    """Report on the engines and circuit breakers of the running processes. It starts no model."""
+    from hotseat.cli.health import show_health
+
+    return show_health(as_json=json)
+
+
+@app.command
 def bench(
     *,
     model: ModelName = None,

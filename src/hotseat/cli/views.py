@@ -8,10 +8,13 @@ from hotseat.cli.terminal import inert, note, out, write
 from hotseat.core.events import (
     DraftDelta,
     Event,
+    ModelRetried,
+    ModelSwitched,
     PromptProgress,
     ReasoningDelta,
     RunFinished,
     RunStarted,
+    Setback,
     TextDelta,
     ToolDelta,
     ToolFinished,
@@ -79,6 +82,10 @@ class Answers:
                 self._bar.spin(
                     f"{who}writing {'a call' if isinstance(event, ToolDelta) else 'the answer'}"
                 )
+            case ModelRetried() | ModelSwitched():
+                self._aside(who + _recovery(event), "yellow")
+                if event.discard and not self._structured and event.run_id not in self._delegated:
+                    self._aside(f"{who}Discard the unfinished reply: it starts over.", "yellow")
             case ToolsOffered() if event.agent not in self._told:
                 self._told.add(event.agent)
                 self._aside(who + _cost(event))
@@ -130,6 +137,12 @@ class Answers:
 def _cost(offer: ToolsOffered) -> str:
     cost = f"{len(offer.names)} tools take {offer.tokens:,} of {offer.context:,} tokens"
     return f"{cost}; {len(offer.on_demand)} of them load on demand" if offer.on_demand else cost
+
+
+def _recovery(setback: Setback) -> str:
+    if isinstance(setback, ModelSwitched):
+        return f"Switching from {setback.model} to {setback.to}: {setback.cause}"
+    return f"Retrying {setback.model} in {setback.delay:.1f} s: {setback.cause}"
 
 
 def _glimpse(text: str) -> str:

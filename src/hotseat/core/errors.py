@@ -42,7 +42,14 @@ class DownloadError(HotseatError):
 
 
 class EngineError(HotseatError):
-    """The llama.cpp process failed to start, died, or could not serve a request."""
+    """The llama.cpp process failed to start, died, or could not serve a request.
+
+    A `transient` fault is a death or a lost connection, which a restarted engine may not repeat.
+    """
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
 
 
 class ProviderError(HotseatError):

@@ -153,6 +153,36 @@ class ToolDelta(_Envelope):
 
 
 @dataclass(frozen=True)
+class _OfSetback(_Envelope):
+    model: str
+    cause: str
+    discard: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class ModelRetried(_OfSetback):
+    """`model` failed, and gets its `retry`th retry in `delay` seconds.
+
+    With `discard`, the deltas of this call so far are void: the reply starts over.
+    """
+
+    type = "model_retried"
+    retry: int
+    delay: float
+
+
+@dataclass(frozen=True)
+class ModelSwitched(_OfSetback):
+    """`model` failed, was skipped or cannot take the request, which goes `to` another.
+
+    With `discard`, the deltas of this call so far are void: the reply starts over.
+    """
+
+    type = "model_switched"
+    to: str
+
+
+@dataclass(frozen=True)
 class ModelFinished(_Envelope):
     """A model call has ended. `time_to_first_token` is in seconds, any queueing included."""
 
@@ -258,7 +288,8 @@ class RunFinished(_Envelope):
 
 
 Delta = TextDelta | ReasoningDelta | ToolDelta
-ModelEvent = PromptProgress | Delta | ModelFinished
+Setback = ModelRetried | ModelSwitched
+ModelEvent = PromptProgress | Delta | Setback | ModelFinished
 ToolEvent = ToolRequested | ApprovalRequested | ToolStarted | ToolPaused | ToolFinished
 StateEvent = ArtifactAdded | CustomPatched
 Event = (

@@ -99,7 +99,7 @@ class EngineClient:
                     usage = _usage(chunk["timings"])
                     yield ModelFinished(reader.message, reader.finish_reason, usage, CacheReport())
                     return
-        raise EngineError("the engine stopped in the middle of a reply")
+        raise EngineError("the engine stopped in the middle of a reply", transient=True)
 
     async def read(
         self, tokens: Sequence[int], slot: int, *, reuse: bool
@@ -115,7 +115,7 @@ class EngineClient:
                 if chunk["stop"]:
                     yield _usage(chunk["timings"] | {"predicted_n": 0})
                     return
-        raise EngineError("the engine stopped in the middle of a prompt")
+        raise EngineError("the engine stopped in the middle of a prompt", transient=True)
 
     async def save(self, slot: int, filename: str) -> int:
         """Write a slot to a file, and return the size that the file should have."""
@@ -183,6 +183,7 @@ def _translated() -> Iterator[None]:
     except httpx2.TimeoutException as error:
         raise EngineError(f"the engine did not answer in time ({type(error).__name__})") from error
     except httpx2.HTTPError as error:
-        raise EngineError(f"lost the connection to the engine ({type(error).__name__})") from error
+        lost = f"lost the connection to the engine ({type(error).__name__})"
+        raise EngineError(lost, transient=True) from error
     except UnicodeEncodeError as error:
         raise InputError("the prompt is not valid Unicode: it holds a lone surrogate") from error

@@ -6,13 +6,24 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from hotseat.core.errors import EngineError, HotseatError
 from hotseat.engine.launch import Launch
 from hotseat.engine.process import EngineProcess, run_engine
 
 log = logging.getLogger(__name__)
+
+State = Literal["starting", "running", "unresponsive", "restarting", "failed", "stopped"]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """How an engine is. `cause` is that of its last death."""
+
+    state: State
+    restarts: int
+    cause: str | None
 
 
 @dataclass(frozen=True)
@@ -34,11 +45,20 @@ class Supervisor:
     """Entering starts the engine, and raises if that first start fails.
 
     `on_restart` is called after each later start, before anyone is given the new engine.
+    `on_change` is told of each change in the engine's condition.
     """
 
-    def __init__(self, launch: Launch, log_path: Path, watchdog: Watchdog | None = None) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        log_path: Path,
+        watchdog: Watchdog | None = None,
+        on_change: Callable[[Condition], None] = lambda _: None,
+    ) -> None:
         self.restarts = 0
         self.on_restart: Callable[[], None] = lambda: None
+        self._on_change = on_change
+        self._condition = Condition("stopped", 0, None)
         self._launch = launch
         self._log_path = log_path
         self._watchdog = watchdog or Watchdog()
@@ -57,7 +77,10 @@ class Supervisor:
 
     async def __aexit__(self, *_: object) -> None:
         self._task.cancel()
-        await asyncio.wait([self._task])
+        try:
+            await asyncio.wait([self._task])
+        finally:
+            self._become("stopped")
 
     @property
     def gave_up(self) -> bool:
@@ -73,10 +96,12 @@ class Supervisor:
         return self.current
 
     async def _supervise(self) -> None:
+        self._become("starting")
         try:
             await self._keep_alive()
         except HotseatError as error:
             self._failure = error
+            self._become("failed", str(error))
         finally:
             self._failure = self._failure or EngineError("the engine has been stopped")
             self._decided.set()
@@ -103,6 +128,7 @@ class Supervisor:
                     f"gave up on the engine after {crashes} crashes in a row: {cause}"
                 )
             log.warning("restarting the engine: %s", cause)
+            self._become("restarting", cause)
             await asyncio.sleep(self._watchdog.delay(crashes))
 
     async def _watch(self, engine: EngineProcess) -> str:
@@ -112,9 +138,16 @@ class Supervisor:
         try:
             failed = 0
             while failed <= self._watchdog.failed_polls:
+                self._become("unresponsive" if failed else "running")
                 if (await asyncio.wait([engine.exit_code], timeout=self._watchdog.poll))[0]:
                     return engine.cause_of_death()
                 failed = 0 if await engine.client.healthy(self._watchdog.poll) else failed + 1
             return f"it failed {failed} health checks in a row"
         finally:
             self.current = None
+
+    def _become(self, state: State, cause: str | None = None) -> None:
+        condition = Condition(state, self.restarts, cause or self._condition.cause)
+        if condition != self._condition:
+            self._condition = condition
+            self._on_change(condition)

@@ -19,6 +19,7 @@ from hotseat.host.entries import the_agent, the_session
 from hotseat.host.lifecycle import Lifecycle
 from hotseat.host.loading import LoadedModel
 from hotseat.host.settings import HostSettings
+from hotseat.host.vitals import Vitals
 from hotseat.weights.hub import Downloader
 from hotseat.weights.library import Library
 from hotseat.weights.sources import DEFAULT_SOURCE
@@ -55,6 +56,15 @@ class ModelHost:
         found = Home.find(home)
         self._life = Lifecycle(settings, found, Library(found, downloader), on_progress)
         self._handles: dict[str, AgentHandle] = {}
+
+    @property
+    def name(self) -> str:
+        """What events and `hotseat health` call it: the last part of its source."""
+        return self._life.name
+
+    @property
+    def _vitals(self) -> Vitals:
+        return self._life.vitals
 
     @property
     def loaded(self) -> LoadedModel | None:
@@ -196,6 +206,14 @@ class AgentHandle:
 
     host: ModelHost
     id: str
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    @property
+    def _vitals(self) -> Vitals:
+        return self.host._vitals
 
     @property
     def context(self) -> int:

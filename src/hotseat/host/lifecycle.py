@@ -24,6 +24,7 @@ from hotseat.host.loading import LoadedModel, Runtime, running
 from hotseat.host.misses import Ledger
 from hotseat.host.settings import HostSettings
 from hotseat.host.tiers import on_disk
+from hotseat.host.vitals import Vitals
 from hotseat.weights.header import Header
 from hotseat.weights.library import Library
 
@@ -38,8 +39,8 @@ class Lifecycle:
     ) -> None:
         self.runtime: Runtime | None = None
         self.closed = False
+        self.vitals = Vitals(home)
         self._settings = settings
-        self._home = home
         self._library = library
         self._on_progress = on_progress
         self._disk = DiskCache(home.root / "kv", settings.disk_cache)
@@ -49,6 +50,10 @@ class Lifecycle:
         self._gate = asyncio.Lock()  # held to change what is loaded; each request passes through
         self._calls: set[asyncio.Task[Any]] = set()
         self._users: dict[asyncio.Task[Any], Request | None] = {}  # the calls past the gate
+
+    @property
+    def name(self) -> str:
+        return self._settings.name
 
     async def until_closed(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do any of the work below as a call that closing cancels."""
@@ -103,6 +108,7 @@ class Lifecycle:
         for call in self._calls:
             call.cancel()
         await self.unload()
+        self.vitals.reset()
 
     @asynccontextmanager
     async def _using(self, request: Request | None = None) -> AsyncIterator[Runtime]:
@@ -119,7 +125,7 @@ class Lifecycle:
         await self._unload()
         self._on_progress(LoadProgress("load", str(settings.source)))
         self.runtime = await self._resources.enter_async_context(
-            running(settings, header, digest, self._home, self._disk, self._ledger)
+            running(settings, header, digest, self.vitals, self._disk, self._ledger)
         )
         atexit.register(self._close_at_exit, os.getpid())
         self._resources.callback(atexit.unregister, self._close_at_exit)

@@ -5,12 +5,12 @@ import logging
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import psutil
 
 from hotseat.core.checksum import checksum
-from hotseat.core.home import Home
 from hotseat.engine import platform
 from hotseat.engine.devices import Gpu, list_gpus, unused_gpu_advice
 from hotseat.engine.launch import Launch, Slots
@@ -27,6 +27,7 @@ from hotseat.host.spelling import Spellings
 from hotseat.host.stash import stash_folder
 from hotseat.host.tiers import Tiers, on_disk
 from hotseat.host.turn import Resumption
+from hotseat.host.vitals import Vitals
 from hotseat.weights.header import Header
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,12 @@ class Runtime:
 
 @asynccontextmanager
 async def running(
-    settings: HostSettings, header: Header, digest: str, home: Home, disk: DiskCache, ledger: Ledger
+    settings: HostSettings,
+    header: Header,
+    digest: str,
+    vitals: Vitals,
+    disk: DiskCache,
+    ledger: Ledger,
 ) -> AsyncIterator[Runtime]:
     gpus = await asyncio.to_thread(list_gpus, settings.binary)
     if not gpus and (vendor := platform.gpu_vendor()):
@@ -77,7 +83,8 @@ async def running(
         folder = stack.enter_context(stash_folder(settings.stash + 2 * full_slot))
         slots = Slots(settings.slots, folder, batch, checkpoints)
         launch = Launch(header.files[0], context, slots, settings.binary, gpu=bool(gpus))
-        supervisor = Supervisor(launch, home.folder("logs") / "engine.log")
+        log_path = vitals.home.folder("logs") / "engine.log"
+        supervisor = Supervisor(launch, log_path, on_change=partial(vitals.report, settings.name))
         await stack.enter_async_context(supervisor)
         engine = await supervisor.engine()
         properties = await engine.client.properties()

@@ -19,6 +19,10 @@ class HostSettings(Settings):
     disk_cache: ByteSize = Field(default=ByteSize(20 << 30), ge=0)
     binary: str | None = None
 
+    @property
+    def name(self) -> str:
+        return Path(self.source).name or str(self.source)
+
     def changed(self, changes: Mapping[str, object]) -> Self:
         """A copy with the changes that are not None."""
         given = {key: value for key, value in changes.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Retries, circuit breakers and failover, for any `Model`."""

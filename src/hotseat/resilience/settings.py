@@ -1,0 +1,19 @@
+"""What may be chosen about retries and breakers."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hotseat.core.model import Request
+from hotseat.core.settings import ANY_CASE, Settings
+
+
+class ResilienceSettings(Settings):
+    max_retries: int = Field(default=3, ge=0, le=100)
+    retry_delay: float = Field(default=1, ge=0)
+    breaker_scope: Annotated[Literal["global", "tenant", "agent"], ANY_CASE] = "global"
+
+    def scope_key(self, request: Request) -> str:
+        """Calls with the same key share a model's breaker."""
+        keys = {"tenant": f"tenant:{request.tenant}", "agent": f"agent:{request.agent}"}
+        return keys.get(self.breaker_scope, "global")
