@@ -161,10 +161,7 @@ class _OfSetback(_Envelope):
 
 @dataclass(frozen=True)
 class ModelRetried(_OfSetback):
-    """`model` failed, and gets its `retry`th retry in `delay` seconds.
-
-    With `discard`, the deltas of this call so far are void: the reply starts over.
-    """
+    """`model` failed and is retried in `delay` seconds. `discard` voids the call's deltas."""
 
     type = "model_retried"
     retry: int
@@ -173,10 +170,7 @@ class ModelRetried(_OfSetback):
 
 @dataclass(frozen=True)
 class ModelSwitched(_OfSetback):
-    """`model` failed, was skipped or cannot take the request, which goes `to` another.
-
-    With `discard`, the deltas of this call so far are void: the reply starts over.
-    """
+    """`model` cannot answer, so the call goes `to` another. `discard` voids the call's deltas."""
 
     type = "model_switched"
     to: str
