@@ -17,6 +17,7 @@ from hotseat.core.settings import suggest
 from hotseat.prompt.layout import first_sentence, with_schema
 from hotseat.prompt.skills import catalogue, find_skills
 from hotseat.prompt.templates import render_stack
+from hotseat.resilience.failover import Failover
 from hotseat.tools.approval import Gate
 from hotseat.tools.memory import memory_tools
 from hotseat.tools.skills import skill_tool
@@ -29,7 +30,8 @@ class Agent(Runnable):
 
     `tools` may hold functions, `McpServer`s, agents, teams, `"files"` and `"shell"`; the last two
     work in `workspace`. `gate` is consulted before every call. With `output`, a type or a JSON
-    schema, every answer is a value of that shape.
+    schema, every answer is a value of that shape. `fallbacks` are the models that answer, in
+    order, when `model` cannot.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Agent(Runnable):
         name: str,
         model: Model,
         *,
+        fallbacks: Iterable[Model] = (),
         instructions: str = "",
         tools: Iterable[ToolLike] = (),
         output: Any = None,
@@ -51,11 +54,15 @@ class Agent(Runnable):
             raise InputError("in Python, an agent's schema is given as `output`")
         self.settings = AgentSettings.parse(named | settings)
         super().__init__(name, self.settings.description or first_sentence(instructions))
-        if not isinstance(model, Model):
-            raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
+        if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
+            raise InputError("`fallbacks` must be a list of models")
+        self.model, self.fallbacks = model, tuple(fallbacks)
+        models = (model, *self.fallbacks)
+        for one in models:
+            if not isinstance(one, Model):
+                raise InputError(f'{one!r} is not a model: pass one such as ModelHost("smol")')
         if isinstance(tools, str) or not isinstance(tools, Iterable):
             raise InputError(f"`tools` must be a list, such as [{tools!r}]")
-        self.model = model
         self.sampling = Sampling.parse(self.settings.model_dump(include=set(Sampling.model_fields)))
         self.shape = None if output is None else Shape(output)
         self.skills = find_skills(folder.expanduser() for folder in self.settings.skills)
@@ -69,7 +76,10 @@ class Agent(Runnable):
         tools = [*tools, *notes, *([skill_tool(self.skills)] if self.skills else [])]
         self.equipment = Equipment(name, tools, self.settings, workspace, gate)
         mode = self.settings.tool_call_mode
-        self.caller = model if mode == "native" else JsonTools(model, fallback=mode == "auto")
+        self.caller = Failover(
+            [one if mode == "native" else JsonTools(one, mode == "auto") for one in models],
+            self.settings,
+        )
         for agent in self._agents() if self.settings.sandbox == "sandboxed" else ():
             if agent.equipment.equipped and agent.settings.sandbox != "sandboxed":
                 raise InputError(f"{name} is sandboxed, so its sub-agent {agent.name} must be too")

@@ -12,6 +12,7 @@ from hotseat.core.events import (
     ModelFinished,
     ModelStarted,
     PromptProgress,
+    Setback,
     TextDelta,
     Usage,
 )
@@ -24,7 +25,7 @@ async def ask(model: Model, request: Request, scope: Scope, manifest: Manifest) 
     """Stream a reply into the run and its log, and end it with an event even if it fails."""
     scope.emit(ModelStarted(manifest))
     started, waited = time.monotonic(), None
-    so_far, finished = Usage(), None
+    so_far, wasted, finished = Usage(), Usage(), None
     try:
         async with aclosing(model.stream(request)) as events:
             async for event in events:
@@ -34,6 +35,9 @@ async def ask(model: Model, request: Request, scope: Scope, manifest: Manifest) 
                 if isinstance(event, PromptProgress):
                     read = event.processed - event.cached
                     so_far = Usage(event.total, event.cached, evaluated_tokens=read)
+                elif isinstance(event, Setback):
+                    wasted += Usage(evaluated_tokens=so_far.evaluated_tokens)
+                    so_far, waited = Usage(), None
                 elif waited is None:
                     waited = time.monotonic() - started
                 if isinstance(event, TextDelta) and request.schema is not None:
@@ -43,7 +47,7 @@ async def ask(model: Model, request: Request, scope: Scope, manifest: Manifest) 
         if not finished:
             raise HotseatError("the model's stream ended without a `ModelFinished`")
     except BaseException as error:
-        scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far))
+        scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far + wasted))
         raise
     message = _with_unique_ids(finished.message, scope.session.journal.call_ids)
     try:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from hotseat.core.errors import InputError
 from hotseat.core.model import Sampling
 from hotseat.core.settings import ANY_CASE, ONE_OR_MANY
+from hotseat.resilience.settings import ResilienceSettings
 from hotseat.sessions.window import Strategy
 from hotseat.tools.bounds import Bound
 from hotseat.tools.isolation import SandboxMode
@@ -16,7 +17,7 @@ Paths = Annotated[tuple[Path, ...], ONE_OR_MANY]
 _ANY_SPELLING = BeforeValidator(lambda value: "summarise" if value == "summarize" else value)
 
 
-class AgentSettings(Sampling):
+class AgentSettings(ResilienceSettings, Sampling):
     instructions: str = ""
     description: str = ""
     prompt_files: Paths = ()

@@ -166,6 +166,30 @@ class ToolDelta(_Envelope):
 
 
 @dataclass(frozen=True)
+class _OfSetback(_Envelope):
+    model: str
+    cause: str
+    discard: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class ModelRetried(_OfSetback):
+    """`model` failed and is retried in `delay` seconds. `discard` voids the call's deltas."""
+
+    type = "model_retried"
+    retry: int
+    delay: float
+
+
+@dataclass(frozen=True)
+class ModelSwitched(_OfSetback):
+    """`model` cannot answer, so the call goes `to` another. `discard` voids the call's deltas."""
+
+    type = "model_switched"
+    to: str
+
+
+@dataclass(frozen=True)
 class ModelFinished(_Envelope):
     """A model call has ended. `time_to_first_token` is in seconds, any queueing included."""
 
@@ -282,7 +306,8 @@ class RunFinished(_Envelope):
 
 
 Delta = TextDelta | ReasoningDelta | ToolDelta
-ModelEvent = PromptProgress | Delta | ModelFinished
+Setback = ModelRetried | ModelSwitched
+ModelEvent = PromptProgress | Delta | Setback | ModelFinished
 ToolEvent = ToolRequested | ApprovalRequested | ToolStarted | ToolPaused | ToolFinished
 StateEvent = HistoryCompacted | ArtifactAdded | CustomPatched
 Event = (
