@@ -1,8 +1,11 @@
 """The messages of a conversation."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from hotseat.core.errors import UnsuitableModelError
 
 Json = dict[str, Any]
 
@@ -26,6 +29,27 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    """A picture for a model to see. `data` is its file, in base64."""
+
+    media_type: str
+    data: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderState:
+    """What only the `provider` of a reply can read, such as signed thinking.
+
+    No other is sent it. If it is `binding`, it has no readable counterpart in the message, and no
+    other may take over the tool exchange that it is part of.
+    """
+
+    provider: str
+    parts: tuple[Json, ...] = field(default=(), repr=False)
+    binding: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a conversation.
 
@@ -36,6 +60,8 @@ class Message:
     An assistant's message may make `calls`. Each is answered by one `tool` message, which names its
     `call_id` and says whether it went `ok`. `verbatim` is a reply in the JSON tool-call format as
     the model spaced it: sent back in any other way, it would have to be read again.
+
+    A user's message may have `images`, which the model sees before its `content`.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -46,3 +72,21 @@ class Message:
     call_id: str = ""
     ok: bool = True
     verbatim: str = ""
+    images: tuple[Image, ...] = ()
+    provider_state: ProviderState | None = None
+
+
+def open_exchange(messages: Sequence[Message]) -> list[Message]:
+    """The replies with calls since the user last spoke."""
+    asked = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
+    return [message for message in messages[asked:] if message.calls]
+
+
+def check_unbound(messages: Sequence[Message], provider: str = "") -> None:
+    """Refuse a conversation that only some other provider can continue."""
+    for message in open_exchange(messages):
+        if (state := message.provider_state) and state.binding and state.provider != provider:
+            raise UnsuitableModelError(
+                f"the last tool calls rest on reasoning that only {state.provider} can read: "
+                "let that model finish the turn, or send a new message"
+            )

@@ -4,8 +4,15 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotseat.core.errors import ContextOverflowError, EngineError, InputError, ToolsUnsupportedError
+from hotseat.core.errors import (
+    ContextOverflowError,
+    EngineError,
+    InputError,
+    ToolsUnsupportedError,
+    UnsuitableModelError,
+)
 from hotseat.core.events import ModelEvent
+from hotseat.core.messages import check_unbound
 from hotseat.core.model import Request
 from hotseat.engine.supervisor import Supervisor
 from hotseat.host.entries import Prompt, Tokens, common_prefix, pack
@@ -47,6 +54,11 @@ class Intake:
         return await self._tokenize(self._escaped(request))
 
     def _escaped(self, request: Request) -> Request:
+        if any(message.images for message in request.messages):
+            raise UnsuitableModelError(
+                "a local model cannot be shown images: use a remote model that can, or attach text"
+            )
+        check_unbound(request.messages)
         if request.involves_tools and not self._calls_tools:  # the engine would just ignore them
             raise ToolsUnsupportedError(
                 "this model's chat template has no format for tools: "

@@ -1,44 +1,67 @@
 """Files that a user puts before a model."""
 
+import base64
 import io
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from hotseat.core.errors import InputError
+from hotseat.core.messages import Image
 from hotseat.core.text import decode
 
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 64 << 20
 
+_IMAGE_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """A named text. `Attachment.read` makes one from a UTF-8 or PDF file."""
+    """A named text or image. `read` takes a UTF-8, PDF, PNG, JPEG, GIF or WebP file."""
 
     name: str
-    text: str
+    text: str = ""
+    image: Image | None = None
 
     @classmethod
     def read(cls, path: str | Path) -> "Attachment":
         try:
             with Path(path).expanduser().open("rb") as file:
-                text = read_text(file, str(path))
+                data = _bounded(file, str(path))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
-        if not text.strip():
-            raise InputError(f"{path} is empty")
         # Without its folder, so that the prompt is the same from wherever the file is named.
-        return cls(Path(path).name, text)
+        name = Path(path).name
+        for media_type, signature in _IMAGE_SIGNATURES.items():
+            if re.match(signature, data, re.DOTALL):
+                return cls(name, image=Image(media_type, base64.b64encode(data).decode()))
+        if not (text := _text(data, str(path))).strip():
+            raise InputError(f"{path} is empty")
+        return cls(name, text)
 
 
 def read_text(file: BinaryIO, name: str) -> str:
     """The text of a file or a pipe, which may hold a PDF."""
+    return _text(_bounded(file, name), name)
+
+
+def _bounded(file: BinaryIO, name: str) -> bytes:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is larger than the {MAX_BYTES >> 20} MiB limit on an attachment")
+    return data
+
+
+def _text(data: bytes, name: str) -> str:
     return _pdf_text(data, name) if data.startswith(b"%PDF-") else decode(data, name)
 
 

@@ -23,7 +23,9 @@ def task_message(prompt: str, attachments: Sequence[Attachment]) -> Message:
         raise InputError("the prompt is empty")
     documents = _GAP.join(map(_enclosed, attachments))
     content = _GAP.join(filter(None, (documents, prompt)))
-    return Message("user", content, breakpoints=(len(documents),) if documents else ())
+    images = tuple(file.image for file in attachments if file.image)
+    breakpoints = (len(documents),) if documents else ()
+    return Message("user", content, breakpoints=breakpoints, images=images)
 
 
 def with_schema(text: str, schema: Json | None) -> str:
@@ -56,7 +58,9 @@ def joined(messages: Sequence[Message]) -> Message:
         for start, message in zip(starts, messages, strict=False)
         for offset in message.breakpoints
     )
-    return Message("user", _GAP.join(m.content for m in messages), breakpoints=tuple(breakpoints))
+    content = _GAP.join(message.content for message in messages)
+    images = tuple(image for message in messages for image in message.images)
+    return Message("user", content, breakpoints=tuple(breakpoints), images=images)
 
 
 def conversation(system: str, history: Iterable[Message]) -> tuple[Message, ...]:
@@ -81,4 +85,6 @@ def conversation(system: str, history: Iterable[Message]) -> tuple[Message, ...]
 
 def _enclosed(file: Attachment) -> str:
     name, text = " ".join(file.name.split()), file.text.lstrip("\n").rstrip()
+    if file.image and not text:
+        return f"Attachment {name} is an image."
     return f"Attachment {name}:\n{fenced(text)}"

@@ -85,7 +85,8 @@ def _in_plain_roles(messages: tuple[Message, ...]) -> Iterator[Message]:
             yield Message("user", "\n\n".join(results))
         results.clear()
         if message.role == "assistant":
-            message = Message("assistant", message.verbatim or _written(message), message.reasoning)
+            content = message.verbatim or _written(message)
+            message = replace(message, content=content, breakpoints=(), calls=(), verbatim="")
         yield message
     if results:
         yield Message("user", "\n\n".join(results))

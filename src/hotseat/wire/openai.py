@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass, field
 
-from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, ToolDelta
-from hotseat.core.messages import Json, Message, ToolCall
+from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, ToolDelta, Usage
+from hotseat.core.messages import Image, Json, Message, ToolCall
 from hotseat.core.model import Request, ToolSpec
 from hotseat.wire.arguments import dumps, read_call
 from hotseat.wire.schema import simplified, simplified_parameters
@@ -35,6 +35,9 @@ def _tool(tool: ToolSpec) -> Json:
 def _message(message: Message, names: dict[str, str]) -> Json:
     content = message.content if message.ok else f"Error: {message.content}"
     fields: Json = {"role": message.role, "content": content}
+    if message.images:
+        text = [{"type": "text", "text": content}] if content else []
+        fields["content"] = [*map(_image, message.images), *text]
     if message.reasoning:
         fields["reasoning_content"] = message.reasoning
     if message.calls:
@@ -42,6 +45,11 @@ def _message(message: Message, names: dict[str, str]) -> Json:
     if message.role == "tool":
         fields |= {"tool_call_id": message.call_id, "name": names.get(message.call_id, "")}
     return fields
+
+
+def _image(image: Image) -> Json:
+    url = f"data:{image.media_type};base64,{image.data}"
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def _call(call: ToolCall) -> Json:
@@ -71,6 +79,9 @@ class ReplyReader:
 
     def __init__(self) -> None:
         self.finish_reason: FinishReason | None = None
+        self.usage = Usage()
+        self.filtered = False
+        self.wants_reasoning_back = False  # servers that use another field refuse this one
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._drafts: list[_Draft] = []
@@ -88,17 +99,20 @@ class ReplyReader:
 
     def read(self, chunk: Json) -> list[Delta]:
         deltas: list[Delta] = []
+        if usage := chunk.get("usage"):
+            self.usage = _usage(usage, chunk.get("timings") or {})
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
             if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
                 self._reasoning.append(reasoning)
+                self.wants_reasoning_back = "reasoning_content" in delta
                 deltas.append(ReasoningDelta(reasoning))
-            if text := delta.get("content"):
+            if text := delta.get("content") or delta.get("refusal"):
                 self._text.append(text)
                 deltas.append(TextDelta(text, _logprobs(choice)))
             deltas += map(self._read_call, delta.get("tool_calls") or ())
             if reason := choice.get("finish_reason"):
-                cut = reason == "length"
+                cut, self.filtered = reason == "length", reason == "content_filter"
                 self.finish_reason = FinishReason.LENGTH if cut else FinishReason.COMPLETED
         return deltas
 
@@ -134,8 +148,15 @@ class ReplyReader:
         return same[-1]
 
 
+def _usage(usage: Json, timings: Json) -> Usage:
+    read, written = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    details = usage.get("prompt_tokens_details") or {}
+    cached = int(details.get("cached_tokens") or timings.get("cache_n") or 0)
+    return Usage(read, cached, written, read - cached)
+
+
 def _logprobs(choice: Json) -> tuple[tuple[str, float], ...] | None:
-    if not choice.get("logprobs"):
+    if not (choice.get("logprobs") or {}).get("content"):
         return None
     likeliest = choice["logprobs"]["content"][-1]["top_logprobs"]
     return tuple((option["token"], option["logprob"]) for option in likeliest)
