@@ -1,0 +1,118 @@
+"""Counts, health and tools on a llama-server that is not ours to manage."""
+
+import asyncio
+import socket
+import subprocess
+from contextlib import asynccontextmanager
+
+import pytest
+
+from hotseat import Agent, ContextOverflowError, Message, ModelHost, Request, Sampling, ToolSpec
+from hotseat.core.errors import ToolsUnsupportedError, UnsuitableModelError
+from hotseat.core.messages import Image, ToolCall
+from hotseat.providers.estimate import estimate
+from hotseat.providers.openai import OpenAIModel
+from tests.support import tiny
+from tests.support.remote import STALL, Plain, refusing
+from tests.support.running import collect
+
+TOOLS = (ToolSpec("look", "Look.", {"type": "object", "properties": {}}),)
+PROPS = Plain(200, {"default_generation_settings": {}})
+
+
+def asking(text, **fields):
+    return Request((Message("user", text),), Sampling(max_tokens=3, **tiny.IN_WORDS), **fields)
+
+
+@asynccontextmanager
+async def running(binary, weights, key):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/v1"
+    model = OpenAIModel("m", base_url=url, context=2048, api_key_env="TEST_KEY")
+    command = [binary, "-m", weights, "--port", str(port), "-c", "2048", "-np", "1", "-t", "1"]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*command, "--api-key", key], **quiet) as process:
+        try:
+            while not await model.healthy():
+                assert process.poll() is None
+                await asyncio.sleep(0.02)
+            yield model
+        finally:
+            process.kill()
+
+
+async def test_counts_are_exact_and_reuse_is_reported(llama_server, tmp_path, key):
+    weights = tiny.write_model(tmp_path / "m.gguf", template=tiny.TOOLS)
+    exchange = (
+        Message("user", tiny.words(100)),
+        Message("assistant", "", calls=(ToolCall("look", {}, "c"),)),
+        Message("tool", "Seen", call_id="c"),
+    )
+    sampling = asking("").sampling
+    async with running(llama_server, weights, key) as model:
+        for request in (
+            Request(exchange[:1], sampling, tools=TOOLS),
+            Request(exchange, sampling, tools=TOOLS),
+        ):
+            *_, end = await collect(model.stream(request))
+            assert await model.count(request) == end.usage.input_tokens
+        assert (end.cache.source, end.usage.output_tokens) == ("provider", 3)
+        assert end.usage.cached_tokens > 100
+
+        long = asking(tiny.words(3000))
+        with pytest.raises(ContextOverflowError) as raised:
+            await collect(model.stream(long))
+        assert (raised.value.tokens, raised.value.context) == (await model.count(long), 2048)
+        with pytest.raises(UnsuitableModelError, match="--mmproj"):
+            pictured = Message("user", "Look", images=(Image("image/png", "AAAA"),))
+            await collect(model.stream(Request((pictured,))))
+
+
+async def test_a_template_without_tools_gets_them_as_json(llama_server, dense, key):
+    async with running(llama_server, dense, key) as model:
+        with pytest.raises(ToolsUnsupportedError):
+            await collect(model.stream(asking("Go", tools=TOOLS)))
+        agent = Agent("a", model, tools=["read_file"], max_tokens=60, max_steps=1, **tiny.PICKS)
+        events = await collect(agent.stream("Go"))
+    assert events[-1].usage.input_tokens > 100
+
+
+async def test_the_second_tokenize_route_is_tried(connect, server):
+    server.routes = {
+        "/props": PROPS,
+        "/apply-template": Plain(200, {"prompt": "Go"}),
+        "/v1/tokenize": Plain(200, {"tokens": [1, 2, 3]}),
+    }
+    assert await connect("openai").count(asking("Go")) == 3
+    assert [seen.path for seen in server.seen][-2:] == ["/tokenize", "/v1/tokenize"]
+
+
+@pytest.mark.parametrize(
+    "routes", [{}, {"/props": Plain(503)}, {"/props": [STALL]}, {"/props": PROPS}]
+)
+async def test_a_server_that_cannot_count_is_not_asked_each_time(connect, server, routes):
+    server.routes, model, request = routes, connect("openai"), asking("Go")
+    assert await model.count(request) == estimate(request)
+    server.seen.clear()
+    assert (await model.count(request), server.seen) == (estimate(request), [])
+
+
+async def test_a_server_is_healthy_unless_it_is_loading_or_away(connect, server):
+    assert await connect("openai").healthy()
+    server.routes["/health"] = Plain(503)
+    assert not await connect("openai").healthy()
+    with refusing() as url:
+        assert not await connect("openai", base_url=url).healthy()
+
+
+async def test_the_estimate_errs_high_against_a_real_tokenizer(smol):
+    texts = [
+        "The supplier shall deliver the goods within thirty days of the order. ",
+        'def f(x):\n    return {"id": x[0] + 1_024, "ok": True}\n',
+        "2026-01-05 10:22:31 9f8a7c61e0b2 3.14159 ",
+        "供应商应在三十天内交货。Поставщик обязан доставить товар. ",
+    ]
+    async with ModelHost(smol) as host:
+        for request in (asking(text * 20) for text in texts):
+            assert 1 <= estimate(request) / await host.count(request) < 2.1
