@@ -17,6 +17,8 @@ from hotseat.core.model import Model
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.settings import suggest
 from hotseat.host.host import ModelHost
+from hotseat.providers.choice import remote_model
+from hotseat.providers.settings import RemoteSettings
 from hotseat.teams.mode import Mode
 from hotseat.teams.parallel import Parallel
 from hotseat.teams.round_robin import RoundRobin
@@ -49,6 +51,7 @@ class App:
         self._on_progress = on_progress
         self._replacements = dict(models or {})
         self._hosts: dict[str, ModelHost] = {}
+        self._remotes: dict[str, Model] = {}
         named = (agent.model for agent in config.agents.values() if agent.model)
         known = {config.default_model, *named, *config.models}
         for name in self._replacements.keys() - known:
@@ -145,6 +148,10 @@ class App:
     def _model(self, name: str) -> Model:
         if name in self._replacements:
             return self._replacements[name]
+        if isinstance(remote := self._config.models.get(name), RemoteSettings):
+            if name not in self._remotes:
+                self._remotes[name] = remote_model(remote)
+            return self._remotes[name]
         if name not in self._hosts:
             settings = self._config.host_settings(name, self._folder)
             self._hosts[name] = ModelHost(**dict(settings), on_progress=self._on_progress)

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError
@@ -13,6 +13,7 @@ from hotseat.core.messages import Json
 from hotseat.core.settings import ANY_CASE, ONE_OR_MANY, Settings, suggest
 from hotseat.core.text import read_file
 from hotseat.host.settings import HostSettings
+from hotseat.providers.settings import RemoteSettings, settings_of
 from hotseat.sessions.store.address import locate
 from hotseat.tools.workspace import SandboxSettings
 from hotseat.weights.sources import DEFAULT_SOURCE, no_such_model, parse_source
@@ -39,13 +40,26 @@ class ModelConfig(HostSettings):
     source: str  # a table that names none is a mistake, and no reason to download the default
 
 
+def _model_entry(table: object) -> ModelConfig | RemoteSettings:
+    """Not left to a union, whose errors would list the faults of every kind of entry."""
+    if isinstance(table, ModelConfig | RemoteSettings):
+        return table
+    keys = {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else {}
+    if keys.keys() & {"provider", "base_url"}:
+        return settings_of(str(keys.get("provider"))).model_validate(table)
+    return ModelConfig.model_validate(table)
+
+
+ModelEntry = Annotated[ModelConfig | RemoteSettings, PlainValidator(_model_entry)]
+
+
 class Config(Settings):
     model: str | None = None
     mcp: str | None = None
     store: str | None = None
     workspace: str = "."
     sandbox: SandboxSettings = SandboxSettings()
-    models: dict[str, ModelConfig] = Field(default_factory=dict)
+    models: dict[str, ModelEntry] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
 
@@ -81,9 +95,15 @@ class Config(Settings):
         """What `model` names, or else the first [models] entry, or else the default source."""
         return self.model or next(iter(self.models), DEFAULT_SOURCE)
 
+    @property
+    def local_models(self) -> dict[str, ModelConfig]:
+        return {name: one for name, one in self.models.items() if isinstance(one, ModelConfig)}
+
     def host_settings(self, name: str, folder: Path) -> HostSettings:
         """The settings of a [models] entry or a source, with paths taken from `folder`."""
         model = self.models.get(name) or ModelConfig.parse({"source": name})
+        if isinstance(model, RemoteSettings):
+            raise InputError(f"`{name}` is a remote model: name a local one with --model")
         source, binary = parse_source(model.source, folder), model.binary
         if isinstance(source, Path) and name not in self.models and not source.exists():
             raise no_such_model(name, self.models)
@@ -95,7 +115,7 @@ class Config(Settings):
     def with_model(self, name: str) -> Self:
         """The same, with every agent on one model. A source gets the default model's settings."""
         models = dict(self.models)
-        if name not in models and (default := models.get(self.default_model)):
+        if name not in models and (default := self.local_models.get(self.default_model)):
             models[name] = default.model_copy(update={"source": name})
         agents = {n: agent.model_copy(update={"model": None}) for n, agent in self.agents.items()}
         return self.model_copy(update={"model": name, "models": models, "agents": agents})

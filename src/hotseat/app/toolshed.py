@@ -54,8 +54,9 @@ class Toolshed:
         schemas = [
             a.answer_schema for a in config.agents.values() if isinstance(a.answer_schema, str)
         ]
-        programs = [m.binary for m in config.models.values() if m.binary and "/" in m.binary]
-        weights = [m.source for m in config.models.values() if self._path(m.source).exists()]
+        models = config.local_models.values()
+        programs = [m.binary for m in models if m.binary and "/" in m.binary]
+        weights = [m.source for m in models if self._path(m.source).exists()]
         served = [path for server in self.servers.values() for path in server.files]
         named = map(self._path, [*schemas, *programs, *weights])
         mounts: dict[str, Any] = {
