@@ -12,7 +12,7 @@ demo: .venv/installed
 		</dev/null || test $$? -eq 4
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

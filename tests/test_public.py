@@ -4,15 +4,17 @@ import hotseat
 import hotseat.testing
 
 EXPORTS = """
-    Agent AgentHandle Answer App ApprovalRequested Artifact ArtifactAdded Attachment BusyError
-    CacheReport CacheSource ClosedError ContextOverflowError CustomPatched Decision DownloadError
-    Downloader DraftDelta EngineError Event Execution FinishReason HotseatError InputError
-    JsonTools LoadProgress LoadedModel McpServer Message MissReason Model ModelFinished ModelHost
-    ModelStarted NotFoundError OutputError Parallel Pending PromptProgress ReasoningDelta Receipt
-    Request Result RoundRobin Run RunFinished RunStarted Sampling Session SessionRunner
-    SessionState Snapshot Status StoppedError Store StoreError Team TextDelta Tool ToolCall
-    ToolContext ToolDelta ToolError ToolFinished ToolPaused ToolRequested ToolSpec ToolStarted
-    ToolsOffered ToolsUnsupportedError Turn Usage Verdict Workspace load tenant tool
+    Agent AgentHandle Answer AnthropicModel App ApprovalRequested Artifact ArtifactAdded
+    Attachment BusyError CacheReport CacheSource ClosedError ContextOverflowError CustomPatched
+    Decision DownloadError Downloader DraftDelta EngineError Event Execution FinishReason
+    HistoryCompacted HotseatError Image InputError JsonTools LoadProgress LoadedModel Manifest
+    McpServer Message MissReason Model ModelFinished ModelHost ModelRetried ModelStarted
+    ModelSwitched NotFoundError OpenAIModel OutputError Parallel Pending PromptProgress
+    ProviderError ProviderState PydanticAIModel ReasoningDelta Receipt Request Result RoundRobin
+    Run RunFinished RunStarted Sampling Session SessionRunner SessionState Snapshot Status
+    StoppedError Store StoreError Team TextDelta Tool ToolCall ToolContext ToolDelta ToolError
+    ToolFinished ToolPaused ToolRequested ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError
+    Turn UnsuitableModelError Usage Verdict Workspace load tenant tool
 """
 
 

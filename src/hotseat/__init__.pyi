@@ -14,10 +14,12 @@ from .core.errors import HotseatError as HotseatError
 from .core.errors import InputError as InputError
 from .core.errors import NotFoundError as NotFoundError
 from .core.errors import OutputError as OutputError
+from .core.errors import ProviderError as ProviderError
 from .core.errors import StoppedError as StoppedError
 from .core.errors import StoreError as StoreError
 from .core.errors import ToolError as ToolError
 from .core.errors import ToolsUnsupportedError as ToolsUnsupportedError
+from .core.errors import UnsuitableModelError as UnsuitableModelError
 from .core.events import ApprovalRequested as ApprovalRequested
 from .core.events import ArtifactAdded as ArtifactAdded
 from .core.events import CacheReport as CacheReport
@@ -30,7 +32,9 @@ from .core.events import HistoryCompacted as HistoryCompacted
 from .core.events import Manifest as Manifest
 from .core.events import MissReason as MissReason
 from .core.events import ModelFinished as ModelFinished
+from .core.events import ModelRetried as ModelRetried
 from .core.events import ModelStarted as ModelStarted
+from .core.events import ModelSwitched as ModelSwitched
 from .core.events import PromptProgress as PromptProgress
 from .core.events import ReasoningDelta as ReasoningDelta
 from .core.events import RunFinished as RunFinished
@@ -43,7 +47,9 @@ from .core.events import ToolRequested as ToolRequested
 from .core.events import ToolsOffered as ToolsOffered
 from .core.events import ToolStarted as ToolStarted
 from .core.events import Usage as Usage
+from .core.messages import Image as Image
 from .core.messages import Message as Message
+from .core.messages import ProviderState as ProviderState
 from .core.messages import ToolCall as ToolCall
 from .core.model import Model as Model
 from .core.model import Request as Request
@@ -55,6 +61,9 @@ from .host.host import AgentHandle as AgentHandle
 from .host.host import ModelHost as ModelHost
 from .host.loading import LoadedModel as LoadedModel
 from .prompt.attachments import Attachment as Attachment
+from .providers.anthropic import AnthropicModel as AnthropicModel
+from .providers.extra import PydanticAIModel as PydanticAIModel
+from .providers.openai import OpenAIModel as OpenAIModel
 from .sessions.entries import Answer as Answer
 from .sessions.entries import Artifact as Artifact
 from .sessions.entries import Decision as Decision

@@ -11,6 +11,7 @@ from hotseat.cli.views import Answers
 from hotseat.core.errors import ProviderError
 from hotseat.core.events import ModelRetried, ModelSwitched
 from hotseat.testing import ScriptedModel
+from hotseat.tools.notes import Notes
 
 BUSY = ProviderError("status 503", transient=True)
 FAILING = """
@@ -46,7 +47,10 @@ async def test_a_running_engine_is_healthy(dense):
     engine = {"model": "dense.gguf", "state": "running", "restarts": 0, "cause": None}
     async with ModelHost(dense):
         engines = [{"pid": os.getpid(), **engine}]
-        assert report() == (0, {"verdict": "healthy", "engines": engines, "breakers": []})
+        assert report() == (
+            0,
+            {"verdict": "healthy", "engines": engines, "breakers": [], "memory_files": 0},
+        )
 
 
 async def test_an_open_breaker_is_unhealthy_until_its_model_answers():
@@ -58,7 +62,7 @@ async def test_an_open_breaker_is_unhealthy_until_its_model_answers():
     assert (breaker["scope"], breaker["state"], breaker["failures"]) == ("global", "open", 4)
     assert "status 503" in health().stdout
     await agent.run("Go")
-    assert report() == (0, {"verdict": "idle", "engines": [], "breakers": []})
+    assert report() == (0, {"verdict": "idle", "engines": [], "breakers": [], "memory_files": 0})
 
 
 def test_what_a_killed_process_published_is_ignored_and_deleted(home):
@@ -90,3 +94,9 @@ def test_the_terminal_names_each_setback_and_says_when_a_reply_starts_over(capsy
         "Switching from main to spare: status 401",
         "Discard the unfinished reply: it starts over.",
     ]
+
+
+def test_indexed_notes_are_counted(tmp_path):
+    for title in ("one", "two"):
+        Notes(tmp_path / "notes").remember(title, "text")
+    assert report()[1]["memory_files"] == 2

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -9,13 +10,14 @@ from hotseat.agents.output import Shape
 from hotseat.agents.scope import Scope
 from hotseat.agents.world import World
 from hotseat.core.errors import HotseatError, ToolsUnsupportedError
-from hotseat.core.events import Manifest
+from hotseat.core.events import Manifest, ModelSwitched, Setback
 from hotseat.core.messages import Message
-from hotseat.core.model import Model, Request, ToolChoice
+from hotseat.core.model import Request, ToolChoice
 from hotseat.core.tenant import current_tenant
 from hotseat.prompt.layout import conversation
 from hotseat.prompt.skills import ACTIVATE
 from hotseat.prompt.templates import bundled
+from hotseat.resilience.monitor import bare
 from hotseat.sessions.entries import Compacted, Told
 from hotseat.sessions.progress import Exchange
 from hotseat.sessions.session import Session
@@ -114,11 +116,22 @@ class Assembly:
         }
         parts = {"tools": self.toolbox.tokens, **parts}
         parts["messages"] = max(total - sum(parts.values()), 0)
-        model = self.agent.model
         fragments = {name: tokens for name, tokens in parts.items() if tokens}
-        return Manifest(
-            name_of(model), total, self.agent.caller.context, counts_exactly(model), fragments
-        )
+        to = self.agent.caller.destination()
+        return Manifest(to.name, total, to.model.context, to.counts_exactly, fragments)
+
+    async def manifest_after(self, setback: Setback, request: Request, first: Manifest) -> Manifest:
+        """Another model counts the whole afresh, and its parts are taken in proportion."""
+        name = setback.to if isinstance(setback, ModelSwitched) else setback.model
+        if name == first.destination:
+            return first
+        to, total, exact = self.agent.caller.destination(name), first.tokens, False
+        with suppress(HotseatError):  # the attempt will meet this too
+            total, exact = await to.model.count(request), to.counts_exactly
+        parts = {
+            part: size * total // max(first.tokens, 1) for part, size in first.fragments.items()
+        }
+        return Manifest(name, total, to.model.context, exact, parts)
 
     def _messages(self, plan: Compacted, extras: Extras, end: int | None = None) -> list[Message]:
         return list(shown(self.session.log.history, plan, extras, end))
@@ -173,19 +186,13 @@ class Assembly:
         ]
 
 
-def name_of(model: Model) -> str:
-    return str(getattr(model, "name", None) or type(model).__name__)
-
-
-def counts_exactly(model: Model) -> bool:
-    return bool(getattr(model, "counts_exactly", False))
-
-
 async def _calls_natively(agent: "Agent", toolbox: Toolbox) -> bool:
     if agent.settings.tool_call_mode != "auto" or not toolbox.offered:
         return agent.settings.tool_call_mode != "json"
     try:
-        await agent.model.count(Request((Message("user", "."),), tools=toolbox.offered[:1]))
+        await bare(agent.caller.destination().model).count(
+            Request((Message("user", "."),), tools=toolbox.offered[:1])
+        )
     except ToolsUnsupportedError:
         return False
     except HotseatError:  # the request itself will meet this, and may fail over

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from hotseat.agents.assembly import Assembly, counts_exactly
+from hotseat.agents.assembly import Assembly
 from hotseat.agents.scope import Scope, describe, reason_for
-from hotseat.core.errors import ContextOverflowError, OutputError
-from hotseat.core.events import HistoryCompacted, Manifest, ModelFinished, ModelStarted
+from hotseat.core.errors import ContextOverflowError, HotseatError, OutputError
+from hotseat.core.events import HistoryCompacted, Manifest, ModelFinished, ModelStarted, Setback
 from hotseat.core.messages import Message
 from hotseat.core.model import Request, ToolChoice
 from hotseat.sessions.entries import Compacted
@@ -31,8 +31,11 @@ class Budget:
         self._scope = scope
         self._narrowed: int | None = None
 
-    def narrow(self, overflow: ContextOverflowError, counted: int) -> bool:
+    def narrow(self, error: HotseatError, counted: int) -> bool:
         """Heed a model that refused what was `counted` as fitting. False if that cannot help."""
+        overflow = error if isinstance(error, ContextOverflowError) else error.__cause__
+        if not isinstance(overflow, ContextOverflowError):
+            return False
         window = min(overflow.context * counted // max(overflow.tokens, 1), counted)
         helps = self._agent.settings.compaction != "none" and 0 < window < (
             self._narrowed or 1 << 62
@@ -49,17 +52,25 @@ class Budget:
             request = await assembly.request(plan, choice)
             tokens = await assembly.count(request)
             window, wanted, least = self._room()
-            if tokens + wanted > window and not compacted and await self._compact(plan, tokens):
-                compacted = True  # facts that it has left out are now told again
-                continue
-            if tokens + least > window:
-                raise self._overflow(tokens)
+            try:
+                if tokens + wanted > window and not compacted and await self._compact(plan, tokens):
+                    compacted = True  # facts that it has left out are now told again
+                    continue
+                if tokens + least > window:
+                    raise self._overflow(tokens)
+            except ContextOverflowError:
+                if self._narrowed or not self._agent.fallbacks:  # or else one of them may have room
+                    raise
             return request, await assembly.manifest(plan, tokens)
 
     def _room(self) -> tuple[int, int, int]:
         """The window; the room that a reply should have; and the least with which it is tried."""
         window = self._agent.caller.context
-        window = window if counts_exactly(self._agent.model) else int(window * (1 - _MARGIN))
+        window = (
+            window
+            if self._agent.caller.destination().counts_exactly
+            else int(window * (1 - _MARGIN))
+        )
         window = min(window, self._narrowed or window)
         if limit := self._agent.sampling.max_tokens:
             return window, min(limit, window // 2), min(limit, window // 2)
@@ -68,7 +79,7 @@ class Budget:
     def _overflow(self, tokens: int) -> ContextOverflowError:
         window, _, least = self._room()
         return ContextOverflowError(
-            tokens, window, exact=counts_exactly(self._agent.model), reply=least
+            tokens, window, exact=self._agent.caller.destination().counts_exactly, reply=least
         )
 
     async def _compact(self, plan: Compacted, tokens: int) -> bool:
@@ -132,6 +143,8 @@ class Budget:
                 async for event in events:
                     if isinstance(event, ModelFinished):
                         finished = event
+                    elif isinstance(event, Setback):
+                        self._scope.emit(replace(event, discard=False))
         except BaseException as error:
             finished = replace(finished, finish_reason=reason_for(error))
             raise

@@ -10,7 +10,7 @@ from hotseat.agents.endings import judge, limit_reached
 from hotseat.agents.reply import ask
 from hotseat.agents.result import Outcome
 from hotseat.agents.scope import Preview, Scope
-from hotseat.core.errors import ContextOverflowError
+from hotseat.core.errors import ContextOverflowError, HotseatError
 from hotseat.core.events import FinishReason, TextDelta, ToolRequested
 from hotseat.core.model import ToolChoice
 from hotseat.sessions.entries import Corrected
@@ -69,12 +69,12 @@ async def _steps(
                 sent = request if assembly.native or not request.tools else without_tools(request)
                 scope.previews.append(Preview(sent, manifest, agent.model))
                 return Outcome.stopped(FinishReason.ABORTED, "nothing is sent for a preview")
-            reply = await ask(agent.caller, request, scope, manifest)
-        except ContextOverflowError as overflow:
-            if manifest and budget.narrow(overflow, manifest.tokens):
+            reply = await ask(assembly, request, manifest, scope)
+        except HotseatError as error:
+            if manifest and budget.narrow(error, manifest.tokens):
                 continue
-            if progress.last:
-                return Outcome(FinishReason.CONTEXT_LIMIT, error=overflow)
+            if progress.last and isinstance(error, ContextOverflowError):
+                return Outcome(FinishReason.CONTEXT_LIMIT, error=error)
             raise
         for call in map(toolbox.meant, reply.calls):
             scope.emit(ToolRequested(call.id, call.name, call.arguments))

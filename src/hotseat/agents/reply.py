@@ -4,6 +4,7 @@ import time
 from contextlib import aclosing
 from dataclasses import replace
 
+from hotseat.agents.assembly import Assembly
 from hotseat.agents.scope import Scope, reason_for
 from hotseat.core.errors import HotseatError
 from hotseat.core.events import (
@@ -17,17 +18,17 @@ from hotseat.core.events import (
     Usage,
 )
 from hotseat.core.messages import Message, ToolCall, new_call_id
-from hotseat.core.model import Model, Request
+from hotseat.core.model import Request
 from hotseat.sessions.entries import Replied
 
 
-async def ask(model: Model, request: Request, scope: Scope, manifest: Manifest) -> Message:
+async def ask(assembly: Assembly, request: Request, manifest: Manifest, scope: Scope) -> Message:
     """Stream a reply into the run and its log, and end it with an event even if it fails."""
     scope.emit(ModelStarted(manifest))
     started, waited = time.monotonic(), None
     so_far, wasted, finished = Usage(), Usage(), None
     try:
-        async with aclosing(model.stream(request)) as events:
+        async with aclosing(assembly.agent.caller.stream(request)) as events:
             async for event in events:
                 if isinstance(event, ModelFinished):
                     finished = event
@@ -38,6 +39,9 @@ async def ask(model: Model, request: Request, scope: Scope, manifest: Manifest) 
                 elif isinstance(event, Setback):
                     wasted += Usage(evaluated_tokens=so_far.evaluated_tokens)
                     so_far, waited = Usage(), None
+                    event = replace(
+                        event, manifest=await assembly.manifest_after(event, request, manifest)
+                    )
                 elif waited is None:
                     waited = time.monotonic() - started
                 if isinstance(event, TextDelta) and request.schema is not None:

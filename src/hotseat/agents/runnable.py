@@ -39,7 +39,7 @@ class Runnable(ABC):
         session: Session | None = None,
         output: Any = None,
     ) -> Run:
-        """Answer a prompt, as events. Attachments may be paths of text and PDF files.
+        """Answer a prompt, as events. Attachments may be paths of text, PDF and image files.
 
         In place of a text, `prompt` may be a list of messages to continue. To take up a session's
         last turn, it may be decisions about its pending calls, or nothing. `output` is a type or a

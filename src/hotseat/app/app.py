@@ -52,7 +52,7 @@ class App:
         self._replacements = dict(models or {})
         self._hosts: dict[str, ModelHost] = {}
         self._remotes: dict[str, Model] = {}
-        named = (agent.model for agent in config.agents.values() if agent.model)
+        named = (name for a in config.agents.values() for name in (a.model, *a.fallbacks) if name)
         known = {config.default_model, *named, *config.models}
         for name in self._replacements.keys() - known:
             raise InputError(f"no model `{name}` to replace: {suggest(name, known)}")
@@ -139,6 +139,7 @@ class App:
         return Agent(
             name,
             self._model(agent.model or self._config.default_model),
+            fallbacks=[*map(self._model, agent.fallbacks)],
             tools=[*self._shed.tools(agent.tools), *sub_agents],
             output=self._shed.schema(agent.answer_schema),
             workspace=self._shed.workspace,

@@ -23,6 +23,7 @@ FILENAME = "hotseat.toml"
 
 class AgentConfig(AgentSettings):
     model: str | None = None
+    fallbacks: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     tools: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = None
     answer_schema: str | Json | None = Field(default=None, alias="schema")
 
@@ -117,7 +118,10 @@ class Config(Settings):
         models = dict(self.models)
         if name not in models and (default := self.local_models.get(self.default_model)):
             models[name] = default.model_copy(update={"source": name})
-        agents = {n: agent.model_copy(update={"model": None}) for n, agent in self.agents.items()}
+        agents = {
+            n: agent.model_copy(update={"model": None, "fallbacks": ()})
+            for n, agent in self.agents.items()
+        }
         return self.model_copy(update={"model": name, "models": models, "agents": agents})
 
     @model_validator(mode="after")

@@ -37,11 +37,11 @@ async def previews(runnable: Runnable, task: Task, state: SessionState | None) -
 
 async def first_break(one: Preview, other: Preview) -> Break | None:
     if one.manifest.destination != other.manifest.destination:
-        return Break("model", 0)
+        return Break("the model", 0)
     if [replace(t, useful=True) for t in one.request.tools] != [
         replace(t, useful=True) for t in other.request.tools
     ]:
-        return Break("tools", 0)
+        return Break("the tools", 0)
     if not (common := _common(one.request.messages, other.request.messages)):
         return None
     messages, role = common

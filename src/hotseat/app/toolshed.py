@@ -62,9 +62,11 @@ class Toolshed:
             str(path) for a in config.agents.values() for path in (*a.prompt_files, *a.skills)
         ]
         named = map(self._path, [*prompts, *schemas, *programs, *weights])
-        mounts: dict[str, Any] = {
+        changes: dict[str, Any] = {
             key: [*map(self._path, getattr(config.sandbox, key))] for key in ("read", "write")
         }
+        keys = (getattr(model, "api_key_env", None) for model in config.models.values())
+        changes["env"] = dict.fromkeys(filter(None, keys), "") | config.sandbox.env  # hides them
         self.workspace = Workspace(
             root,
             protected=[
@@ -76,7 +78,7 @@ class Toolshed:
                 *named,
                 *guarded,
             ],
-            **dict(config.sandbox) | mounts,
+            **dict(config.sandbox) | changes,
         )
 
     def tools(self, entries: Iterable[str] | None) -> list[ToolLike]:

@@ -93,5 +93,5 @@ def _show_difference(one: Preview, other: Preview, broken: Break | None) -> None
     texts = (_as_text(preview).splitlines(keepends=True) for preview in (one, other))
     write("".join(unified_diff(next(texts), next(texts), "configuration", "shadow", n=1)) + "\n")
     _show_costs(one, other)
-    where = f"break at the {broken.part}, at about token {broken.token:,}" if broken else "hold"
+    where = f"break at {broken.part}, at about token {broken.token:,}" if broken else "hold"
     write(f"\nThe cached prefix would {where}.\n")

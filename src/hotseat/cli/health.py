@@ -6,6 +6,7 @@ from dataclasses import asdict
 from hotseat.cli.terminal import out, table, write
 from hotseat.core.home import Home
 from hotseat.resilience.report import Report
+from hotseat.tools.notes import indexed_files
 
 _MEANINGS = {
     "healthy": "every engine is up and every circuit breaker is closed",
@@ -15,10 +16,13 @@ _MEANINGS = {
 
 
 def show_health(*, as_json: bool) -> int:
-    report = Report.gather(Home.find())
+    report, notes = Report.gather(Home.find()), indexed_files(Home.find())
     if as_json:
-        write(json.dumps({"verdict": report.verdict, **asdict(report)}) + "\n")
+        write(
+            json.dumps({"verdict": report.verdict, **asdict(report), "memory_files": notes}) + "\n"
+        )
     else:
+        write(f"{notes:,} memory files are indexed\n" * bool(notes))
         _print(report)
     return 1 if report.verdict == "unhealthy" else 0
 

@@ -5,6 +5,7 @@ import json
 import shlex
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from hotseat.cli.terminal import note, prints_aside, report_error, write
 from hotseat.cli.usage import show_usage
 from hotseat.cli.views import Answers
 from hotseat.core import background
+from hotseat.core.errors import DownloadError, EngineError
 from hotseat.core.events import Event, FinishReason, ModelFinished
 from hotseat.host.host import ModelHost
 from hotseat.host.loading import LoadedModel
@@ -72,11 +74,13 @@ class Presenter:
         """Find the agent or team, and load its models."""
         with prints_aside():
             runnable = self._loop.run(self._runs.choose(task))
-        for host in dict.fromkeys(agent.model for agent in runnable._agents()):
-            if isinstance(host, ModelHost) and not host.loaded:
-                with self._bar:
-                    loaded = background.block_on(host.open())
-                note(_describe(loaded))
+        for agent in runnable._agents():
+            if isinstance(host := agent.model, ModelHost) and not host.loaded:
+                survivable = (EngineError, DownloadError) if agent.fallbacks else ()
+                with suppress(*survivable):  # the run will meet it again, and say so as it switches
+                    with self._bar:
+                        loaded = background.block_on(host.open())
+                    note(_describe(loaded))
         return runnable
 
     def answer(self, task: Task) -> Result:

@@ -170,6 +170,7 @@ class _OfSetback(_Envelope):
     model: str
     cause: str
     discard: bool = field(default=False, kw_only=True)
+    manifest: Manifest | None = field(default=None, kw_only=True)  # of the next attempt
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Turns a request into the exact tokens that the engine will see."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -34,6 +35,7 @@ class Intake:
         self._fingerprint = fingerprint
         self._context = context
         self._calls_tools = calls_tools
+        self._counted: deque[tuple[Request, Tokens]] = deque(maxlen=16)
         self._at_once = asyncio.Semaphore(4)  # the engine needs its other threads for replies
 
     async def job(self, request: Request, emit: Callable[[ModelEvent], object]) -> Job:
@@ -42,7 +44,8 @@ class Intake:
         if (fewest := characters // max(self._spellings.longest_token, 1)) >= self._context:
             raise ContextOverflowError(fewest, self._context, exact=False)  # too long to count
         escaped = self._escaped(request)
-        prompt = Prompt(request.tenant, self._fingerprint, await self._tokenize(escaped))
+        tokens = self._just_counted(escaped) or await self._tokenize(escaped)
+        prompt = Prompt(request.tenant, self._fingerprint, tokens)
         if (room := self._context - len(prompt)) <= 0:
             raise ContextOverflowError(len(prompt), self._context)
         # The engine rounds a slot up, and would let a reply run past the context that was set.
@@ -50,8 +53,21 @@ class Intake:
         outgoing = replace(escaped, sampling=request.sampling.model_copy(update=limit))
         return Job(outgoing, prompt, await self._breakpoints(request, prompt), emit)
 
+    async def count(self, request: Request) -> int:
+        """A request that is counted is usually sent next, so its tokens are kept for that once."""
+        escaped = self._escaped(request)
+        self._counted.append((escaped, tokens := await self._tokenize(escaped)))
+        return len(tokens)
+
     async def tokens(self, request: Request) -> Tokens:
         return await self._tokenize(self._escaped(request))
+
+    def _just_counted(self, escaped: Request) -> Tokens | None:
+        for counted in reversed(self._counted):
+            if counted[0] == escaped:
+                self._counted.remove(counted)
+                return counted[1]
+        return None
 
     def _escaped(self, request: Request) -> Request:
         if any(message.images for message in request.messages):

@@ -73,7 +73,7 @@ class Lifecycle:
 
     async def count(self, request: Request) -> int:
         async with self._using() as runtime:
-            return len(await runtime.intake.tokens(request))
+            return await runtime.intake.count(request)
 
     async def open(self) -> LoadedModel:
         async with self._using() as runtime:

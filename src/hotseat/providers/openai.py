@@ -31,6 +31,7 @@ class OpenAIModel(RemoteModel):
     """
 
     _settings: OpenAISettings
+    counts_exactly = False  # as of the last count
 
     def __init__(
         self,
@@ -53,9 +54,10 @@ class OpenAIModel(RemoteModel):
         """Exact for text on a llama-server that answers. Otherwise an estimate, which errs high."""
         request = self._outgoing(request)
         llama = None if self._llama.resting else await self._llama.abilities()
-        if llama and not _has_images(request):
-            return await self._llama.count(self._body(request, llama)) or estimate(request)
-        return estimate(request)
+        countable = llama and not _has_images(request)
+        exact = await self._llama.count(self._body(request, llama)) if countable else None
+        self.counts_exactly = bool(exact)
+        return exact or estimate(request)
 
     async def _reply(self, request: Request, key: str) -> AsyncGenerator[ModelEvent, None]:
         in_doubt = request.involves_tools or _has_images(request)

@@ -41,6 +41,11 @@ class RemoteModel(ABC):
         return f"<{type(self).__name__} {self._label}>"
 
     @property
+    def name(self) -> str:
+        """What events and errors call it."""
+        return self._label
+
+    @property
     def context(self) -> int:
         """The most tokens that a prompt and its reply may take together."""
         return self._settings.context

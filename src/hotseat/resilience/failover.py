@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
+from hotseat.core.errors import ContextOverflowError
 from hotseat.core.events import (
     Delta,
     ModelEvent,
@@ -34,12 +35,16 @@ class Failover:
     ) -> None:
         self._destinations = [Destination(model, monitor.health(model)) for model in models]
         self._settings = settings
-        self._latest = models[0]
+        self._latest = self._destinations[0]
 
     @property
     def context(self) -> int:
         """The window of the model that last counted or answered, at first the primary's."""
-        return self._latest.context
+        return self._latest.model.context
+
+    def destination(self, name: str | None = None) -> Destination:
+        """The one of that name, or else the one that last counted or answered."""
+        return next((one for one in self._destinations if one.name == name), self._latest)
 
     async def count(self, request: Request) -> int:
         # A count may be an estimate that asks nobody, so it is no proof of health.
@@ -52,7 +57,7 @@ class Failover:
                 log.warning("%s could not count a prompt: %s", setback.model, setback.cause)
                 await _wait_out(setback)
             else:
-                self._latest = route.current.model
+                self._latest = route.current
                 return tokens
 
     async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
@@ -63,6 +68,8 @@ class Failover:
         while True:
             finished, began, read = None, False, 0
             try:
+                if route.current is not self._latest:  # the request was fitted to another window
+                    await _check_fit(route.current.model, request)
                 async with aclosing(route.current.model.stream(request)) as events:
                     async for event in events:
                         if isinstance(event, ModelFinished):
@@ -80,12 +87,18 @@ class Failover:
             await _wait_out(setback)
         if finished:
             route.answered()
-            self._latest = route.current.model
+            self._latest = route.current
             yield replace(finished, usage=finished.usage + wasted)
 
     def _route(self, request: Request, *, probes: bool) -> Route:
         key = self._settings.scope_key(request)
         return Route(self._destinations, key, self._settings, probes=probes)
+
+
+async def _check_fit(model: Model, request: Request) -> None:
+    """Some servers cut a prompt that is too long, and say nothing."""
+    if (tokens := await model.count(request)) >= model.context:
+        raise ContextOverflowError(tokens, model.context)
 
 
 async def _wait_out(setback: Setback) -> None:

@@ -36,6 +36,10 @@ class Destination:
         model = bare(self.model)
         return str(getattr(model, "name", None) or type(model).__name__)
 
+    @property
+    def counts_exactly(self) -> bool:
+        return bool(getattr(bare(self.model), "counts_exactly", False))
+
 
 class Route:
     """Visits each destination at most once: the healthy in their order, and then the others.
@@ -122,14 +126,17 @@ def _is_transient(error: HotseatError) -> bool:
 
 
 def _all_failed(failures: Sequence[tuple[str, HotseatError]]) -> HotseatError:
-    """It is the request's fault only if every model says so."""
+    """It is the request's fault only if every model says so. Even if not, an overflow is given as
+    the cause, since a smaller request might still get an answer."""
     errors = [error for _, error in failures]
     message = "no model could answer:" + "".join(f"\n- {name}: {why}" for name, why in failures)
+    overflows = [error for error in errors if isinstance(error, ContextOverflowError)]
+    roomiest = max(overflows, key=lambda error: error.context, default=None)
+    failure: HotseatError = UnsuitableModelError(message)
     if not all(isinstance(error, InputError) for error in errors):
-        return ProviderError(message, transient=any(map(_is_transient, errors)))
-    if overflows := [error for error in errors if isinstance(error, ContextOverflowError)]:
-        roomiest = max(overflows, key=lambda error: error.context)
-        overflow = ContextOverflowError(roomiest.tokens, roomiest.context)
-        overflow.args = (message,)
-        return overflow
-    return UnsuitableModelError(message)
+        failure = ProviderError(message, transient=any(map(_is_transient, errors)))
+    elif roomiest:
+        failure = ContextOverflowError(roomiest.tokens, roomiest.context)
+        failure.args = (message,)
+    failure.__cause__ = roomiest
+    return failure

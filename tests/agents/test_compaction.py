@@ -1,0 +1,232 @@
+"""Requests that fit their window, and histories that are never altered to make them."""
+
+from itertools import pairwise
+
+import pytest
+
+from hotseat import (
+    Agent,
+    Attachment,
+    ContextOverflowError,
+    Message,
+    ModelFinished,
+    ModelHost,
+    ProviderError,
+    RoundRobin,
+    Session,
+    Team,
+    ToolCall,
+    tool,
+)
+from hotseat.testing import ScriptedModel
+from tests.support import tiny
+from tests.support.running import call, collect, of_type, results
+from tests.support.tiny import IN_WORDS, words
+
+
+def fetch(page: int):
+    return f"page{page} " + "word " * 49
+
+
+def asks_for_a_summary(request):
+    return "Write a summary" in request.messages[-1].content
+
+
+def paging(pages, summary="The gist", context=1000):
+    """Fetches so many pages and then answers, whatever it is shown."""
+    left = iter(range(pages))
+
+    def step(request):
+        if asks_for_a_summary(request):
+            return summary
+        return "Over" if (page := next(left, None)) is None else call("fetch", page=page)
+
+    return ScriptedModel(*[step] * 999, context=context)
+
+
+def reader(model, **options):
+    return Agent("a", model, instructions="ROLE", tools=[fetch], max_steps=999, **options)
+
+
+def text_of(request):
+    return "\n".join(message.content for message in request.messages)
+
+
+def extends(before, after):
+    return after.messages[: len(before.messages)] == before.messages and (
+        [spec.name for spec in after.tools] == [spec.name for spec in before.tools]
+    )
+
+
+@pytest.mark.parametrize("strategy", ["auto", "sliding_window", "drop_middle", "summarise"])
+async def test_each_request_fits_and_extends_the_last_except_at_a_recorded_compaction(strategy):
+    model = paging(150)
+    events = await collect(run := reader(model, compaction=strategy, max_tokens=100).stream("TASK"))
+    requests = [request for request in model.requests if not asks_for_a_summary(request)]
+    compactions = of_type(events, "history_compacted")
+    assert sum(not extends(*pair) for pair in pairwise(requests)) == len(compactions)
+    assert 5 <= len(compactions) <= 30
+    for request in model.requests:
+        assert await model.count(request) + request.sampling.max_tokens <= 1100
+    for request in requests:
+        assert await model.count(request) <= 900
+        assert all(kept in text_of(request) for kept in ("ROLE", "TASK", "Today is"))
+        made = [one.id for message in request.messages for one in message.calls]
+        assert made == [message.call_id for message in request.messages if message.role == "tool"]
+    assert ("The gist" in text_of(requests[-1])) == (strategy in ("auto", "summarise"))
+    assert results(run.result.session) == [(True, fetch(page)) for page in range(150)]
+    assert [event.text for event in of_type(events, "text_delta")] == ["Over"]
+    assert len(run.result.model_calls) == len(model.requests)
+
+
+async def test_auto_first_shrinks_old_results_and_load_message_fetches_one():
+    def loads(request):
+        assert request.messages[3].content == "[Left out to save room: load_message 2]"
+        return call("load_message", number=2)
+
+    model = ScriptedModel(*(call("fetch", page=n) for n in range(16)), loads, "Over", context=1000)
+    events = await collect(run := reader(model).stream("TASK"))
+    [compaction] = of_type(events, "history_compacted")
+    assert (compaction.left_out, compaction.summarised) == (0, False)
+    assert results(run.result.session)[-1] == (True, f"tool: {fetch(0)}")
+
+
+@pytest.mark.parametrize(
+    ("strategy", "first_stays"), [("sliding_window", False), ("drop_middle", True)]
+)
+async def test_the_strategies_differ_in_whether_a_chats_first_prompt_stays(strategy, first_stays):
+    model, session = ScriptedModel(*["word " * 30] * 30, context=400), Session()
+    for turn in range(30):
+        await Agent("a", model, compaction=strategy).run(f"prompt{turn}.", session=session)
+    assert ("prompt0." in text_of(model.requests[-1])) == first_stays
+    assert "prompt1." not in text_of(model.requests[-1])
+    assert "load_message" not in text_of(model.requests[-1])
+    assert len(session.messages) == 60
+
+
+async def test_a_first_prompt_gives_way_when_the_task_needs_its_room():
+    model, session = ScriptedModel("One", "Gist", "Two", context=1000), Session()
+    for word in ("old ", "new "):
+        result = await Agent("a", model).run(
+            "Read", attachments=[Attachment("d", word * 700)], session=session
+        )
+    assert (result.output, "old" in text_of(model.requests[-1]).split()) == ("Two", False)
+
+
+@pytest.mark.parametrize("transcript", ["private", "shared"])
+async def test_a_teams_members_keep_their_roles(transcript):
+    model = ScriptedModel(*["word " * 30] * 40, context=500)
+    options = {"compaction": "sliding_window"}
+    members = [Agent(n, model, instructions=f"Be {n}. SECRET{n}", **options) for n in "ab"]
+    await Team("t", members, mode=RoundRobin(rounds=20), transcript=transcript).run("TASK")
+    assert all(kept in text_of(model.requests[-1]) for kept in ("left out", "SECRETb", "TASK"))
+
+
+@pytest.mark.parametrize("failure", [OSError("down"), " "])
+async def test_a_summary_that_fails_loses_nothing(failure, caplog):
+    failed = await reader(paging(30, failure), compaction="summarise").run("TASK")
+    assert failed.finish_reason == "failed"
+    model = paging(0)
+    assert (
+        await reader(model, compaction="summarise").run(session=failed.session)
+    ).output == "Over"
+    assert "page0" in text_of(model.requests[0])
+
+    assert (await reader(paging(150, failure)).run("TASK")).output == "Over"
+    assert "without a summary" in caplog.text
+
+
+async def test_a_compaction_is_stored_so_a_later_process_sends_the_same_prefix(store):
+    first, second = paging(40), paging(0)
+    await reader(first, compaction="summarise").run("TASK", session=Session("s", store=store))
+    await reader(second, compaction="summarise").run("More", session=Session("s", store=store))
+    assert "The gist" in text_of(first.requests[-1])
+    assert extends(first.requests[-1], second.requests[0])
+
+
+async def test_with_no_compaction_a_full_window_stops_the_run_with_the_numbers():
+    result = await reader(paging(99), compaction="none", max_tokens=100).run("TASK")
+    assert result.finish_reason == "context_limit"
+    assert (900 < result.error.tokens <= 1000, result.error.context) == (True, 1000)
+    assert "the reply needs 100" in str(result.error)
+
+
+async def test_if_what_must_stay_cannot_fit_nothing_is_sent_or_compacted():
+    model, session = ScriptedModel("One", "Two", context=500), Session()
+    agent = Agent("a", model)
+    await agent.run("Small", session=session)
+    events = await collect(agent.stream("word " * 600, session=session))
+    assert [event.type for event in events] == ["run_started", "run_finished"]
+    assert "tokens and the window 500" in events[-1].error
+    await agent.run("Again", session=session)
+    assert extends(*model.requests)
+
+
+async def test_an_estimate_gets_a_margin():
+    model = paging(60)
+    model.counts_exactly = False
+    events = await collect(reader(model, compaction="drop_middle", max_tokens=100).stream("TASK"))
+    manifests = [event.manifest for event in of_type(events, "model_started")]
+    assert 700 < max(manifest.tokens for manifest in manifests) <= 800
+    assert not any(manifest.exact for manifest in manifests)
+
+
+async def test_a_model_that_refuses_what_was_counted_as_fitting_is_believed():
+    steps = [call("fetch", page=n) for n in range(9)]
+    model = ScriptedModel(*steps, ContextOverflowError(1200, 1000), "Over", context=1000)
+    assert (await reader(model, compaction="drop_middle").run("TASK")).output == "Over"
+    *_, refused, accepted = [await model.count(request) for request in model.requests]
+    assert accepted < refused * 1000 / 1200
+
+
+async def test_a_request_is_rebuilt_for_the_smaller_window_of_a_fallback():
+    steps = [call("fetch", page=n) for n in range(30)]
+    large = ScriptedModel(*steps, *[ProviderError("no key")] * 9)
+    small = ScriptedModel("Over", context=600)
+    large.name, small.name = "large", "small"
+    events = await collect(
+        reader(large, fallbacks=[small], compaction="drop_middle").stream("TASK")
+    )
+    assert events[-1].output == "Over"
+    manifest = of_type(events, "model_switched")[-1].manifest
+    assert (manifest.destination, manifest.context) == ("small", 600)
+    assert manifest.tokens == await small.count(small.requests[0]) < 600
+
+
+class Paging:
+    """The engine reads every request and replies to it. Calls are then put in place of replies."""
+
+    counts_exactly = True
+
+    def __init__(self, host, pages):
+        self.host, self.count, self.left = host, host.count, iter(range(pages))
+
+    @property
+    def context(self):
+        return self.host.context
+
+    async def stream(self, request):
+        async for event in self.host.stream(request):
+            ends = isinstance(event, ModelFinished) and not asks_for_a_summary(request)
+            if ends and (page := next(self.left, None)) is not None:
+                made = Message("assistant", "", calls=(ToolCall("f", {"n": page}),))
+                event = ModelFinished(made, usage=event.usage, cache=event.cache)
+            yield event
+
+
+async def test_200_steps_fit_a_4096_token_window_on_the_engine_and_are_mostly_reused(tmp_path):
+    path = tiny.write_model(tmp_path / "m.gguf", template=tiny.TOOLS)
+    async with ModelHost(path, context=4096) as host:
+        tools = [tool(lambda n: words(50, n), name="f")]
+        agent = Agent("a", Paging(host, 200), tools=tools, max_steps=201, max_tokens=2, **IN_WORDS)
+        events = await collect(run := agent.stream("Go"))
+    assert (len(results(run.result.session)), run.result.error) == (200, None)
+    assert any(event.summarised for event in of_type(events, "history_compacted"))
+    assert max(one.usage.input_tokens for one in run.result.model_calls) < 4096
+    assert run.result.usage.cached_tokens >= 0.85 * run.result.usage.input_tokens
+    for started, finished in zip(
+        *(of_type(events, f"model_{k}") for k in ("started", "finished")), strict=True
+    ):
+        if manifest := started.manifest:
+            assert (manifest.exact, manifest.tokens) == (True, finished.usage.input_tokens)
+            assert sum(manifest.fragments.values()) == manifest.tokens

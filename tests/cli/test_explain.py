@@ -1,0 +1,53 @@
+"""`hotseat explain`, on the real engine."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.cli.test_cli import events, hotseat
+from tests.support import tiny
+from tests.support.tiny import words
+
+CONFIG = """
+    model = "tiny.gguf"
+    [agents.a]
+    prompt_files = ["prompts/json.md"]
+    instructions = "%s Be %s."
+    memory = "notes"
+    max_tokens = 1
+    [teams.t]
+    agents = ["a"]
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.write_model(tmp_path / "tiny.gguf")
+    assert hotseat("init", "--prompts").returncode == 0
+    for name, manner in (("hotseat", "brief"), ("other", "kind")):
+        Path(f"{name}.toml").write_text(CONFIG % (words(300), manner))
+
+
+def test_it_shows_exactly_what_a_run_then_sends_and_stores_nothing():
+    [explained] = events(hotseat("explain", "-a", "a", "--json", "Go"))
+    assert explained["messages"][0]["content"].startswith("You are a. Make one tool call")
+    assert (list(explained["fragments"]), explained["exact"]) == (
+        ["tools", "system", "world", "messages"],
+        True,
+    )
+    ran = events(hotseat("run", "-a", "a", "--session", "s", "--json", "Go"))
+    assert ran[-1]["usage"]["input_tokens"] == explained["tokens"]
+    assert ran[-1]["usage"]["cached_tokens"] == 0
+    assert len(events(hotseat("sessions", "list", "--json"))) == 1
+
+
+def test_a_shadow_turn_shows_the_difference_and_where_the_cache_would_break():
+    shown = hotseat("explain", "-a", "a", "--shadow", "other.toml").stdout
+    changed = [line for line in shown.splitlines() if line.startswith(("- ", "+ "))]
+    assert [line.split()[-1] for line in changed] == ["brief.", "kind."]
+    where = shown.split("would break at ")[1]
+    assert where.startswith("message 1 (system)")
+    assert 300 < int(where.split()[-1].rstrip(".")) < 450
+    [same] = events(hotseat("explain", "-a", "t", "--shadow", "hotseat.toml", "--json"))
+    assert (same["agent"], same["break"]) == ("a", None)
