@@ -20,16 +20,9 @@ from hotseat import (
 )
 from hotseat.testing import ScriptedModel
 from tests.support import tiny
+from tests.support.prompts import asks_for_a_summary, extends, fetch, text_of
 from tests.support.running import call, collect, of_type, results
 from tests.support.tiny import IN_WORDS, words
-
-
-def fetch(page: int):
-    return f"page{page} " + "word " * 49
-
-
-def asks_for_a_summary(request):
-    return "Write a summary" in request.messages[-1].content
 
 
 def paging(pages, summary="The gist", context=1000):
@@ -46,16 +39,6 @@ def paging(pages, summary="The gist", context=1000):
 
 def reader(model, **options):
     return Agent("a", model, instructions="ROLE", tools=[fetch], max_steps=999, **options)
-
-
-def text_of(request):
-    return "\n".join(message.content for message in request.messages)
-
-
-def extends(before, after):
-    return after.messages[: len(before.messages)] == before.messages and (
-        [spec.name for spec in after.tools] == [spec.name for spec in before.tools]
-    )
 
 
 @pytest.mark.parametrize("strategy", ["auto", "sliding_window", "drop_middle", "summarise"])

@@ -4,7 +4,7 @@ import pytest
 
 from hotseat import Agent, Attachment, InputError, Session, SessionState, tenant
 from hotseat.testing import ScriptedModel
-from tests.agents.test_compaction import asks_for_a_summary, extends, fetch, text_of
+from tests.support.prompts import asks_for_a_summary, extends, fetch, text_of
 from tests.support.running import call, outcome_of, results
 
 

@@ -14,22 +14,11 @@ from hotseat.cli.bars import Bar
 from hotseat.cli.presenter import EXIT_CODES
 from hotseat.cli.views import Answers
 from tests.support import tiny
+from tests.support.command import COMMAND, events, hotseat
 from tests.support.pdf import write_pdf
 from tests.support.tiny import words
 
-COMMAND = [sys.executable, "-m", "hotseat"]
 EXAMPLE = Path(__file__).parents[2] / "examples/review"
-
-
-def hotseat(*arguments, stdin=""):
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
-    assert "Traceback" not in done.stderr
-    return done
-
-
-def events(done):
-    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 @pytest.fixture(autouse=True)

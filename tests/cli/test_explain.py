@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_cli import events, hotseat
 from tests.support import tiny
+from tests.support.command import events, hotseat
 from tests.support.tiny import words
 
 CONFIG = """

@@ -11,8 +11,8 @@ import pytest
 
 from hotseat.core.home import Home
 from hotseat.host.disk import DiskCache
-from tests.cli.test_cli import COMMAND, events, hotseat
 from tests.support import postgres, tiny
+from tests.support.command import COMMAND, events, hotseat
 from tests.support.tiny import words
 
 TOOLS = """

@@ -8,8 +8,8 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.cli.test_cli import COMMAND, events, hotseat
 from tests.support import tiny
+from tests.support.command import COMMAND, events, hotseat
 
 TOOLS = r"""
 from pathlib import Path

@@ -62,7 +62,7 @@ class Intake:
     async def tokens(self, request: Request) -> Tokens:
         return await self._tokenize(self._escaped(request))
 
-    def _just_counted(self, escaped: Request) -> Tokens | None:
+    def _just_counted(self, escaped: Request) -> "Tokens | None":
         for counted in reversed(self._counted):
             if counted[0] == escaped:
                 self._counted.remove(counted)
