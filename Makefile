@@ -1,5 +1,6 @@
 PYTHON ?= python3
 MODEL ?= smol
+JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
@@ -12,7 +13,7 @@ demo: .venv/installed
 		</dev/null || test $$? -eq 4
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

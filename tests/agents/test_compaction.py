@@ -176,6 +176,53 @@ async def test_a_request_is_rebuilt_for_the_smaller_window_of_a_fallback():
     assert manifest.tokens == await small.count(small.requests[0]) < 600
 
 
+async def test_a_request_that_only_a_fallback_can_take_never_goes_to_the_first_model():
+    with ScriptedModel(context=1000) as small, ScriptedModel("Over") as large:
+        assert (await Agent("a", small, fallbacks=[large]).run("word " * 995)).output == "Over"
+
+
+async def test_a_fallbacks_window_binds_only_while_it_is_needed():
+    steps = [call("fetch", page=n) for n in range(60)]
+    large = ScriptedModel(*steps[:30], ProviderError("blip"), *steps[30:], "Over")
+    agent = reader(large, fallbacks=[ScriptedModel(context=600)], compaction="drop_middle")
+    assert len(of_type(await collect(agent.stream("TASK")), "history_compacted")) == 1
+
+
+async def test_a_member_keeps_the_teams_current_task_through_later_rounds():
+    pages = iter(["1", "2", "3", *(call("fetch", page=n) for n in range(40))])
+    model = ScriptedModel(*[lambda _: next(pages, "Over")] * 99, context=1000)
+    team = Team("t", [reader(model, compaction="sliding_window")], mode=RoundRobin(rounds=2))
+    await team.run("TASKTWO", session=(await team.run("TASKONE")).session)
+    assert all(kept in text_of(model.requests[-1]) for kept in ("left out", "TASKTWO"))
+
+
+async def test_a_task_that_is_only_told_to_continue_stays():
+    model, session = paging(0), Session()
+    await reader(model).run("Hi", session=session)
+    await Agent("a", paging(2), tools=[fetch], max_steps=1).run("REALTASK", session=session)
+    await reader(model := paging(40), compaction="drop_middle").run("Continue", session=session)
+    assert all(kept in text_of(model.requests[-1]) for kept in ("left out", "REALTASK"))
+
+
+async def test_on_a_smaller_window_the_request_for_a_summary_fits_too():
+    session = (await reader(paging(80, context=9999)).run("TASK")).session
+    result = await reader(model := paging(0), compaction="summarise").run("More", session=session)
+    assert (result.output, asks_for_a_summary(model.requests[0])) == ("Over", True)
+    assert max([await model.count(request) for request in model.requests]) < 1000
+
+
+async def test_an_outage_during_a_summary_leaves_nothing_out():
+    down = ProviderError("503", transient=True)
+    events = await collect(reader(paging(150, down), max_retries=0).stream("TASK"))
+    assert events[-1].finish_reason == "failed"
+    assert not any(event.left_out for event in of_type(events, "history_compacted"))
+
+
+async def test_a_window_with_little_to_spare_is_not_summarised_at_every_step():
+    await reader(model := paging(40)).run("word " * 700)
+    assert not any(map(asks_for_a_summary, model.requests))
+
+
 class Paging:
     """The engine reads every request and replies to it. Calls are then put in place of replies."""
 
@@ -210,6 +257,8 @@ async def test_200_steps_fit_a_4096_token_window_on_the_engine_and_are_mostly_re
     for started, finished in zip(
         *(of_type(events, f"model_{k}") for k in ("started", "finished")), strict=True
     ):
-        if manifest := started.manifest:
-            assert (manifest.exact, manifest.tokens) == (True, finished.usage.input_tokens)
-            assert sum(manifest.fragments.values()) == manifest.tokens
+        assert (started.manifest.exact, started.manifest.tokens) == (
+            True,
+            finished.usage.input_tokens,
+        )
+        assert sum(started.manifest.fragments.values()) == started.manifest.tokens

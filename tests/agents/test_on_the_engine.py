@@ -26,6 +26,7 @@ from tests.support.running import call, results
 from tests.support.tiny import IN_WORDS, PICKS, leaning, words
 
 BIN = Path(sys.executable).parent
+STEADY = {"temperature": 0, "world_state": False}  # the date would change a reply from day to day
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,7 @@ async def test_smol_completes_a_task_through_a_python_tool(real):
         """Look up a person's phone number."""
         return {"Ada": "555-0142"}[name]
 
-    agent = Agent("a", real, tools=[lookup], temperature=0, max_tokens=60)
+    agent = Agent("a", real, tools=[lookup], **STEADY, max_tokens=60)
     result = await agent.run("What is Ada's phone number?")
     assert "555-0142" in result.output
     assert_warm(result.model_calls)
@@ -65,7 +66,7 @@ async def test_smol_completes_a_task_through_a_python_tool(real):
 
 async def test_smol_completes_a_task_through_mcp_server_time(real):
     async with McpServer("time", command=BIN / "mcp-server-time") as time:
-        agent = Agent("a", real, tools=[time], temperature=0, max_tokens=80)
+        agent = Agent("a", real, tools=[time], **STEADY, max_tokens=80)
         result = await agent.run("Call mcp_time_get_current_time with timezone Asia/Tokyo.")
     assert result.finish_reason == "completed"
     assert any(r.ok and "+09:00" in r.content for r in result.session.receipts)
@@ -74,7 +75,7 @@ async def test_smol_completes_a_task_through_mcp_server_time(real):
 async def test_smol_completes_a_task_through_mcp_server_git(real, tmp_path):
     subprocess.run(["git", "init", "-q", "-b", "orchard", tmp_path], check=True)
     async with McpServer("git", command=BIN / "mcp-server-git", cwd=tmp_path) as git:
-        agent = Agent("a", real, tools=[git], temperature=0, max_tokens=80)
+        agent = Agent("a", real, tools=[git.only("git_status", "git_log")], **STEADY, max_tokens=80)
         result = await agent.run('Call mcp_git_git_status with repo_path "."')
         asks = {one.name for one in await git.tools() if one.risky}
     assert result.finish_reason == "completed"
@@ -90,7 +91,7 @@ class Verdict(BaseModel):
 
 async def test_smol_gives_a_structured_answer_after_a_call(real):
     rate = tool(lambda: "high", name="rate_risk", description="Rate the contract's risk.")
-    agent = Agent("a", real, tools=[rate], tool_choice="required", temperature=0, max_tokens=80)
+    agent = Agent("a", real, tools=[rate], tool_choice="required", **STEADY, max_tokens=80)
     result = await agent.run("Rate the risk of the contract.", output=Verdict)
     assert results(result.session)[0] == (True, "high")
     assert isinstance(result.output, Verdict)
@@ -116,7 +117,7 @@ def native_smol(smol, tmp_path_factory):
 
 def picking(model, max_tokens):
     options = {"tool_call_mode": "native", "tool_choice": "required", "max_steps": 2}
-    agent = Agent("a", model, tools=[pick], temperature=0, max_tokens=max_tokens, **options)
+    agent = Agent("a", model, tools=[pick], **STEADY, max_tokens=max_tokens, **options)
     return agent.run("Pick the colour red with the pick function. Begin with <tool_call>")
 
 

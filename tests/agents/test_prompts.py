@@ -197,3 +197,22 @@ async def test_a_tenant_has_notes_of_its_own(tmp_path):
         await outcome_of(call("remember", title="t", text="Secret plan"), memory=tmp_path / "n")
         assert "Secret" in await recall(tmp_path / "n", "plan")
     assert await recall(tmp_path / "n", "plan") == "No note matches."
+
+
+@pytest.mark.parametrize("query", ["北京 天气", "किताब हिन्दी", "Go S3", "Go version", "ес"])  # noqa: RUF001
+async def test_recall_finds_short_words_and_words_with_marks(tmp_path, query):
+    (tmp_path / "note.md").write_text("北京的天气 किताब Go on S3, ЕС", "utf-8")  # noqa: RUF001
+    assert (await recall(tmp_path, query)).startswith("Note note.md")
+
+
+async def test_many_folders_instructions_come_a_few_at_a_time_and_the_last_outlasts_a_compaction(
+    save,
+):
+    for n in range(8):
+        root = save(f"d{n}/AGENTS.md", f"RULE{n} " + "a " * 400).parents[1]
+    reads = [call("read_file", path=str(save(f"d{n}/x", "x"))) for n in range(8)]
+    model = ScriptedModel(reads, *(call("fetch", page=n) for n in range(60)), "Over", context=2500)
+    options = {"tools": ["read_file", fetch], "compaction": "drop_middle", "max_steps": 99}
+    assert (await Agent("a", model, workspace=root, **options).run("Go")).output == "Over"
+    assert all(f"RULE{n}" in "".join(map(text_of, model.requests)) for n in range(8))
+    assert "RULE7" in text_of(model.requests[-1])

@@ -52,7 +52,7 @@ def test_what_format_1_leaves_out_keeps_its_meaning():
     message, reason, usage = entry("replied", message=made, finish_reason="completed")
     assert message[:8] == ("assistant", "", "", (), (("f", {}, "c", ""),), "", True, "")
     assert (reason, usage) == ("completed", (0, 0, 0, 0))
-    assert entry("asked", message=made)[1:] == ("", 0, (), None)
+    assert entry("asked", message=made)[1:] == ("", 0, (), None, False)
     assert entry("corrected", message=made)[1:] == entry("replaced", parts=[])[1:] == (False,)
     assert entry("step", speakers=[], round=1)[2:] == ((), True)
 

@@ -154,17 +154,19 @@ class Assembly:
         """A skill follows the result that first activated it. If that has been left out, it
         follows the gap, newest first, for as long as there is room."""
         skills, activations = self.agent.skills, self._activations()
-        again, room = [], self.agent.caller.context * _SKILLS
+        again, notes, room = [], [], self.agent.caller.context * _SKILLS
         for name in dict.fromkeys(name for at, name in reversed(activations) if not plan.shows(at)):
             if (size := await self.size(skills[name].attached)) <= room:
                 again.append(name)
                 room -= size
+            else:
+                notes.append(f"The skill {name} is left out: activate it again if you need it.")
         first = {
             name: at for at, name in reversed(activations) if plan.shows(at) and name not in again
         }
         return Extras(
             {at: skills[name].attached for name, at in first.items()},
-            [skills[name].attached for name in again],
+            [*(skills[name].attached for name in again), *notes],
             can_load=bool(self.toolbox.tools),
         )
 

@@ -1,9 +1,10 @@
 """Makes a request fit its window. A compaction costs a re-read, so it frees half of the room."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from math import inf
 
 from hotseat.agents.assembly import Assembly
 from hotseat.agents.scope import Scope, describe, reason_for
@@ -11,17 +12,21 @@ from hotseat.core.errors import ContextOverflowError, HotseatError, OutputError
 from hotseat.core.events import HistoryCompacted, Manifest, ModelFinished, ModelStarted, Setback
 from hotseat.core.messages import Message
 from hotseat.core.model import Request, ToolChoice
+from hotseat.resilience.fit import Fit
+from hotseat.resilience.route import is_transient
 from hotseat.sessions.entries import Compacted
 from hotseat.sessions.window import cuts, shrinkings
 
 log = logging.getLogger(__name__)
 
-_MARGIN = 0.1  # of the window, where tokens are only estimated
+_CRAMPED = 1 / 8  # of the window: if a compaction can free no more, it is put off, and kept cheap
 _SUMMARY = 1 / 12  # of the window
 _SUMMARISE = (
     "Write a summary of the conversation so far, which will take its place. Keep what was asked, "
     "found, decided and changed, with exact names and numbers, and what is left to do."
 )
+
+_Measure = Callable[[Compacted], Awaitable[int]]
 
 
 class Budget:
@@ -30,6 +35,7 @@ class Budget:
         self._agent = assembly.agent
         self._scope = scope
         self._narrowed: int | None = None
+        self._for_a_fallback = False
 
     def narrow(self, error: HotseatError, counted: int) -> bool:
         """Heed a model that refused what was `counted` as fitting. False if that cannot help."""
@@ -37,11 +43,14 @@ class Budget:
         if not isinstance(overflow, ContextOverflowError):
             return False
         window = min(overflow.context * counted // max(overflow.tokens, 1), counted)
-        helps = self._agent.settings.compaction != "none" and 0 < window < (
-            self._narrowed or 1 << 62
-        )
-        self._narrowed = window
-        return helps
+        narrower = 0 < window < (self._narrowed or inf)
+        self._narrowed, self._for_a_fallback = window, overflow is not error
+        return narrower and self._agent.settings.compaction != "none"
+
+    def answered(self) -> None:
+        """A fallback's window holds for one request, since the first model may be back."""
+        if self._for_a_fallback:
+            self._narrowed = None
 
     async def fitted(self, choice: ToolChoice) -> tuple[Request, Manifest]:
         """The next request, after a compaction if it needs one."""
@@ -50,93 +59,95 @@ class Budget:
             await assembly.tell_news()
             plan = assembly.session.log.history.compacted
             request = await assembly.request(plan, choice)
-            tokens = await assembly.count(request)
-            window, wanted, least = self._room()
+            tokens, fit = await assembly.count(request), self._fit()
             try:
-                if tokens + wanted > window and not compacted and await self._compact(plan, tokens):
+                crowded = tokens + fit.wanted > fit.window and not compacted
+                if crowded and await self._compact(plan, tokens, fit):
                     compacted = True  # facts that it has left out are now told again
                     continue
-                if tokens + least > window:
-                    raise self._overflow(tokens)
+                fit.check(tokens)
             except ContextOverflowError:
                 if self._narrowed or not self._agent.fallbacks:  # or else one of them may have room
                     raise
             return request, await assembly.manifest(plan, tokens)
 
-    def _room(self) -> tuple[int, int, int]:
-        """The window; the room that a reply should have; and the least with which it is tried."""
-        window = self._agent.caller.context
-        window = (
-            window
-            if self._agent.caller.destination().counts_exactly
-            else int(window * (1 - _MARGIN))
-        )
-        window = min(window, self._narrowed or window)
-        if limit := self._agent.sampling.max_tokens:
-            return window, min(limit, window // 2), min(limit, window // 2)
-        return window, min(window // 8, 4096), min(window // 32, 256)
+    def _fit(self) -> Fit:
+        to, reply = self._agent.caller.destination(), self._agent.sampling.max_tokens
+        fit = Fit.of(to.model.context, reply, exact=to.counts_exactly)
+        narrowed = self._narrowed and self._narrowed < fit.window
+        return Fit.of(self._narrowed or 0, reply, exact=True) if narrowed else fit
 
-    def _overflow(self, tokens: int) -> ContextOverflowError:
-        window, _, least = self._room()
-        return ContextOverflowError(
-            tokens, window, exact=self._agent.caller.destination().counts_exactly, reply=least
-        )
-
-    async def _compact(self, plan: Compacted, tokens: int) -> bool:
+    async def _compact(self, plan: Compacted, tokens: int, fit: Fit) -> bool:
         strategy, history = self._agent.settings.compaction, self._assembly.session.log.history
         if strategy == "none":
             return False
-        window, wanted, least = self._room()
-        summary = int(window * _SUMMARY) if strategy in ("auto", "summarise") else 0
-        options = cuts(history, plan, keep_first=strategy != "sliding_window")
-        if options and await self._tokens(options[-1]) + summary + wanted > window:
-            options = cuts(history, plan, keep_first=False)
-        floor = await self._tokens(options[-1]) if options else tokens
-        if floor + least > window:
-            raise self._overflow(floor)
-        goal = (floor + max(window - wanted, floor)) // 2
+        summary = int(fit.window * _SUMMARY) if strategy in ("auto", "summarise") else 0
+        room = fit.window - fit.wanted
+        options = cuts(history, plan, first=strategy != "sliding_window", unfinished=True)
+        if not options or await self._tokens(options[-1]) + summary > room:
+            options = cuts(history, plan, first=False, unfinished=False)
+        fit.check(floor := await self._tokens(options[-1]) if options else tokens)
+        if room - floor < fit.window * _CRAMPED:
+            if tokens + fit.least <= fit.window:
+                return False
+            summary *= tokens - floor > fit.window / 2
+        goal = (floor + max(room, floor)) // 2
         new = await self._mildest(shrinkings(history, plan), goal) if strategy == "auto" else None
         if not new:
-            if not options or floor >= tokens:
+            if floor >= tokens:
                 return False
             new = await self._mildest(options, goal - summary) or options[-1]
-            if summary := min(summary, window - least - await self._tokens(new) - 16):
-                new = await self._summarised(plan, new, summary) if summary > 0 else new
+            if (summary := min(summary, fit.window - fit.least - await self._tokens(new) - 16)) > 0:
+                new = await self._summarised(plan, new, summary, fit)
         await self._assembly.session.commit(new)
         left_out, summarised = new.start - len(new.pinned), new.summary != plan.summary
         self._scope.emit(HistoryCompacted(tokens, await self._tokens(new), left_out, summarised))
         return True
 
-    async def _mildest(self, plans: Sequence[Compacted], goal: int) -> Compacted | None:
+    async def _mildest(
+        self, plans: Sequence[Compacted], goal: int, measure: _Measure | None = None
+    ) -> Compacted | None:
         """The first that meets the goal. Each leaves less than the one before."""
         low, high = 0, len(plans)
         while low < high:
             middle = (low + high) // 2
-            fits = await self._tokens(plans[middle]) <= goal
+            fits = await (measure or self._tokens)(plans[middle]) <= goal
             low, high = (low, middle) if fits else (middle + 1, high)
         return plans[low] if low < len(plans) else None
 
     async def _tokens(self, plan: Compacted) -> int:
         return await self._assembly.count(await self._assembly.request(plan))
 
-    async def _summarised(self, old: Compacted, new: Compacted, tokens: int) -> Compacted:
-        """If no summary can be had, `auto` goes on without, and `summarise` fails the turn."""
+    async def _summarised(self, old: Compacted, new: Compacted, length: int, fit: Fit) -> Compacted:
+        """If the model will not write one, `auto` goes on without. An outage is no reason to."""
         if self._scope.previews is not None:
             return replace(new, summary="(The model would write one first.)")
-        request = self._assembly.request_for_summary(old, new.start, _SUMMARISE, tokens)
+
+        def request(plan: Compacted) -> Request:
+            return self._assembly.request_for_summary(plan, new.start, _SUMMARISE, length)
+
+        def measure(plan: Compacted) -> Awaitable[int]:
+            return self._assembly.count(request(plan))
+
+        # On a smaller window than before, not even what is to be summarised may fit.
+        less = cuts(self._assembly.session.log.history, old, first=False, unfinished=False)
+        sources = [old, *(plan for plan in less if plan.start < new.start)]
+        if not (source := await self._mildest(sources, fit.window - length, measure)):
+            return new
         try:
-            if not (summary := (await self._reply(request)).content.strip()):
+            manifest = await self._assembly.manifest(source, await measure(source))
+            if not (summary := (await self._reply(request(source), manifest)).content.strip()):
                 raise OutputError("the model's summary of the conversation was empty")
         except Exception as error:
-            if self._agent.settings.compaction == "summarise":
+            if self._agent.settings.compaction == "summarise" or is_transient(error):
                 raise
             log.warning("old messages are left out without a summary: %s", describe(error))
             return new
         return replace(new, summary=summary)
 
-    async def _reply(self, request: Request) -> Message:
+    async def _reply(self, request: Request, manifest: Manifest) -> Message:
         """It counts as one of the run's model calls, but its text is no answer, and is not sent."""
-        self._scope.emit(ModelStarted())
+        self._scope.emit(ModelStarted(manifest))
         finished = ModelFinished(Message("assistant", ""))
         try:
             async with aclosing(self._agent.caller.stream(request)) as events:

@@ -38,7 +38,9 @@ async def advance(
 async def _steps(
     agent: "Agent", scope: Scope, system: str | None, next_speakers: tuple[str, ...]
 ) -> Outcome:
-    assembly = await Assembly.resolve(agent, scope, system, next_speakers)
+    in_order = scope.turnstiles[id(agent.model)]
+    async with in_order:
+        assembly = await Assembly.resolve(agent, scope, system, next_speakers)
     session, toolbox, shape, budget = (
         scope.session,
         assembly.toolbox,
@@ -62,9 +64,9 @@ async def _steps(
                 continue
         manifest = None
         try:
-            request, manifest = await budget.fitted(
-                _tool_choice(progress, agent.settings.tool_choice)
-            )
+            choice = _tool_choice(progress, agent.settings.tool_choice)
+            async with in_order:
+                request, manifest = await budget.fitted(choice)
             if scope.previews is not None:
                 sent = request if assembly.native or not request.tools else without_tools(request)
                 scope.previews.append(Preview(sent, manifest, agent.model))
@@ -76,6 +78,7 @@ async def _steps(
             if progress.last and isinstance(error, ContextOverflowError):
                 return Outcome(FinishReason.CONTEXT_LIMIT, error=error)
             raise
+        budget.answered()
         for call in map(toolbox.meant, reply.calls):
             scope.emit(ToolRequested(call.id, call.name, call.arguments))
 

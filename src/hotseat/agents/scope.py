@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import threading
 import uuid
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -76,6 +77,8 @@ class Scope:
         self.callers: tuple[str, ...] = ()
         self.pinned: dict[ToolSource, Sequence[Tool]] = {}
         self.previews: list[Preview] | None = None
+        # By model, so that members reach it in their order, however long each takes to count.
+        self.turnstiles: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.started = asyncio.Event()
         self.aborted = asyncio.Event()
         self.detached = self.resumes = False
@@ -95,7 +98,7 @@ class Scope:
         child = Scope(name, session, self._sink, None if call_id else self.shape)
         child.callers = (self.session.id, *self.callers) if call_id else self.callers
         child.pinned, child.aborted, child._numbers = self.pinned, self.aborted, self._numbers
-        child.previews = self.previews
+        child.previews, child.turnstiles = self.previews, self.turnstiles
         child._shares_log = session.path == self.session.path
         child._parent_id, child._call_id = self.id, call_id
         self._history.append(child)

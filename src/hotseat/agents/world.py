@@ -14,6 +14,7 @@ from hotseat.tools.toolbox import RESERVED, Toolbox
 
 GUIDE = "AGENTS.md"
 _NAMED = 12  # tools that need approval
+_AT_ONCE = 2  # new guides in one step; the rest follow, so that a compaction can come between
 _LARGEST_GUIDE = 1 << 20
 
 
@@ -22,14 +23,20 @@ class World:
         self._root = equipment.workspace.root
         self._has_files = any(tool in equipment.tools for tool in (*FILES, SHELL))
         self._room = max(toolbox.context // 2, 1000)  # characters: about an eighth of the window
+        self._waiting: list[str] = []
+        self._latest = GUIDE  # told again if a compaction leaves it out
         self._fixed = {"permissions": " ".join(_permissions(equipment, toolbox))}
         if self._has_files:
             self._fixed["workspace"] = f"The workspace is {self._root}."
 
     def news(self, told: Mapping[str, str], read: Iterable[str]) -> dict[str, str]:
         """What differs from that `told`, given the files that have just been `read`. It blocks."""
-        guides = [GUIDE, *(key for key in told if key.endswith(GUIDE))]
-        guides += [guide for path in read for guide in self._guides_above(path)]
+        if latest := [guide for path in read for guide in self._guides_above(path)]:
+            self._waiting, self._latest = [*self._waiting, *latest], latest[-1]
+        unseen = [g for g in dict.fromkeys([*self._waiting, self._latest]) if g not in told]
+        self._waiting = [guide for guide in unseen if guide != GUIDE and self._guide(guide)]
+        guides = [GUIDE, *(key for key in told if key.endswith(GUIDE)), *self._waiting[:_AT_ONCE]]
+        del self._waiting[:_AT_ONCE]
         facts = {"date": f"Today is {datetime.date.today():%A %Y-%m-%d}.", **self._fixed}
         facts |= {guide: self._guide(guide) for guide in guides if self._has_files}
         for key in told.keys() - {key for key, text in facts.items() if text}:

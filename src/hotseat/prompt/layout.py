@@ -14,7 +14,7 @@ from hotseat.wire.schema import simplified
 
 _GAP = "\n\n"
 # Strict templates let only the assistant speak after a tool.
-_CUT_OFF = Message("assistant", "(I was stopped before I answered.)")
+_CUT_OFF = Message("assistant", "(I have not answered yet.)")
 
 
 def task_message(prompt: str, attachments: Sequence[Attachment]) -> Message:

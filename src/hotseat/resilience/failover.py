@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from hotseat.core.errors import ContextOverflowError
 from hotseat.core.events import (
     Delta,
     ModelEvent,
@@ -17,6 +16,7 @@ from hotseat.core.events import (
     Usage,
 )
 from hotseat.core.model import Model, Request
+from hotseat.resilience.fit import Fit
 from hotseat.resilience.monitor import MONITOR, Monitor
 from hotseat.resilience.route import SURVIVABLE, Destination, Route
 from hotseat.resilience.settings import ResilienceSettings
@@ -68,8 +68,8 @@ class Failover:
         while True:
             finished, began, read = None, False, 0
             try:
-                if route.current is not self._latest:  # the request was fitted to another window
-                    await _check_fit(route.current.model, request)
+                if len(self._destinations) > 1:  # the request may have been fitted to another
+                    await _check_fit(route.current, request)
                 async with aclosing(route.current.model.stream(request)) as events:
                     async for event in events:
                         if isinstance(event, ModelFinished):
@@ -95,10 +95,10 @@ class Failover:
         return Route(self._destinations, key, self._settings, probes=probes)
 
 
-async def _check_fit(model: Model, request: Request) -> None:
+async def _check_fit(to: Destination, request: Request) -> None:
     """Some servers cut a prompt that is too long, and say nothing."""
-    if (tokens := await model.count(request)) >= model.context:
-        raise ContextOverflowError(tokens, model.context)
+    tokens = await to.model.count(request)
+    Fit.of(to.model.context, request.sampling.max_tokens, exact=to.counts_exactly).check(tokens)
 
 
 async def _wait_out(setback: Setback) -> None:

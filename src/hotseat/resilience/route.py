@@ -109,7 +109,7 @@ class Route:
         )
 
     def _may_retry(self, error: HotseatError, asked: float | None) -> bool:
-        if not _is_transient(error) or self._retries >= self._settings.max_retries:
+        if not is_transient(error) or self._retries >= self._settings.max_retries:
             return False
         if asked is None:
             return self._trusted
@@ -121,7 +121,7 @@ class Route:
         return max(asked, 0) + random.uniform(backoff / 2, backoff)
 
 
-def _is_transient(error: HotseatError) -> bool:
+def is_transient(error: Exception) -> bool:
     return isinstance(error, ProviderError | EngineError) and error.transient
 
 
@@ -134,7 +134,7 @@ def _all_failed(failures: Sequence[tuple[str, HotseatError]]) -> HotseatError:
     roomiest = max(overflows, key=lambda error: error.context, default=None)
     failure: HotseatError = UnsuitableModelError(message)
     if not all(isinstance(error, InputError) for error in errors):
-        failure = ProviderError(message, transient=any(map(_is_transient, errors)))
+        failure = ProviderError(message, transient=any(map(is_transient, errors)))
     elif roomiest:
         failure = ContextOverflowError(roomiest.tokens, roomiest.context)
         failure.args = (message,)

@@ -14,7 +14,8 @@ Awaited = Literal["approval", "answer", "sub_agent"]
 class Asked:
     """A turn's input, after any `earlier` history that came with it. The answer must fit `schema`.
 
-    In a team it cues `speaker`, and covers `heard` entries of the team's log.
+    In a team it cues `speaker`, and covers `heard` entries of the team's log. One that `follows`
+    brings no new task.
     """
 
     message: Message
@@ -22,6 +23,7 @@ class Asked:
     heard: int = 0
     earlier: tuple[Message, ...] = ()
     schema: Json | None = None
+    follows: bool = False
 
 
 @dataclass(frozen=True, slots=True)

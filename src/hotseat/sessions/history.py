@@ -43,6 +43,8 @@ class History:
 
     def _clear(self) -> None:
         self.inputs: list[int] = []
+        self.task: list[int] = []  # the latest input that is more than a cue, if there is one
+        self.unfinished: list[int] = []  # an earlier one that has had no answer since
         self.instructions: list[int] = []
         self.notes: dict[int, list[Told]] = {}
         self.compacted = Compacted()
@@ -65,8 +67,10 @@ class History:
     def note(self, entry: Entry) -> None:
         match entry:
             case Asked():
+                answered = self._last and self._last.role == "assistant" and not self._last.calls
+                self.unfinished = [] if answered else self.unfinished or self.task
                 self._add(*entry.earlier, entry.message)
-                self._note_input(entry.speaker)
+                self._note_input(entry.speaker, is_task=not entry.follows)
             case Told():
                 last = len(self._settled) + len(list(self._tail(waiting=False))) - 1
                 self.notes.setdefault(last, []).append(entry)
@@ -89,7 +93,7 @@ class History:
             case Replaced():
                 self._clear()
                 self._add(*entry.messages)
-                self._note_input("")
+                self._note_input("", is_task=True)
 
     @property
     def unanswered(self) -> set[str]:
@@ -117,10 +121,11 @@ class History:
         runs = ([part] if isinstance(part, Message) else old[slice(*part)] for part in entry.parts)
         return Replaced(tuple(chain.from_iterable(runs)), entry.restarts)
 
-    def _note_input(self, speaker: str) -> None:
+    def _note_input(self, speaker: str, *, is_task: bool) -> None:
         """A team's member is given its role with its first cue."""
         if self._last_user is not None:
             self.inputs.append(self._last_user)
+            self.task = [self._last_user] if is_task else self.task
             self.instructions += [self._last_user] * (speaker not in self._speakers)
             self._speakers.add(speaker)
 

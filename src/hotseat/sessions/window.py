@@ -47,11 +47,16 @@ def shrinkings(history: History, plan: Compacted) -> list[Compacted]:
     return [replace(plan, shrunk=at) for at in _boundaries(history, max(plan.start, plan.shrunk))]
 
 
-def cuts(history: History, plan: Compacted, *, keep_first: bool) -> list[Compacted]:
-    """Plans that leave out ever more, but never instructions or the task that is under way."""
-    needed = {*history.instructions, *history.inputs[-1:]}
-    if keep_first:
-        needed |= {first for first in history.inputs[:1] if plan.shows(first)}
+def cuts(history: History, plan: Compacted, *, first: bool, unfinished: bool) -> list[Compacted]:
+    """Plans that leave out ever more, but never instructions or the task that is under way. The
+    `first` prompt may stay too, and an `unfinished` one that the latest is likely to be about."""
+    wished = [*history.inputs[:first], *history.unfinished[:unfinished]]
+    needed = {
+        *history.instructions,
+        *history.task,
+        *history.inputs[-1:],
+        *filter(plan.shows, wished),
+    }
     plans = (
         replace(plan, start=at, pinned=tuple(sorted(kept for kept in needed if kept < at)))
         for at in _boundaries(history, plan.start)

@@ -62,7 +62,8 @@ def briefing(member: Agent, at: int, team: Session, own: Session, *, shared: boo
         # The history has it already, but a shared one has many roles to tell apart.
         role = first_sentence(role) if shared else ""
     cue = joined([*news, cue_message(member.name, role)])
-    return Asked(cue, member.name, at + 1, tuple(earlier))
+    follows = not any(isinstance(e, Asked) for place, e in before.items() if place >= heard)
+    return Asked(cue, member.name, at + 1, tuple(earlier), follows=follows)
 
 
 def _in_speaking_order(entries: dict[int, Entry]) -> Iterator[tuple[int, Entry]]:

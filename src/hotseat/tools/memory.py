@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from hotseat.core.checksum import checksum
+from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
 from hotseat.core.tenant import current_tenant
 from hotseat.tools.context import ToolContext
@@ -14,6 +15,9 @@ _TENANTS = ".tenants"
 
 
 def memory_tools(folder: Path) -> list[Tool]:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"`memory` must be a folder, and {folder} is a file")
+
     def notes() -> Notes:
         tenant = current_tenant()
         return Notes(folder / _TENANTS / checksum(tenant) if tenant else folder)

@@ -1,10 +1,11 @@
 """Notes in a folder of Markdown files. They are the truth, and the index only follows them."""
 
+import heapq
 import logging
-import re
 import sqlite3
+import unicodedata
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from hotseat.core.checksum import checksum
@@ -41,8 +42,8 @@ class Notes:
 
     def remember(self, title: str, text: str) -> str:
         """Only ever appends, so neither the user's edits nor another agent's are lost."""
-        name = "-".join(re.findall(r"\w+", title.casefold()))[:60] or "note"
-        file, text = self._folder / f"{name}.md", text.strip()
+        name = "-".join(_words(title))[:60] or "note"
+        file, text = self._folder / f"{name}.md", "\n".join(text.strip().splitlines())
         if file.is_symlink() or (file.exists() and not file.is_file()):
             raise ToolError(f"{file.name} is not a plain file: choose another title")
         known = read_file(file) if file.exists() else ""
@@ -53,33 +54,34 @@ class Notes:
             gap = "\n" if known.endswith("\n") else "\n\n"
             with file.open("a", encoding="utf-8") as note:
                 note.write(f"{gap if known else f'# {_line(title)}{gap}'}{text}\n")
-        with self._current():
-            return f"Kept in {file.name}."
+        self._search([])
+        return f"Kept in {file.name}."
 
     def recall(self, query: str) -> str:
-        words = re.findall(r"\w+", query)[:32]
-        with self._current() as index:
-            if long := " OR ".join(f'"{word}"' for word in words if len(word) >= 3):
-                sql, wanted = "notes MATCH ? ORDER BY rank", long
-            else:
-                sql, wanted = "instr(lower(text), ?)", query.strip().lower()
-            rows = index.execute(
-                f"SELECT path, text FROM notes WHERE {sql} LIMIT {_FOUND}", [wanted]
-            )
-            return (
-                "\n\n".join(f"Note {path}:\n{text.strip()}" for path, text in rows)
-                or "No note matches."
-            )
+        notes = (f"Note {path}:\n{text.strip()}" for path, text in self._search(_words(query)[:32]))
+        return "\n\n".join(notes) or "No note matches."
 
-    @contextmanager
-    def _current(self) -> Iterator[sqlite3.Connection]:
+    def _search(self, words: list[str]) -> list[tuple[str, str]]:
         try:
-            self._refresh()
-        except sqlite3.DatabaseError:  # damaged, so it is built again
+            return self._look_up(words)
+        except sqlite3.DatabaseError:  # the index is damaged, so it is built again
             self._index.unlink(missing_ok=True)
-            self._refresh()
+            return self._look_up(words)
+
+    def _look_up(self, words: list[str]) -> list[tuple[str, str]]:
+        """Words too short for a trigram are looked for one by one, if the others find nothing."""
+        self._refresh()
         with closing(sqlite3.connect(self._index, timeout=30)) as index:
-            yield index
+            long = " OR ".join(f'"{word}"' for word in words if len(word) >= 3)
+            ranked = (
+                f"SELECT path, text FROM notes WHERE notes MATCH ? ORDER BY rank LIMIT {_FOUND}"
+            )
+            if found := long and index.execute(ranked, [long]).fetchall():
+                return found
+            short = [word for word in words if len(word) < 3]
+            notes = index.execute("SELECT path, text FROM notes") if short else ()
+            scored = ((sum(map(note[1].lower().count, short)), note) for note in notes)
+            return [note for score, note in heapq.nlargest(_FOUND, scored) if score]
 
     def _refresh(self) -> None:
         present = dict(self._versions())
@@ -116,3 +118,8 @@ class Notes:
 
 def _line(text: str) -> str:
     return " ".join(text.split())
+
+
+def _words(text: str) -> list[str]:
+    """Letters and digits, with the marks that many scripts put on them."""
+    return "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.lower()).split()
