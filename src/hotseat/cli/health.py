@@ -22,7 +22,7 @@ def show_health(*, as_json: bool) -> int:
             json.dumps({"verdict": report.verdict, **asdict(report), "memory_files": notes}) + "\n"
         )
     else:
-        write(f"{notes:,} memory files are indexed\n" * bool(notes))
+        write(f"Indexed memory files: {notes:,}\n" * bool(notes))
         _print(report)
     return 1 if report.verdict == "unhealthy" else 0
 
