@@ -39,6 +39,8 @@ def test_it_shows_exactly_what_a_run_then_sends_and_stores_nothing():
     ran = events(hotseat("run", "-a", "a", "--session", "s", "--json", "Go"))
     assert ran[-1]["usage"]["input_tokens"] == explained["tokens"]
     assert ran[-1]["usage"]["cached_tokens"] == 0
+    [later] = events(hotseat("explain", "--session", "s", "--json", "More"))
+    assert later["tokens"] > explained["tokens"]
     assert len(events(hotseat("sessions", "list", "--json"))) == 1
 
 

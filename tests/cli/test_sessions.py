@@ -17,8 +17,12 @@ from tests.support.tiny import words
 
 TOOLS = """
 import pathlib, time
+from hotseat import ToolContext
 
 HERE = pathlib.Path(__file__).parent
+
+def pose(context: ToolContext):
+    return context.ask("Which?")
 
 def put():
     with (HERE / "lines").open("a") as file:
@@ -47,6 +51,9 @@ def project(tmp_path, monkeypatch):
         {led(tiny.IN_WORDS)}
         [agents.free]
         {calls}
+        {led(tiny.PICKS)}
+        [agents.asking]
+        {calls.replace("put", "pose")}
         {led(tiny.PICKS)}
         [agents.gated]
         approve = ["put"]
@@ -153,3 +160,18 @@ def test_the_configuration_may_name_a_postgresql_store(postgresql):
     assert hotseat("run", "-a", "talker", "--session", "s", "Go").returncode == 4
     with postgres.connected(url) as database:
         assert database.exec_driver_sql("SELECT id FROM hotseat_sessions").scalar() == "s"
+
+
+@pytest.mark.parametrize(
+    ("agent", "decision", "told"),
+    [
+        ("gated", ["deny", "s", "--reason", "Not now"], "A person denied this call: Not now"),
+        ("asking", ["answer", "s", "Teal"], "Teal"),
+    ],
+)
+def test_a_denial_or_an_answer_from_one_process_reaches_the_model_in_another(agent, decision, told):
+    assert hotseat("run", "-a", agent, "--session", "s", "Go").returncode == 3
+    assert hotseat("sessions", *decision).returncode == 0
+    resumed = events(hotseat("sessions", "resume", "s", "--json"))
+    assert [event["content"] for event in resumed if event["type"] == "tool_finished"] == [told]
+    assert not Path("lines").exists()
