@@ -41,12 +41,8 @@ async def _steps(
     in_order = scope.turnstiles[id(agent.model)]
     async with in_order:
         assembly = await Assembly.resolve(agent, scope, system, next_speakers)
-    session, toolbox, shape, budget = (
-        scope.session,
-        assembly.toolbox,
-        assembly.shape,
-        Budget(assembly, scope),
-    )
+    session, toolbox, shape = scope.session, assembly.toolbox, assembly.shape
+    budget = Budget(assembly, scope)
     while True:
         progress = session.log.progress
         if progress.open_calls:

@@ -26,6 +26,10 @@ def read_file(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def fenced(text: str) -> str:
     """In a fence that is longer than any of its own, so that the text cannot close it."""
     fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)

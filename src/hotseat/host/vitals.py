@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from hotseat.core.home import Home, Notice
+from hotseat.core.home import Home
+from hotseat.core.notices import Notice
 from hotseat.engine.supervisor import Condition
 
 

@@ -6,8 +6,9 @@ import weakref
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
-from hotseat.core.home import Home, Notice
+from hotseat.core.home import Home
 from hotseat.core.model import Model
+from hotseat.core.notices import Notice
 from hotseat.resilience.breaker import Breaker
 from hotseat.wire.json_tools import JsonTools
 

@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from hotseat.core.home import Home, notices
+from hotseat.core.home import Home
+from hotseat.core.notices import notices
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from functools import reduce
 
 from hotseat.core.messages import Json, Message
-from hotseat.core.text import fenced
+from hotseat.core.text import fenced, one_line
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot
@@ -55,10 +55,10 @@ def as_markdown(session: Session, snapshot: Snapshot, *, whole: bool) -> str:
     parts = [f"# Session {session.id}", f"Agent: {snapshot.agent}. Status: {standing(snapshot)}."]
     parts += [_quoted(snapshot.error)] if snapshot.error else []
     for part in [session, *(_children(session) if whole else ())]:
-        parts += [f"# Inside it: {_line(part.id)}"] if part.path else []
+        parts += [f"# Inside it: {one_line(part.id)}"] if part.path else []
         parts += _transcript(part, _messages(part, snapshot), whole)
     for artifact in session.artifacts:
-        parts += [f"## Artifact {_line(artifact.name)}", fenced(artifact.content)]
+        parts += [f"## Artifact {one_line(artifact.name)}", fenced(artifact.content)]
     if session.custom is not None:
         parts += ["## Custom state", fenced(dumps(session.custom))]
     return "\n\n".join(parts) + "\n"
@@ -74,14 +74,14 @@ def _transcript(session: Session, messages: Sequence[Message], whole: bool) -> I
     decided = {decision.call_id: f", decided: {decision.kind}" for decision in _decisions(session)}
     for message in messages:
         if message.role == "tool":
-            yield f"## {'Result' if message.ok else 'Failure'} of {_line(message.call_id)}"
+            yield f"## {'Result' if message.ok else 'Failure'} of {one_line(message.call_id)}"
             yield fenced(receipts.get(message.call_id, message.content))
             continue
         yield f"## {message.role.capitalize()}"
         yield from [_quoted(message.content)] if message.content.strip() else []
         for call in message.calls:
             made = fenced(f"{call.name} {dumps(call.arguments)}")
-            yield f"Call {_line(call.id)}{decided.get(call.id, '')}:\n{made}"
+            yield f"Call {one_line(call.id)}{decided.get(call.id, '')}:\n{made}"
 
 
 def _decisions(session: Session) -> list[Decision]:
@@ -97,7 +97,3 @@ def _children(session: Session) -> Iterator[Session]:
 
 def _quoted(text: str) -> str:
     return "\n".join(f"> {line}".rstrip() for line in text.strip().splitlines())
-
-
-def _line(text: str) -> str:
-    return " ".join(text.split())

@@ -11,7 +11,7 @@ from pathlib import Path
 from hotseat.core.checksum import checksum
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.home import Home
-from hotseat.core.text import read_file
+from hotseat.core.text import one_line, read_file
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Notes:
             self._folder.mkdir(parents=True, exist_ok=True)
             gap = "\n" if known.endswith("\n") else "\n\n"
             with file.open("a", encoding="utf-8") as note:
-                note.write(f"{gap if known else f'# {_line(title)}{gap}'}{text}\n")
+                note.write(f"{gap if known else f'# {one_line(title)}{gap}'}{text}\n")
         self._search([])
         return f"Kept in {file.name}."
 
@@ -114,10 +114,6 @@ class Notes:
             if not hidden and file.is_file() and file.resolve().is_relative_to(self._folder):
                 status = file.stat()
                 yield path.as_posix(), f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size}"
-
-
-def _line(text: str) -> str:
-    return " ".join(text.split())
 
 
 def _words(text: str) -> list[str]:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import psutil
+from hotseat.core.processes import birth, has_died
 
 held: set[str] = set()  # the snapshots that this process is writing
 
 
 def this_worker() -> str:
-    return f"{os.getpid()} {_age_mark(psutil.Process())} {_machine()}"
+    return f"{os.getpid()} {birth(os.getpid())} {_machine()}"
 
 
 def is_gone(worker: str, snapshot_id: str) -> bool:
@@ -20,18 +20,8 @@ def is_gone(worker: str, snapshot_id: str) -> bool:
     pid, mark, machine = worker.split(" ", 2)
     if machine != _machine():
         return False
-    try:
-        process = psutil.Process(int(pid))
-        if process.status() == psutil.STATUS_ZOMBIE or abs(_age_mark(process) - int(mark)) > 2:
-            return True
-    except psutil.Error as error:
-        return isinstance(error, psutil.NoSuchProcess)
-    return process.pid == os.getpid() and snapshot_id not in held
-
-
-def _age_mark(process: psutil.Process) -> int:
-    """Tells a process from a later one with its id. On Linux, both times move with the clock."""
-    return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0))
+    ours = int(pid) == os.getpid()
+    return has_died(int(pid), int(mark), drift=2) or (ours and snapshot_id not in held)
 
 
 @cache
