@@ -20,6 +20,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
+def keys(table):
+    return [field.alias or name for name, field in table.model_fields.items()]
+
+
 def test_the_readme_example_runs():
     [program] = blocks("README.md", "python")
     done = subprocess.run(
@@ -45,24 +49,19 @@ async def test_a_page_runs(tmp_path, monkeypatch, capsys, smol, page, printed):
 
 
 @pytest.mark.parametrize(
-    ("page", "names"),
+    ("pages", "names"),
     [
-        (
-            "configuration",
-            [
-                field.alias or name
-                for table in (Config, AgentConfig, ModelConfig, TeamConfig)
-                for name, field in table.model_fields.items()
-                if name not in ("models", "agents", "teams")
-            ],
-        ),
+        ("configuration", [k for k in keys(Config) if k not in ("models", "agents", "teams")]),
+        ("configuration", keys(AgentConfig)),
+        ("configuration models", keys(ModelConfig)),
+        ("configuration", keys(TeamConfig)),
         ("commands", [event.type for event in Event.__args__] + list(FinishReason)),
         ("cache", list(MissReason)),
         ("sessions", list(Status)),
     ],
 )
-def test_every_key_event_and_reason_is_documented(page, names):
-    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+def test_every_key_event_and_reason_is_documented(pages, names):
+    text = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in pages.split())
     assert [name for name in names if f"`{name}`" not in text] == []
 
 

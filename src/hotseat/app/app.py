@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 from hotseat.agents.agent import Agent
 from hotseat.agents.settings import AgentSettings
 from hotseat.app.config import FILENAME, AgentConfig, Config
+from hotseat.app.models import Models
 from hotseat.app.toolshed import SUB_AGENT, Toolshed
 from hotseat.core import background
 from hotseat.core.errors import InputError
 from hotseat.core.model import Model
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.settings import suggest
-from hotseat.host.host import ModelHost
-from hotseat.providers.choice import remote_model
-from hotseat.providers.settings import RemoteSettings
 from hotseat.teams.mode import Mode
 from hotseat.teams.parallel import Parallel
 from hotseat.teams.round_robin import RoundRobin
@@ -48,14 +46,7 @@ class App:
     ) -> None:
         self._config = config
         self._folder = file.absolute().parent
-        self._on_progress = on_progress
-        self._replacements = dict(models or {})
-        self._hosts: dict[str, ModelHost] = {}
-        self._remotes: dict[str, Model] = {}
-        named = (name for a in config.agents.values() for name in (a.model, *a.fallbacks) if name)
-        known = {config.default_model, *named, *config.models}
-        for name in self._replacements.keys() - known:
-            raise InputError(f"no model `{name}` to replace: {suggest(name, known)}")
+        self._models = Models(config, self._folder, models or {}, on_progress)
         self._shed = Toolshed(config, file.absolute(), self._exposed_store_files())
         self._named: dict[str, Agent | Team] = {}
         for name in self:
@@ -84,8 +75,7 @@ class App:
     async def close(self) -> None:
         """Close the store, the MCP servers and the local models, which saves their KV."""
         async with AsyncExitStack() as stack:
-            for host in self._hosts.values():
-                stack.push_async_callback(host.close)
+            stack.push_async_callback(self._models.close)
             if "store" in vars(self):
                 await self.store.close()  # first, so that its runs are aborted and do not fail
             await asyncio.gather(*(server.close() for server in self._shed.servers.values()))
@@ -138,8 +128,8 @@ class App:
         }
         return Agent(
             name,
-            self._model(agent.model or self._config.default_model),
-            fallbacks=[*map(self._model, agent.fallbacks)],
+            self._models[agent.model or self._config.default_model],
+            fallbacks=[self._models[name] for name in agent.fallbacks],
             tools=[*self._shed.tools(agent.tools), *sub_agents],
             output=self._shed.schema(agent.answer_schema),
             workspace=self._shed.workspace,
@@ -147,15 +137,3 @@ class App:
             | rules
             | self._shed.paths(agent),
         )
-
-    def _model(self, name: str) -> Model:
-        if name in self._replacements:
-            return self._replacements[name]
-        if isinstance(remote := self._config.models.get(name), RemoteSettings):
-            if name not in self._remotes:
-                self._remotes[name] = remote_model(remote)
-            return self._remotes[name]
-        if name not in self._hosts:
-            settings = self._config.host_settings(name, self._folder)
-            self._hosts[name] = ModelHost(**dict(settings), on_progress=self._on_progress)
-        return self._hosts[name]

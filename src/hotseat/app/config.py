@@ -3,20 +3,22 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, model_validator
 
 from hotseat.agents.settings import AgentSettings
+from hotseat.app.model_config import ModelConfig, ModelEntry
+from hotseat.app.team_config import TeamConfig
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
-from hotseat.core.settings import ANY_CASE, ONE_OR_MANY, Settings, suggest
+from hotseat.core.settings import ONE_OR_MANY, Settings, suggest
 from hotseat.core.text import read_file
 from hotseat.host.settings import HostSettings
-from hotseat.providers.settings import RemoteSettings, settings_of
+from hotseat.providers.settings import RemoteSettings
 from hotseat.sessions.store.address import locate
 from hotseat.tools.workspace import SandboxSettings
-from hotseat.weights.sources import DEFAULT_SOURCE, no_such_model, parse_source
+from hotseat.weights.sources import DEFAULT_SOURCE, no_such_model
 
 FILENAME = "hotseat.toml"
 
@@ -26,32 +28,6 @@ class AgentConfig(AgentSettings):
     fallbacks: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     tools: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = None
     answer_schema: str | Json | None = Field(default=None, alias="schema")
-
-
-class TeamConfig(Settings):
-    agents: list[str]
-    mode: Annotated[Literal["parallel", "round_robin"], ANY_CASE] = "parallel"
-    rounds: int = Field(default=1, ge=1)
-    transcript: Annotated[Literal["private", "shared"], ANY_CASE] = "private"
-    context: str = ""
-    description: str = ""
-
-
-class ModelConfig(HostSettings):
-    source: str  # a table that names none is a mistake, and no reason to download the default
-
-
-def _model_entry(table: object) -> ModelConfig | RemoteSettings:
-    """Not left to a union, whose errors would list the faults of every kind of entry."""
-    if isinstance(table, ModelConfig | RemoteSettings):
-        return table
-    keys = {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else {}
-    if keys.keys() & {"provider", "base_url"}:
-        return settings_of(str(keys.get("provider"))).model_validate(table)
-    return ModelConfig.model_validate(table)
-
-
-ModelEntry = Annotated[ModelConfig | RemoteSettings, PlainValidator(_model_entry)]
 
 
 class Config(Settings):
@@ -105,13 +81,11 @@ class Config(Settings):
         model = self.models.get(name) or ModelConfig.parse({"source": name})
         if isinstance(model, RemoteSettings):
             raise InputError(f"`{name}` is a remote model: name a local one with --model")
-        source, binary = parse_source(model.source, folder), model.binary
+        settings = model.located(folder)
+        source = settings.source
         if isinstance(source, Path) and name not in self.models and not source.exists():
             raise no_such_model(name, self.models)
-        if binary and Path(binary).name != binary:  # a bare name is looked for on the PATH
-            binary = str(folder / Path(binary).expanduser())
-        located = source if isinstance(source, Path) else model.source
-        return HostSettings.parse(dict(model) | {"source": located, "binary": binary})
+        return settings
 
     def with_model(self, name: str) -> Self:
         """The same, with every agent on one model. A source gets the default model's settings."""

@@ -8,10 +8,9 @@ from typing import Annotated
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
-from hotseat.cli import session_commands, terminal
+from hotseat.cli import model_commands, session_commands, terminal
 from hotseat.cli.flags import (
     ConfigPath,
-    Count,
     Detach,
     Files,
     Json,
@@ -29,9 +28,8 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-models_app = app.command(App("models", help="List the aliases and the models on this machine."))
-cache_app = app.command(App("cache", help="Show the KV cache on disk."))
 app.command(session_commands.app)
+model_commands.add_to(app)
 
 
 @app.command
@@ -120,80 +118,6 @@ def init(
     from hotseat.cli.starter import write_prompts, write_starter
 
     write_prompts() if prompts else write_starter(model)
-
-
-@app.command
-def pull(source: str, /) -> None:
-    """Download a model, and import it if it has to be, so that it starts with no network.
-
-    Args:
-        source: An alias, `hf:OWNER/REPO[:QUANT]` or a safetensors folder.
-    """
-    from hotseat.cli.models import pull_model
-
-    pull_model(source)
-
-
-@models_app.default
-def models() -> None:
-    from hotseat.cli.models import list_models
-
-    list_models()
-
-
-@models_app.command
-def remove(source: str, /) -> None:
-    """Forget a pulled model, and delete the GGUF that was imported for it.
-
-    Args:
-        source: The model, as it was pulled.
-    """
-    from hotseat.cli.models import remove_model
-
-    remove_model(source)
-
-
-@cache_app.default
-def cache() -> None:
-    from hotseat.cli.cache import show_cache
-
-    show_cache()
-
-
-@cache_app.command
-def clear() -> None:
-    """Delete all cached KV. That costs only the time to read prompts again."""
-    from hotseat.cli.cache import clear_cache
-
-    clear_cache()
-
-
-@app.command
-def health(*, json: Json = False) -> int:
-    """Report on the engines and circuit breakers of the running processes. It starts no model."""
-    from hotseat.cli.health import show_health
-
-    return show_health(as_json=json)
-
-
-@app.command
-def bench(
-    *,
-    model: ModelName = None,
-    config: ConfigPath = None,
-    tokens: Count = 1500,
-    repeat: Count = 1,
-    json: Json = False,
-) -> None:
-    """Time Hotseat beside the same engine at its stock settings. It takes minutes on a CPU.
-
-    Args:
-        tokens: The length of the document.
-        repeat: How many times to measure. Each row shows the run with the median ratio.
-    """
-    from hotseat.cli.bench import run_bench
-
-    run_bench(model, config, tokens, repeat, json=json)
 
 
 def main() -> int:

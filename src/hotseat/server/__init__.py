@@ -1,0 +1,1 @@
+"""`hotseat serve`: the gateway, the agent API and the console."""
