@@ -18,6 +18,7 @@ from hotseat.core.tenant import current_tenant
 from hotseat.host.entries import the_agent, the_session
 from hotseat.host.lifecycle import Lifecycle
 from hotseat.host.loading import LoadedModel
+from hotseat.host.picture import Picture
 from hotseat.host.settings import HostSettings
 from hotseat.host.vitals import Vitals
 from hotseat.weights.hub import Downloader
@@ -118,6 +119,10 @@ class ModelHost:
     async def forget(self, session_id: str) -> None:
         """Free the KV, in every tier, that only one session of the current tenant has used."""
         await self._call(partial(self._life.disown, the_session(current_tenant(), session_id)))
+
+    async def picture(self) -> Picture:
+        """Where the current tenant's KV is now. It loads nothing, and is cheap enough to poll."""
+        return await self._call(partial(self._life.picture, current_tenant()))
 
     async def open(self) -> LoadedModel:
         """Load the model unless it is loaded."""

@@ -22,6 +22,7 @@ from hotseat.host.disk import DiskCache
 from hotseat.host.entries import Leaver, Owner
 from hotseat.host.loading import LoadedModel, Runtime, running
 from hotseat.host.misses import Ledger
+from hotseat.host.picture import Picture, SlotPicture, TierPicture
 from hotseat.host.settings import HostSettings
 from hotseat.host.tiers import on_disk
 from hotseat.host.vitals import Vitals
@@ -102,6 +103,21 @@ class Lifecycle:
                 await self.runtime.scheduler.disown(leaver)
             await on_disk(self._disk.disown, leaver)
             self._ledger.forget(leaver)
+
+    async def picture(self, tenant: str) -> Picture:
+        await asyncio.to_thread(self._disk.refresh)
+        runtime, source = self.runtime, str(self._settings.source)
+        slots = runtime.scheduler.slots if runtime else []
+        stashed = runtime.tiers.stashed if runtime else {}
+        return Picture(
+            self.name,
+            loaded=bool(runtime),
+            context=runtime.model.context if runtime else 0,
+            slots=tuple(SlotPicture.of(slot, tenant) for slot in slots),
+            ram=TierPicture.of(stashed.values(), self._settings.stash, tenant, source),
+            disk=TierPicture.of(self._disk.snapshots.values(), self._disk.budget, tenant, source),
+            waiting=runtime.scheduler.waiting if runtime else 0,
+        )
 
     async def close(self) -> None:
         self.closed = True

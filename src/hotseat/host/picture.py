@@ -1,0 +1,82 @@
+"""Where a host's KV is at one moment, as one tenant may see it."""
+
+import heapq
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from hotseat.host.disk import Snapshot
+from hotseat.host.entries import Owner
+from hotseat.host.job import Slot
+
+_LISTED = 48
+
+
+@dataclass(frozen=True)
+class SlotPicture:
+    """Another tenant's slot is `occupied`, and has no tokens or owners to show."""
+
+    number: int
+    busy: bool
+    occupied: bool
+    tokens: int = 0
+    owners: tuple[Owner, ...] = ()
+
+    @classmethod
+    def of(cls, slot: Slot, tenant: str) -> "SlotPicture":
+        job, entry = slot.job, slot.entry
+        holder = job or entry
+        if not holder or holder.prompt.tenant != tenant:
+            return cls(slot.number, bool(job), bool(holder))
+        owners = [job.owner] if job else entry.owners if entry else ()
+        return cls(slot.number, bool(job), True, entry.length if entry else 0, _sorted(owners))
+
+
+@dataclass(frozen=True)
+class EntryPicture:
+    """A `shared` entry is a prefix kept for many conversations. `used` is a Unix time."""
+
+    id: str
+    owners: tuple[Owner, ...]
+    tokens: int
+    bytes: int
+    shared: bool
+    used: float
+
+
+@dataclass(frozen=True)
+class TierPicture:
+    """`entries` are the most recent of this tenant's `count`. `bytes` is all the budget's use."""
+
+    entries: tuple[EntryPicture, ...]
+    count: int
+    bytes: int
+    budget: int
+
+    @classmethod
+    def of(cls, files: Collection[Snapshot], budget: int, tenant: str, model: str) -> "TierPicture":
+        own = [file for file in files if (file.entry.prompt.tenant, file.model) == (tenant, model)]
+        recent = heapq.nlargest(_LISTED, own, key=lambda file: file.entry.used)
+        return cls(tuple(map(_entry, recent)), len(own), sum(file.size for file in files), budget)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`context` is per agent. A model that is not loaded has no slots, but may have KV on disk."""
+
+    name: str
+    loaded: bool
+    context: int
+    slots: tuple[SlotPicture, ...]
+    ram: TierPicture
+    disk: TierPicture
+    waiting: int
+
+
+def _entry(file: Snapshot) -> EntryPicture:
+    entry = file.entry
+    owners = _sorted(entry.owners)
+    return EntryPicture(entry.id, owners, entry.length, file.size, entry.shared, entry.used)
+
+
+def _sorted(owners: Iterable[Owner]) -> tuple[Owner, ...]:
+    return tuple(sorted(owners, key=lambda owner: (owner.agent, owner.session)))
