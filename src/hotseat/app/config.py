@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from hotseat.agents.settings import AgentSettings
 from hotseat.app.model_config import ModelConfig, ModelEntry
+from hotseat.app.server_config import ServerConfig
 from hotseat.app.team_config import TeamConfig
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
@@ -36,6 +37,7 @@ class Config(Settings):
     store: str | None = None
     workspace: str = "."
     sandbox: SandboxSettings = SandboxSettings()
+    server: ServerConfig = ServerConfig()
     models: dict[str, ModelEntry] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)

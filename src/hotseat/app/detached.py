@@ -10,12 +10,13 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TextIO
 
 from pydantic import TypeAdapter
 
-from hotseat.app.runs import Choices, Runs, Task
+from hotseat.app.project import Choices, Project
+from hotseat.app.runs import Task, attend
 from hotseat.core.errors import HotseatError, InputError
 from hotseat.core.home import Home
 from hotseat.core.messages import Json
@@ -56,15 +57,14 @@ async def _work(choices: Choices, task: Task, reply: TextIO) -> None:
         with suppress(BrokenPipeError), reply:
             reply.write(json.dumps(message) + "\n")
 
-    ended, loop = asyncio.Event(), asyncio.get_running_loop()
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stop.set))
     try:
-        async with Runs(choices) as runs:
-            run = await runs.start(task, on_end=lambda _: ended.set())
-            signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(run.abort))
-            started = await anext(run)
-            await run.detach()
-            tell(**started.to_dict())
-            await ended.wait()
+        async with Project(choices) as project:
+            await project.choose(task)
+            async for event in attend(project.local, replace(task, agent=project.agent), stop):
+                if not reply.closed:
+                    tell(**event.to_dict())
     except HotseatError as error:
         if reply.closed:
             raise

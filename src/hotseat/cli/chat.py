@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hotseat.app.runs import Choices, Task
+from hotseat.app.project import Choices
+from hotseat.app.runs import Task
 from hotseat.cli.presenter import EXIT_CODES, Presenter, continuation
 from hotseat.cli.terminal import note, report_error
 from hotseat.core.errors import BusyError, InputError

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from hotseat.agents.scope import Preview
 from hotseat.app.explain import Break, first_break, previews
-from hotseat.app.runs import Choices, Runs, Task
+from hotseat.app.project import Choices, Project
+from hotseat.app.runs import Task
 from hotseat.cli.bars import Bar
 from hotseat.cli.terminal import inert, out, prints_aside, table, write
 from hotseat.core.errors import InputError
@@ -38,13 +39,13 @@ async def _assembled(
     choices: Choices, task: Task, shadow: Path | None, stored: bool, bar: Bar
 ) -> list[tuple[Preview, Preview | None, Break | None]]:
     """One configuration at a time, so that two models need not fit in memory together."""
-    async with Runs(choices, bar.show_load) as runs:
+    async with Project(choices, bar.show_load) as runs:
         state = (await runs.read(await runs.find(task.session_id))).state if stored else None
         runnable = await runs.choose(task)
         first, name = await previews(runnable, task, state), runs.agent
     if not shadow:
         return [(one, None, None) for one in first]
-    async with Runs(replace(choices, config=shadow, agent=name), bar.show_load) as runs:
+    async with Project(replace(choices, config=shadow, agent=name), bar.show_load) as runs:
         second = await previews(await runs.choose(task), task, state)
         if len(first) != len(second):
             raise InputError(

@@ -33,3 +33,10 @@ SessionId = Annotated[
 Detach = Annotated[
     bool, Parameter(help="Print the session's id at once, and go on after the terminal closes.")
 ]
+Port = Annotated[
+    int | None,
+    Parameter(
+        validator=validators.Number(gte=0, lt=2**16),
+        help="The port to listen on, in place of 8377. 0 takes any that is free.",
+    ),
+]

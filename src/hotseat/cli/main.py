@@ -16,6 +16,7 @@ from hotseat.cli.flags import (
     Json,
     ModelName,
     Name,
+    Port,
     SessionId,
     Stats,
 )
@@ -53,7 +54,7 @@ def run(
         prompt: What to ask. Piped input is attached to it, or stands in for it.
         schema: A JSON schema that the answer must fit.
     """
-    from hotseat.app.runs import Choices
+    from hotseat.app.project import Choices
     from hotseat.cli.run import new_task, run_task
 
     task = new_task(prompt, files or [], session, schema)
@@ -71,7 +72,7 @@ def chat(
     stats: Stats = False,
 ) -> int:
     """Talk with an agent or a team."""
-    from hotseat.app.runs import Choices
+    from hotseat.app.project import Choices
     from hotseat.cli.chat import converse
 
     return converse(Choices(config, agent, model), files or [], session, stats=stats)
@@ -97,12 +98,31 @@ def explain(
         schema: A JSON schema that the answer must fit.
         shadow: A second configuration, to compare with.
     """
-    from hotseat.app.runs import Choices
+    from hotseat.app.project import Choices
     from hotseat.cli.explain import explain_turn
     from hotseat.cli.run import new_task
 
     task = new_task(prompt, files or [], session, schema)
     explain_turn(Choices(config, agent, model), task, shadow, stored=bool(session), as_json=json)
+
+
+@app.command
+def serve(
+    *,
+    host: str | None = None,
+    port: Port = None,
+    model: ModelName = None,
+    config: ConfigPath = None,
+) -> None:
+    """Serve the models and agents over HTTP, to OpenAI and Anthropic clients and a browser.
+
+    Args:
+        host: The address to listen on, in place of 127.0.0.1.
+    """
+    from hotseat.app.project import Choices
+    from hotseat.cli.serve import serve_project
+
+    serve_project(Choices(config, model=model), host, port)
 
 
 @app.command

@@ -8,7 +8,8 @@ from json import dumps
 from pathlib import Path
 
 from hotseat.app import detached
-from hotseat.app.runs import Choices, Task
+from hotseat.app.project import Choices
+from hotseat.app.runs import Task
 from hotseat.app.toolshed import read_schema
 from hotseat.cli.presenter import EXIT_CODES, Presenter, command, continuation
 from hotseat.cli.terminal import note, write

@@ -49,7 +49,7 @@ def resume(
     json: Json = False,
 ) -> int:
     """Carry on with a turn that was paused, interrupted, killed or stopped, or that failed."""
-    from hotseat.app.runs import Choices
+    from hotseat.app.project import Choices
     from hotseat.cli.run import run_task
     from hotseat.cli.sessions import task_to_resume
 

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from hotseat.app.runs import Choices, Runs, Task
+from hotseat.app.project import Choices, Project
+from hotseat.app.runs import Task
 from hotseat.cli.terminal import note, out, table, write
-from hotseat.core.errors import InputError
+from hotseat.core.errors import InputError, NotFoundError
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.export import as_dict, as_markdown, standing, summary
 from hotseat.sessions.pending import Pending
@@ -17,16 +18,16 @@ from hotseat.sessions.snapshot import Snapshot, Status
 T = TypeVar("T")
 
 
-def _with_runs(config: Path | None, work: Callable[[Runs], Awaitable[T]]) -> T:
+def _with_project(config: Path | None, work: Callable[[Project], Awaitable[T]]) -> T:
     async def opened() -> T:
-        async with Runs(Choices(config)) as runs:
-            return await work(runs)
+        async with Project(Choices(config)) as project:
+            return await work(project)
 
     return asyncio.run(opened())
 
 
 def list_sessions(config: Path | None, limit: int, *, as_json: bool) -> None:
-    found = _with_runs(config, lambda runs: runs.store.sessions(limit + 1))
+    found = _with_project(config, lambda project: project.store.sessions(limit + 1))
     if as_json:
         write("".join(json.dumps(summary(snapshot)) + "\n" for snapshot in found[:limit]))
     elif found:
@@ -37,10 +38,16 @@ def list_sessions(config: Path | None, limit: int, *, as_json: bool) -> None:
 
 
 def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> None:
-    async def show(runs: Runs) -> None:
-        snapshot = await runs.find(id)
-        snapshot = await runs.store.wait(snapshot.id) if wait else snapshot
-        session, turns = await runs.read(snapshot), await runs.store.snapshots(snapshot.session_id)
+    async def show(project: Project) -> None:
+        snapshot = await project.find(id)
+        try:
+            snapshot = await project.store.wait(snapshot.id) if wait else snapshot
+        except NotFoundError:  # the turn found nothing to do, and so left no snapshot
+            snapshot = await project.find(snapshot.session_id)
+        session, turns = (
+            await project.read(snapshot),
+            await project.store.snapshots(snapshot.session_id),
+        )
         if as_json:
             return write(json.dumps(as_dict(session, snapshot, turns, whole=False)) + "\n")
         write(as_markdown(session, snapshot, whole=False) + "\n")
@@ -49,25 +56,25 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
         if snapshot.status is Status.PAUSED or session.pending:
             from hotseat.cli.presenter import show_pending
 
-            show_pending(session.pending, session.id, runs.choices)
+            show_pending(session.pending, session.id, project.choices)
         return None
 
-    _with_runs(config, show)
+    _with_project(config, show)
 
 
 def export_session(config: Path | None, id: str, *, as_json: bool) -> None:
-    async def export(runs: Runs) -> str:
-        session = await runs.read(snapshot := await runs.find(id))
+    async def export(project: Project) -> str:
+        session = await project.read(snapshot := await project.find(id))
         if not as_json:
             return as_markdown(session, snapshot, whole=True)
-        turns = await runs.store.snapshots(session.id)
+        turns = await project.store.snapshots(session.id)
         return json.dumps(as_dict(session, snapshot, turns, whole=True), indent=2) + "\n"
 
-    write(_with_runs(config, export))
+    write(_with_project(config, export))
 
 
 def task_to_resume(config: Path | None, id: str) -> Task:
-    snapshot = _with_runs(config, lambda runs: runs.find(id))
+    snapshot = _with_project(config, lambda project: project.find(id))
     return Task(snapshot.session_id, None if id == snapshot.session_id else snapshot.id)
 
 
@@ -80,10 +87,10 @@ def decide(
 ) -> None:
     """About the call that is named, or else about all that are `awaiting` such a decision."""
 
-    async def record(runs: Runs) -> None:
+    async def record(project: Project) -> None:
         from hotseat.cli.presenter import show_pending
 
-        session = await runs.read(await runs.find(id))
+        session = await project.read(await project.find(id))
         if session.id != id:
             raise InputError(f"{id} is a snapshot: name its session, {session.id}, or fork it")
         calls = [c for c in session.pending if (c.call_id == call_id if call_id else awaiting(c))]
@@ -91,15 +98,20 @@ def decide(
             waiting = ", ".join(f"{call.call_id} ({call.name})" for call in session.pending)
             what = f"no call `{call_id}` waits" if call_id else "no call waits for that"
             raise InputError(f"in session {session.id}, {what}; pending: {waiting or 'none'}")
-        await runs.decide(session.id, [*map(decision, calls)])
+        await project.local.decide(session.id, [*map(decision, calls)])
         note(f"Recorded for {', '.join(f'{call.name} ({call.call_id})' for call in calls)}.")
-        show_pending([c for c in session.pending if c not in calls], session.id, runs.choices)
+        show_pending([c for c in session.pending if c not in calls], session.id, project.choices)
 
-    _with_runs(config, record)
+    _with_project(config, record)
 
 
 def abort_session(config: Path | None, id: str) -> None:
-    before, after = _with_runs(config, lambda runs: runs.abort(id))
+    async def abort(project: Project) -> tuple[Status | None, Snapshot]:
+        snapshot = await project.find(id)
+        before = await project.local.abort(snapshot.id)
+        return before, await project.store.snapshot(snapshot.id) or snapshot
+
+    before, after = _with_project(config, abort)
     if not out.is_terminal:
         write(f"{before}\n")
     if after.status is Status.ABORTING:
@@ -109,14 +121,14 @@ def abort_session(config: Path | None, id: str) -> None:
 
 
 def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
-    async def fork(runs: Runs) -> str:
-        return (await runs.store.fork((await runs.find(id)).id, new_id)).id
+    async def fork(project: Project) -> str:
+        return (await project.store.fork((await project.find(id)).id, new_id)).id
 
-    write(_with_runs(config, fork) + "\n")
+    write(_with_project(config, fork) + "\n")
 
 
 def delete_session(config: Path | None, id: str) -> None:
-    _with_runs(config, lambda runs: runs.delete(id))
+    _with_project(config, lambda project: project.local.delete(id))
     note(f"Deleted {id}, with its receipts and the KV that only it used.")
 
 

@@ -1,9 +1,50 @@
 """What a run read and reused."""
 
+import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 from hotseat.cli.terminal import err, note, table
-from hotseat.core.events import CacheReport, CacheSource, FinishReason, MissReason, ModelFinished
+from hotseat.core.events import (
+    CacheReport,
+    CacheSource,
+    Event,
+    FinishReason,
+    MissReason,
+    ModelFinished,
+    RunStarted,
+)
+from hotseat.host.loading import LoadedModel
+
+
+class Calls:
+    """The model calls among a turn's events."""
+
+    def __init__(self) -> None:
+        self._heard = itertools.count()
+        self._places: dict[str | None, tuple[int, ...]] = {None: ()}  # of each run, in the tree
+        self._calls: dict[tuple[int, ...], ModelFinished] = {}
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, RunStarted):
+            self._places[event.run_id] = self._next_in(event.parent_run_id)
+        elif isinstance(event, ModelFinished):
+            self._calls[self._next_in(event.run_id)] = event
+
+    def in_order(self) -> list[ModelFinished]:
+        """Those of members that ran at once are in the order in which the members began."""
+        return [self._calls[place] for place in sorted(self._calls)]
+
+    def _next_in(self, run_id: str | None) -> tuple[int, ...]:
+        return *self._places.get(run_id, ()), next(self._heard)
+
+
+def describe_model(model: LoadedModel) -> str:
+    return (
+        f"{Path(model.source).name} on {model.device}: "
+        f"{model.offloaded_layers} of {model.layers} layers offloaded, "
+        f"{model.slots} {'slot' if model.slots == 1 else 'slots'} of {model.context:,} tokens"
+    )
 
 
 def show_usage(calls: Sequence[ModelFinished], *, in_full: bool) -> None:

@@ -80,6 +80,10 @@ class BusyError(HotseatError):
     """A session already has a writer, or a model's queue is full."""
 
 
+class SessionBusyError(BusyError):
+    """A session already has a writer."""
+
+
 class ClosedError(HotseatError):
     """The host, MCP server or store has been closed."""
 

@@ -14,7 +14,9 @@ from hotseat.core.errors import InputError
 
 PARTIAL = ".partial"
 
-_Folder = Literal["models", "digests", "kv", "logs", "sessions", "index", "bench", "status"]
+_Folder = Literal[
+    "models", "digests", "kv", "logs", "sessions", "index", "bench", "status", "server"
+]
 
 
 @dataclass(frozen=True)

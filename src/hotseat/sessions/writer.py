@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from hotseat.core.errors import BusyError, InputError
+from hotseat.core.errors import InputError, SessionBusyError
 from hotseat.core.events import CustomPatched, Event, FinishReason
 from hotseat.sessions.custom import difference, replacement
 from hotseat.sessions.entries import Entry, Patched
@@ -49,7 +49,9 @@ class Writer:
     ) -> None:
         """`stop` is called, from another thread, if the turn is aborted or taken over."""
         if not self._open.acquire(blocking=False):
-            raise BusyError(f"session {self.session_id} is busy: let its run finish, or abort it")
+            raise SessionBusyError(
+                f"session {self.session_id} is busy: let its run finish, or abort it"
+            )
         self._turns += 1
         try:
             if self.storage:

@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hotseat.core.errors import BusyError, StoreError
+from hotseat.core.errors import SessionBusyError, StoreError
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record, decode, encode
@@ -50,7 +50,7 @@ class Lease:
                 create = self._database.insert_unless_there(sessions)
                 connection.execute(create.values(tenant=current_tenant(), id=session_id))
             if not (session := queries.lock(connection, session_id)):
-                raise BusyError(f"session {session_id} has just been deleted: try again")
+                raise SessionBusyError(f"session {session_id} has just been deleted: try again")
             queries.idle_head(connection, session)
             parent_id = start_at or session.head
             parent = queries.row(connection, parent_id) if parent_id else None
@@ -140,7 +140,7 @@ class Lease:
         update = update.values(updated=now, expires=now + self._seconds, **changes)
         if row := connection.execute(update.returning(snapshots)).first():
             return row
-        raise BusyError(
+        raise SessionBusyError(
             f"session {self._session.id} was taken over or ended while this worker was silent, so "
             "what this worker did since has not been kept"
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hotseat.core.errors import BusyError, InputError, NotFoundError, StoreError
+from hotseat.core.errors import InputError, NotFoundError, SessionBusyError, StoreError
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record, decode, encode
@@ -229,8 +229,8 @@ def _is(column: sa.ColumnElement[str], id: str) -> sa.ColumnElement[bool]:
     return column == id if id.isprintable() else sa.false()
 
 
-def _busy(row: Row) -> BusyError:
-    return BusyError(
+def _busy(row: Row) -> SessionBusyError:
+    return SessionBusyError(
         f"session {row.session_id} is busy in process {row.worker.split()[0]}: "
         "let its run finish, or abort it"
     )

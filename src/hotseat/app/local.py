@@ -1,0 +1,178 @@
+"""`Runs` in this process."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from hotseat.agents.run import Run
+from hotseat.agents.runnable import Runnable
+from hotseat.app.config import FILENAME, Config
+from hotseat.app.feed import Feed
+from hotseat.app.origin import Origin
+from hotseat.app.runs import ABORT_SECONDS, Task
+from hotseat.core.errors import InputError, NotFoundError, SessionBusyError, StoppedError
+from hotseat.core.events import Event, RunStarted
+from hotseat.core.home import Home
+from hotseat.core.model import Model
+from hotseat.core.progress import OnProgress, ignore_progress
+from hotseat.core.tenant import current_tenant
+from hotseat.host.disk import DiskCache
+from hotseat.host.entries import the_session
+from hotseat.sessions.entries import Decision
+from hotseat.sessions.session import Session, check_session_id
+from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.store.store import Store
+
+if TYPE_CHECKING:
+    from hotseat.app.app import App
+
+EVENTS_KEPT = 100_000  # of each live run, and of those that have ended together
+_IDLE_SESSIONS = 8
+
+Key = tuple[str, str]  # a tenant, and one of its ids
+
+
+@dataclass(frozen=True)
+class _Live:
+    run: Run
+    relay: asyncio.Task[None]
+
+
+class LocalRuns:
+    """Any number of runs share one `App`, which is built when it is first needed."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        store: Store,
+        *,
+        models: Mapping[str, Model] | None = None,
+        on_progress: OnProgress = ignore_progress,
+    ) -> None:
+        self.origin = origin
+        self.store = store
+        self._models = models
+        self._on_progress = on_progress
+        self._live: dict[Key, _Live] = {}  # by snapshot
+        self._feeds: dict[Key, Feed] = {}  # by run
+        self._ended: dict[Key, int] = {}  # how many events each has, oldest first
+        self._idle: dict[Key, Session] = {}  # whose next turn need not read the log again
+
+    @cached_property
+    def config(self) -> Config:
+        return self.origin.read_config()
+
+    @cached_property
+    def app(self) -> "App":
+        from hotseat.app.app import App
+
+        return App(
+            self.config, self.origin.file, models=self._models, on_progress=self._on_progress
+        )
+
+    def runnable(self, name: str | None) -> Runnable:
+        if name is not None and not self.origin.file.is_file():
+            raise InputError(
+                f"no agent `{name}`: there is no {FILENAME} in {self.origin.file.parent}; "
+                "`hotseat init` makes one, and `--config` names another"
+            )
+        return self.app.default_agent if name is None else self.app[name]
+
+    async def start(self, task: Task) -> RunStarted:
+        last, name = await last_turn(task, self.store), task.agent
+        if name is None and last:
+            before = await Origin.of(last, self.store)
+            name = before.agent if before else last.agent
+        session = self._session(task)
+        assert session.writer.storage
+        session.writer.storage.origin = replace(self.origin, agent=name).to_json()
+        run = task.stream(self.runnable(name), session)
+        started = await anext(run)  # a cancel here aborts the run
+        assert isinstance(started, RunStarted)
+        if not started.snapshot_id:
+            await run.aclose()
+            raise run.result.error or StoppedError("the run was aborted before it began")
+        self._feeds[_key(started.run_id)] = feed = Feed(EVENTS_KEPT)
+        feed.append(started)
+        relay = asyncio.create_task(self._relay(run, started, feed))
+        self._live[_key(started.snapshot_id)] = _Live(run, relay)
+        return started
+
+    async def follow(self, run_id: str, after: int = -1) -> AsyncGenerator[Event, None]:
+        if (feed := self._feeds.get(_key(run_id))) is None:
+            raise NotFoundError(f"the events of run `{run_id}` are not kept: read its session")
+        async for _, event in feed.read(after):
+            yield event
+
+    async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
+        await Session(session_id, store=self.store).decide(*decisions)
+
+    async def abort(self, snapshot_id: str) -> Status | None:
+        """A run of this process is told before the first `await`, so a cancel cannot prevent it."""
+        if not (live := self._live.get(_key(snapshot_id))):
+            return await self.store.abort(snapshot_id, wait=ABORT_SECONDS)
+        live.run.abort()
+        await asyncio.wait([live.relay], timeout=ABORT_SECONDS)
+        return Status.PENDING
+
+    async def delete(self, session_id: str) -> None:
+        if not await self.store.delete(session_id):
+            raise NotFoundError(f"there is no session `{session_id}`")
+        self._idle.pop(_key(session_id), None)
+        for host in [*self.app._models.hosts.values()] if "app" in vars(self) else ():
+            await host.forget(session_id)
+        disk = DiskCache(Home.find().folder("kv"))
+        await asyncio.to_thread(disk.disown, the_session(current_tenant(), session_id))
+
+    async def close(self) -> None:
+        for live in self._live.values():
+            live.run.abort()
+        if relays := [live.relay for live in self._live.values()]:
+            await asyncio.wait(relays, timeout=ABORT_SECONDS)
+        if "app" in vars(self):
+            await self.app.close()
+
+    def _session(self, task: Task) -> Session:
+        idle = None if task.snapshot_id else self._idle.pop(_key(task.session_id), None)
+        return idle or Session(task.session_id, store=self.store, snapshot_id=task.snapshot_id)
+
+    async def _relay(self, run: Run, started: RunStarted, feed: Feed) -> None:
+        try:
+            async with run:
+                async for event in run:
+                    feed.append(event)
+        finally:
+            feed.end()
+            del self._live[_key(started.snapshot_id or "")]
+            self._retire(_key(started.run_id))
+        if run.result.snapshot_id == started.snapshot_id:  # it wrote, so it is at the newest
+            self._idle[_key(started.session_id)] = run.result.session
+            if len(self._idle) > _IDLE_SESSIONS:
+                del self._idle[next(iter(self._idle))]
+
+    def _retire(self, run: Key) -> None:
+        self._ended[run] = max(len(self._feeds[run]), 100)  # so at most 1,000 runs are kept
+        while sum(self._ended.values()) > EVENTS_KEPT:
+            oldest = next(iter(self._ended))
+            del self._ended[oldest], self._feeds[oldest]
+
+
+async def last_turn(task: Task, store: Store) -> Snapshot | None:
+    """The one that a task goes on from. Its session must be free."""
+    check_session_id(task.session_id)
+    last = await store.latest(task.session_id)
+    if not last and await store.snapshot(task.session_id):
+        raise InputError(
+            f"{task.session_id} is a snapshot: `hotseat sessions fork` makes a session of it"
+        )
+    if last and last.status.live:
+        raise SessionBusyError(
+            f"session {task.session_id} is busy: let its run finish, or abort it"
+        )
+    return await store.snapshot(task.snapshot_id) if task.snapshot_id else last
+
+
+def _key(id: str) -> Key:
+    return current_tenant(), id

@@ -1,0 +1,35 @@
+"""Where a turn's agent came from, so that a later command finds it from any folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from hotseat.app.config import Config
+from hotseat.sessions.snapshot import Snapshot
+from hotseat.sessions.store.store import Store
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`file` need not exist. `model` is one that all of its agents were put on."""
+
+    file: Path
+    agent: str | None = None  # None is the default agent
+    model: str | None = None
+
+    @classmethod
+    async def of(cls, snapshot: Snapshot, store: Store) -> "Origin | None":
+        """A turn that was run from Python has none."""
+        text = await store._origin(snapshot.id)
+        return _JSON.validate_json(text) if text else None
+
+    def to_json(self) -> str:
+        return _JSON.dump_json(self).decode()
+
+    def read_config(self) -> Config:
+        config = Config.read(self.file) if self.file.is_file() else Config()
+        return config if self.model is None else config.with_model(self.model)
+
+
+_JSON = TypeAdapter(Origin)

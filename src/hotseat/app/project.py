@@ -1,0 +1,86 @@
+"""The configuration, store and agent that a command line leads to."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from hotseat.agents.runnable import Runnable
+from hotseat.app.config import Config
+from hotseat.app.local import LocalRuns, last_turn
+from hotseat.app.origin import Origin
+from hotseat.app.runs import Task
+from hotseat.core.errors import NotFoundError
+from hotseat.core.progress import OnProgress, ignore_progress
+from hotseat.sessions.session import Session
+from hotseat.sessions.snapshot import Snapshot
+from hotseat.sessions.store.store import Store
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line says. What it leaves open is as in the session's last turn."""
+
+    config: Path | None = None
+    agent: str | None = None
+    model: str | None = None
+
+
+class Project:
+    """`local` is for the configuration at hand, until `choose` finds the session's own."""
+
+    def __init__(self, choices: Choices, on_progress: OnProgress = ignore_progress) -> None:
+        self.choices = choices
+        config, file = Config.find(choices.config)
+        model = None if choices.model is None else config.located(choices.model)
+        self.store = Store(config.store_location(file.parent))
+        self._on_progress = on_progress
+        self._chosen: Runnable | None = None
+        self._use(Origin(file.absolute(), choices.agent, model))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        try:
+            await self.local.close()
+        finally:
+            await self.store.close()
+
+    @property
+    def agent(self) -> str | None:
+        """The name of the one that has been chosen, unless that is the default agent."""
+        return self.local.origin.agent
+
+    async def find(self, id: str) -> Snapshot:
+        """The newest snapshot of a session, or else the snapshot with that id."""
+        if found := await self.store.latest(id) or await self.store.snapshot(id):
+            return found
+        raise NotFoundError(f"there is no session `{id}` in {self.store._backend.database.name}")
+
+    async def read(self, snapshot: Snapshot) -> Session:
+        return await Session(store=self.store, snapshot_id=snapshot.id).load()
+
+    async def choose(self, task: Task) -> Runnable:
+        """Build the agent or team that all of this command's runs will use. Loading its model may
+        take minutes, so a session that is busy is refused here already."""
+        last = await last_turn(task, self.store)
+        if not self._chosen:
+            if last:
+                self._use(await self._origin_after(last))
+            self._chosen = self.local.runnable(self.agent)
+        return self._chosen
+
+    def _use(self, origin: Origin) -> None:
+        self.local = LocalRuns(origin, self.store, on_progress=self._on_progress)
+
+    async def _origin_after(self, last: Snapshot) -> Origin:
+        here = self.local.origin
+        if not (before := await Origin.of(last, self.store)):
+            return replace(here, agent=here.agent or last.agent)
+        if here.agent not in (None, before.agent):
+            return here
+        moved = self.choices.config or (here.file.is_file() and not before.file.is_file())
+        return Origin(here.file if moved else before.file, before.agent, here.model or before.model)

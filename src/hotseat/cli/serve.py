@@ -1,0 +1,71 @@
+"""`hotseat serve`."""
+
+import asyncio
+import logging
+import os
+import shlex
+from urllib.parse import quote
+
+from hotseat.app.local import LocalRuns
+from hotseat.app.project import Choices, Project
+from hotseat.cli.bars import Bar
+from hotseat.cli.signals import on_stop_signals
+from hotseat.cli.terminal import note, out, write
+from hotseat.cli.usage import describe_model
+from hotseat.core.errors import DownloadError, EngineError
+from hotseat.core.home import Home
+from hotseat.host.host import ModelHost
+from hotseat.server.keys import VARIABLE, Keys
+from hotseat.server.server import Server, listen
+
+
+def serve_project(choices: Choices, host: str | None, port: int | None) -> None:
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+    with Bar() as bar:
+        asyncio.run(_serve(Project(choices, bar.show_load), host, port, bar))
+
+
+async def _serve(project: Project, host: str | None, port: int | None, bar: Bar) -> None:
+    async with project:
+        local = project.local
+        settings = local.config.server
+        keys = Keys.take(os.environ, settings, Home.find())
+        with listen(host or settings.host, settings.port if port is None else port) as listener:
+            server = Server(local, keys, listener, host or settings.host)
+            with bar:
+                await _load_default_model(local)
+            with on_stop_signals(server.stop):
+                async with server:
+                    _announce(server.url, keys, local)
+                    await server.stopping.wait()
+                    note("Stopping once the work under way is done. Ctrl-C cuts it short.")
+
+
+async def _load_default_model(local: LocalRuns) -> None:
+    """Not one that the configuration never names, which might have to be downloaded."""
+    config = local.config
+    if config.agents and not (config.model or config.models):
+        return
+    if isinstance(host := local.app._models[config.default_model], ModelHost):
+        try:
+            note(describe_model(await host.open()))
+        except (EngineError, DownloadError) as error:
+            if not any(agent.fallbacks for agent in config.agents.values()):
+                raise
+            note(f"warning: {error}", "yellow")
+
+
+def _announce(url: str, keys: Keys, local: LocalRuns) -> None:
+    """Only a terminal is shown the key: anything else may be a log that others can read."""
+    stored = f'"$(cat {shlex.quote(str(keys.file))})"' if keys.file else f'"${VARIABLE}"'
+    key = shlex.quote(keys.main) if out.is_terminal else stored
+    fragment = f"#key={quote(keys.main, safe='')}" if out.is_terminal else ""
+    model = shlex.quote(local.config.default_model)
+    write(
+        f"Serving at {url}\n"
+        f"Console: {url}/{fragment}\n\n"
+        f"# OpenAI clients, with the model {model}\n"
+        f"export OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}\n"
+        "# Anthropic clients\n"
+        f"export ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key} ANTHROPIC_MODEL={model}\n"
+    )

@@ -1,0 +1,26 @@
+"""Ctrl-C, and the signals that mean the same."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_STOPS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+
+
+@contextmanager
+def on_stop_signals(callback: Callable[[], object]) -> Iterator[None]:
+    """It is called on the running loop. A signal that is ignored, as under nohup, stays so."""
+    loop = asyncio.get_running_loop()
+    heeded = [number for number in _STOPS if signal.getsignal(number) is not signal.SIG_IGN]
+    previous = {
+        number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
+        for number in heeded
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,42 @@
+"""The routes, put together behind the guard."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+
+from hotseat.server import gateway, refusals
+from hotseat.server.guard import Guard
+from hotseat.server.keys import Keys
+from hotseat.server.service import Service
+
+
+def application(service: Service, keys: Keys) -> FastAPI:
+    app = FastAPI(
+        title="Hotseat",
+        version=version("hotseat"),
+        docs_url=None,  # those pages load scripts from elsewhere
+        redoc_url=None,
+        redirect_slashes=False,
+        default_response_class=refusals.AsciiJson,
+    )
+    app.state.service = service
+    app.add_api_route("/health", health)
+    app.include_router(gateway.router)
+    for kind in refusals.EXPECTED:
+        app.add_exception_handler(kind, _handle)
+    app.add_middleware(Guard, keys, service.config.server, {"/health"}, _answer)
+    return app
+
+
+async def health() -> dict[str, str]:
+    """Says only that the server is up, and needs no key."""
+    return {"status": "ok"}
+
+
+def _answer(request: Request, error: Exception) -> Response:
+    foreign = request.scope["path"].startswith("/v1/")
+    return refusals.answer(request, error, gateway.refuse if foreign else refusals.refuse)
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    return _answer(request, error)

@@ -1,0 +1,114 @@
+"""What every request must pass before a route sees it."""
+
+import ipaddress
+import socket
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException, Request, Response
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hotseat.app.server_config import ServerConfig
+from hotseat.core.tenant import tenant
+from hotseat.server.keys import Keys
+from hotseat.wire.arguments import loads
+
+
+class Guard:
+    """A request that passes runs as its key's tenant, and so does all that it starts or streams.
+
+    Every body is JSON within the limits. Only a GET or HEAD of a `public` path needs no key.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        keys: Keys,
+        config: ServerConfig,
+        public: Collection[str],
+        answer: Callable[[Request, Exception], Response],
+    ) -> None:
+        self._app = app
+        self._keys = keys
+        self._max_body = config.max_body
+        self._public = public
+        self._answer = answer
+        self._allowed = {name.lower() for name in config.allowed_hosts}
+        own = ("localhost", "host.docker.internal", socket.gethostname(), config.host)
+        self._names = self._allowed | {name.lower() for name in own}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            self._check_caller(request.headers)
+            if request.method in ("GET", "HEAD") and scope["path"] in self._public:
+                name, body = "", b""
+            else:
+                name, body = self._tenant(request.headers), await self._body(request)
+        except HTTPException as refusal:
+            return await self._answer(request, refusal)(scope, receive, send)
+        except ClientDisconnect:
+            return None
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        with tenant(name):
+            return await self._app(scope, replay, send)
+
+    def _check_caller(self, headers: Headers) -> None:
+        """A page can point its own name at this machine, and then only `Host` gives it away."""
+        host = headers.get("host", "")
+        if (name := _hostname(f"//{host}")) not in self._names and not _is_address(name):
+            raise HTTPException(
+                403, f"this server is not called `{name}`: add that to `server.allowed_hosts`"
+            )
+        origin = headers.get("origin")
+        if origin is None or origin.lower().partition("://")[2] == host.lower():
+            return
+        if _hostname(origin) not in self._allowed:  # a proxy may have changed `Host`
+            raise HTTPException(403, f"a page at {origin} may not call this server")
+
+    def _tenant(self, headers: Headers) -> str:
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        for key in (bearer.strip() * (scheme.lower() == "bearer"), headers.get("x-api-key", "")):
+            if (name := self._keys.tenant_of(key)) is not None:
+                return name
+        raise HTTPException(
+            401, "the key is missing or wrong: send `Authorization: Bearer KEY` or `x-api-key: KEY`"
+        )
+
+    async def _body(self, request: Request) -> bytes:
+        body = bytearray()
+        self._check_size(int(request.headers.get("content-length", 0)))
+        async for chunk in request.stream():
+            body += chunk
+            self._check_size(len(body))
+        try:
+            loads(body.decode() or "null")
+        except ValueError as error:
+            raise HTTPException(400, f"the body is not usable JSON: {error}") from None
+        return bytes(body)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body:
+            limit = self._max_body.human_readable(separator=" ")
+            raise HTTPException(
+                413, f"the body is over the limit of {limit}: send less, or raise `server.max_body`"
+            )
+
+
+def _hostname(url: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(url).hostname or ""
+    return ""
+
+
+def _is_address(name: str) -> bool:
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(name))
+    return False

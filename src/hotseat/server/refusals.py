@@ -1,0 +1,67 @@
+"""How an error becomes a status and a body."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from hotseat.core import errors
+
+Refuse = Callable[[Request, int, str], Response]
+
+_STATUSES: list[tuple[type[Exception], int]] = [  # the more particular first
+    (errors.NotFoundError, 404),
+    (errors.InputError, 400),
+    (errors.SessionBusyError, 409),
+    (errors.StoppedError, 409),
+    (errors.BusyError, 429),
+    (errors.ProviderError, 502),
+    (errors.OutputError, 502),
+]
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_MESSAGE_LENGTH = 2000  # a message may quote the request
+
+EXPECTED = (errors.HotseatError, HTTPException, RequestValidationError)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """What happened, and what to do."""
+
+    error: str
+
+
+class AsciiJson(JSONResponse):
+    """A tool's text may hold half a surrogate pair, which UTF-8 cannot."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":")).encode()
+
+
+def refuse(_: Request, status: int, message: str) -> Response:
+    return AsciiJson(vars(Refusal(message)), status)
+
+
+def status_of(error: Exception) -> int:
+    """Any other error of ours is of the engine, the store or a shutdown, and may pass."""
+    return next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
+
+
+def answer(request: Request, error: Exception, shape: Refuse) -> Response:
+    """For one of the `EXPECTED` errors."""
+    headers: dict[str, str] = {}
+    if isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, dict(error.headers or {})
+    elif isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        status, message = 400, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+    else:
+        status, message = status_of(error), str(error)
+    response = shape(request, status, message[:_MESSAGE_LENGTH])
+    response.headers.update(_HEADERS.get(status, {}) | headers)
+    return response
