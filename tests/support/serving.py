@@ -1,6 +1,8 @@
 """A real server on a free loopback port."""
 
-from contextlib import asynccontextmanager
+import json
+import subprocess
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import httpx2
@@ -11,6 +13,7 @@ from hotseat.app.origin import Origin
 from hotseat.core.home import Home
 from hotseat.server.keys import Keys
 from hotseat.server.server import Server, listen
+from tests.support.command import COMMAND
 
 KEY = "the-test-key"
 
@@ -25,6 +28,19 @@ class Served:
     @property
     def service(self):
         return self.server.service
+
+    async def start(self, **task):
+        response = await self.http.post("/api/runs", json=task)
+        assert response.status_code == 201, response.text
+        return response.json()
+
+    async def events(self, run, **options):
+        response = await self.http.get(f"/api/runs/{run['run_id']}/events", **options)
+        assert response.status_code == 200, response.text
+        return [json.loads(sent.data) async for sent in httpx2.EventSource(response)]
+
+    async def run(self, **task):
+        return await self.events(await self.start(**task))
 
 
 @asynccontextmanager
@@ -53,3 +69,26 @@ async def serving(folder, config="", *, models=None, environment=None):
                     yield Served(server.url, http, server)
         finally:
             await local.close()
+
+
+@dataclass
+class Process:
+    process: subprocess.Popen
+    url: str
+    http: httpx2.Client
+
+
+@contextmanager
+def serve_command(*arguments, **options):
+    """`hotseat serve` in the working folder, with the key that it makes."""
+    command = [*COMMAND, "serve", "--port", "0", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            url = process.stdout.readline().removeprefix("Serving at ").strip()
+            key = (Home.find().folder("server") / "key").read_text().strip()
+            with httpx2.Client(
+                base_url=url, headers={"x-api-key": key}, timeout=None, trust_env=False
+            ) as http:
+                yield Process(process, url, http)
+        finally:
+            process.kill()

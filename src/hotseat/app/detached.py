@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TextIO
 
 from pydantic import TypeAdapter
@@ -61,8 +61,8 @@ async def _work(choices: Choices, task: Task, reply: TextIO) -> None:
     signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stop.set))
     try:
         async with Project(choices) as project:
-            await project.choose(task)
-            async for event in attend(project.local, replace(task, agent=project.agent), stop):
+            assigned = await project.assign(task)
+            async for event in attend(project.local, assigned, stop):
                 if not reply.closed:
                     tell(**event.to_dict())
     except HotseatError as error:

@@ -1,29 +1,31 @@
-"""Events that one writer appends, and any number of readers take at their own pace."""
+"""Items that one writer appends, and any number of readers take at their own pace."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
+from typing import Generic, TypeVar
 
-from hotseat.core.events import Event
+T = TypeVar("T")
 
 
-class Feed:
-    """Keeps the newest `size` events, numbered from `first`.
+class Feed(Generic[T]):
+    """Keeps the newest `size` items, numbered from `first`.
 
     A reader is only a number, so one that stalls holds up nothing and costs no memory.
     """
 
     def __init__(self, size: int, first: int = 0) -> None:
         self.last = first - 1
-        self._events: deque[Event] = deque(maxlen=size)
+        self._items: deque[T] = deque(maxlen=size)
         self._changed = asyncio.Event()
         self._ended = False
 
-    def __len__(self) -> int:
-        return len(self._events)
+    @property
+    def kept(self) -> int:
+        return len(self._items)
 
-    def append(self, event: Event) -> None:
-        self._events.append(event)
+    def append(self, item: T) -> None:
+        self._items.append(item)
         self.last += 1
         self._wake()
 
@@ -31,14 +33,14 @@ class Feed:
         self._ended = True
         self._wake()
 
-    async def read(self, after: int) -> AsyncGenerator[tuple[int, Event], None]:
-        """Each later event that is still kept, with its number."""
+    async def read(self, after: int) -> AsyncGenerator[tuple[int, T], None]:
+        """Each later item that is still kept, with its number."""
         while after < self.last or not self._ended:
             if after >= self.last:
                 await self._changed.wait()
                 continue
-            after = max(after, self.last - len(self._events)) + 1
-            yield after, self._events[after - self.last - 1]
+            after = max(after, self.last - self.kept) + 1
+            yield after, self._items[after - self.last - 1]
 
     def _wake(self) -> None:
         self._changed.set()

@@ -56,7 +56,7 @@ class LocalRuns:
         self._models = models
         self._on_progress = on_progress
         self._live: dict[Key, _Live] = {}  # by snapshot
-        self._feeds: dict[Key, Feed] = {}  # by run
+        self._feeds: dict[Key, Feed[Event]] = {}  # by run
         self._ended: dict[Key, int] = {}  # how many events each has, oldest first
         self._idle: dict[Key, Session] = {}  # whose next turn need not read the log again
 
@@ -72,19 +72,21 @@ class LocalRuns:
             self.config, self.origin.file, models=self._models, on_progress=self._on_progress
         )
 
+    @cached_property
+    def _default_agent(self) -> Runnable:
+        return self.app.default_agent
+
     def runnable(self, name: str | None) -> Runnable:
-        if name is not None and not self.origin.file.is_file():
+        if name and not self.origin.file.is_file():
             raise InputError(
                 f"no agent `{name}`: there is no {FILENAME} in {self.origin.file.parent}; "
                 "`hotseat init` makes one, and `--config` names another"
             )
-        return self.app.default_agent if name is None else self.app[name]
+        return self.app[name] if name else self._default_agent
 
     async def start(self, task: Task) -> RunStarted:
-        last, name = await last_turn(task, self.store), task.agent
-        if name is None and last:
-            before = await Origin.of(last, self.store)
-            name = before.agent if before else last.agent
+        last = await last_turn(task, self.store)
+        name = await self._agent_of(last) if last and task.agent is None else task.agent or None
         session = self._session(task)
         assert session.writer.storage
         session.writer.storage.origin = replace(self.origin, agent=name).to_json()
@@ -94,7 +96,7 @@ class LocalRuns:
         if not started.snapshot_id:
             await run.aclose()
             raise run.result.error or StoppedError("the run was aborted before it began")
-        self._feeds[_key(started.run_id)] = feed = Feed(EVENTS_KEPT)
+        self._feeds[_key(started.run_id)] = feed = Feed[Event](EVENTS_KEPT)
         feed.append(started)
         relay = asyncio.create_task(self._relay(run, started, feed))
         self._live[_key(started.snapshot_id)] = _Live(run, relay)
@@ -134,11 +136,22 @@ class LocalRuns:
         if "app" in vars(self):
             await self.app.close()
 
+    async def _agent_of(self, turn: Snapshot) -> str | None:
+        """Projects share a store, and a call that was approved for one must not run in another."""
+        if not (before := await Origin.of(turn, self.store)):
+            return turn.agent
+        if before.file.is_file() and before.file.resolve() != self.origin.file.resolve():
+            raise InputError(
+                f"session {turn.session_id} belongs to the configuration {before.file}: "
+                "go on with it from there, or name an `agent` to move it here"
+            )
+        return before.agent
+
     def _session(self, task: Task) -> Session:
         idle = None if task.snapshot_id else self._idle.pop(_key(task.session_id), None)
         return idle or Session(task.session_id, store=self.store, snapshot_id=task.snapshot_id)
 
-    async def _relay(self, run: Run, started: RunStarted, feed: Feed) -> None:
+    async def _relay(self, run: Run, started: RunStarted, feed: Feed[Event]) -> None:
         try:
             async with run:
                 async for event in run:
@@ -153,7 +166,7 @@ class LocalRuns:
                 del self._idle[next(iter(self._idle))]
 
     def _retire(self, run: Key) -> None:
-        self._ended[run] = max(len(self._feeds[run]), 100)  # so at most 1,000 runs are kept
+        self._ended[run] = max(self._feeds[run].kept, 100)  # so at most 1,000 runs are kept
         while sum(self._ended.values()) > EVENTS_KEPT:
             oldest = next(iter(self._ended))
             del self._ended[oldest], self._feeds[oldest]

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Self
 
 from hotseat.agents.runnable import Runnable
+from hotseat.app import lookup
 from hotseat.app.config import Config
 from hotseat.app.local import LocalRuns, last_turn
 from hotseat.app.origin import Origin
 from hotseat.app.runs import Task
-from hotseat.core.errors import NotFoundError
+from hotseat.core.errors import InputError, NotFoundError
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot
@@ -26,15 +27,17 @@ class Choices:
 
 
 class Project:
-    """`local` is for the configuration at hand, until `choose` finds the session's own."""
+    """`local` is for the configuration at hand, until `assign` finds the session's own."""
 
     def __init__(self, choices: Choices, on_progress: OnProgress = ignore_progress) -> None:
+        if choices.agent == "":
+            raise InputError("--agent needs a name")
         self.choices = choices
         config, file = Config.find(choices.config)
         model = None if choices.model is None else config.located(choices.model)
         self.store = Store(config.store_location(file.parent))
         self._on_progress = on_progress
-        self._chosen: Runnable | None = None
+        self._assigned = False
         self._use(Origin(file.absolute(), choices.agent, model))
 
     async def __aenter__(self) -> Self:
@@ -55,23 +58,25 @@ class Project:
         return self.local.origin.agent
 
     async def find(self, id: str) -> Snapshot:
-        """The newest snapshot of a session, or else the snapshot with that id."""
-        if found := await self.store.latest(id) or await self.store.snapshot(id):
-            return found
-        raise NotFoundError(f"there is no session `{id}` in {self.store._backend.database.name}")
+        try:
+            return await lookup.find(self.store, id)
+        except NotFoundError as error:
+            raise NotFoundError(f"{error} in {self.store._backend.database.name}") from None
 
     async def read(self, snapshot: Snapshot) -> Session:
-        return await Session(store=self.store, snapshot_id=snapshot.id).load()
+        return await lookup.read(self.store, snapshot)
+
+    async def assign(self, task: Task) -> Task:
+        """The task, for the agent or team that all of this command's runs will use. Loading its
+        model may take minutes, so a session that is busy is refused here already."""
+        last = await last_turn(task, self.store)
+        if last and not self._assigned:
+            self._use(await self._origin_after(last))
+        self._assigned = True
+        return replace(task, agent=self.agent or "")
 
     async def choose(self, task: Task) -> Runnable:
-        """Build the agent or team that all of this command's runs will use. Loading its model may
-        take minutes, so a session that is busy is refused here already."""
-        last = await last_turn(task, self.store)
-        if not self._chosen:
-            if last:
-                self._use(await self._origin_after(last))
-            self._chosen = self.local.runnable(self.agent)
-        return self._chosen
+        return self.local.runnable((await self.assign(task)).agent)
 
     def _use(self, origin: Origin) -> None:
         self.local = LocalRuns(origin, self.store, on_progress=self._on_progress)

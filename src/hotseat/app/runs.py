@@ -1,6 +1,7 @@
 """The seam between the ways in, which start runs and follow them, and wherever the work is done."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session, new_session_id
 from hotseat.sessions.snapshot import Status
 
+log = logging.getLogger(__name__)
+
 ABORT_SECONDS = 5
 
 
@@ -23,8 +26,9 @@ ABORT_SECONDS = 5
 class Task:
     """One turn of a session: a `prompt` with its attachments, or `messages` to continue.
 
-    With neither, the last turn goes on, after any `decisions`. Without `agent` it is the one of
-    the last turn, or else the default agent. The answer must fit `schema`.
+    With neither, the last turn goes on, after any `decisions`. An `agent` of None is that of the
+    last turn, or else the default agent, whose name is empty. The answer must fit `schema`. With
+    `detach`, nobody waits for the turn, so a server takes it up again after a restart.
     """
 
     session_id: str = field(default_factory=new_session_id)
@@ -35,6 +39,7 @@ class Task:
     messages: Sequence[Message] = ()
     decisions: Sequence[Decision] = ()
     schema: Json | None = None
+    detach: bool = False
 
     def stream(self, runnable: Runnable, session: Session) -> Run:
         if (self.prompt is not None) + bool(self.messages) + bool(self.decisions) > 1:
@@ -81,7 +86,7 @@ async def attend(runs: Runs, task: Task, stop: asyncio.Event) -> AsyncGenerator[
 
     Closing this aborts the run. So does `stop`, after which the events go on to its end.
     """
-    started, ended = await runs.start(task), False
+    started, ended, expected = await runs.start(task), False, 0
 
     async def abort_on_stop() -> None:
         await stop.wait()
@@ -91,6 +96,9 @@ async def attend(runs: Runs, task: Task, stop: asyncio.Event) -> AsyncGenerator[
     try:
         async with aclosing(runs.follow(started.run_id)) as events:
             async for event in events:
+                if missed := event.seq - expected:
+                    log.warning("%d events were not read in time: the session has it all", missed)
+                expected = event.seq + 1
                 ended = isinstance(event, RunFinished) and not event.parent_run_id
                 yield event
     finally:

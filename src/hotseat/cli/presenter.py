@@ -10,9 +10,10 @@ from typing import Self
 
 from hotseat.agents.runnable import Runnable
 from hotseat.app.project import Choices, Project
-from hotseat.app.runs import Task, attend
+from hotseat.app.runs import Runs, Task, attend
 from hotseat.cli import asking
 from hotseat.cli.bars import Bar
+from hotseat.cli.destination import elsewhere
 from hotseat.cli.signals import on_stop_signals
 from hotseat.cli.terminal import note, prints_aside, report_error, write
 from hotseat.cli.usage import Calls, describe_model, show_usage
@@ -55,6 +56,7 @@ class Presenter:
         self._loop = asyncio.Runner()
         self._choices = choices
         self._project = Project(choices, self._bar.show_load)
+        self._runs: Runs | None = None
         self._stats = stats
         self._as_json = as_json
         self._told: set[str | None] = set()
@@ -69,9 +71,16 @@ class Presenter:
             self._loop.close()
 
     def prepare(self, task: Task) -> Runnable:
-        """Find the agent or team, and load its models."""
+        """Find the agent or team, and a server that has it, or else load its models."""
         with prints_aside():
             runnable = self._loop.run(self._project.choose(task))
+        if self._runs is not (local := self._project.local):  # a server may have come or gone
+            self._runs = elsewhere(self._project) or local
+        if self._runs is local:
+            self._load_models(runnable)
+        return runnable
+
+    def _load_models(self, runnable: Runnable) -> None:
         for agent in runnable._agents():
             if isinstance(host := agent.model, ModelHost) and not host.loaded:
                 survivable = (EngineError, DownloadError) if agent.fallbacks else ()
@@ -79,7 +88,6 @@ class Presenter:
                     with self._bar:
                         loaded = background.block_on(host.open())
                     note(describe_model(loaded))
-        return runnable
 
     def answer(self, task: Task) -> RunFinished:
         structured = self.prepare(task)._structured or self._loop.run(self._has_schema(task))
@@ -118,10 +126,10 @@ class Presenter:
         return await self._project.read(await self._project.find(id))
 
     async def _follow(self, task: Task, show: Callable[[Event], None], calls: Calls) -> RunFinished:
-        stop = asyncio.Event()
-        task = replace(task, agent=self._project.agent)
+        assert self._runs
+        stop, task = asyncio.Event(), replace(task, agent=self._project.agent or "")
         with on_stop_signals(stop.set), prints_aside():
-            async with aclosing(attend(self._project.local, task, stop)) as events:
+            async with aclosing(attend(self._runs, task, stop)) as events:
                 async for event in events:
                     calls.hear(event)
                     show(event)

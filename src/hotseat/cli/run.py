@@ -1,20 +1,24 @@
 """`hotseat run`."""
 
+import asyncio
 import os
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from json import dumps
 from pathlib import Path
 
 from hotseat.app import detached
-from hotseat.app.project import Choices
+from hotseat.app.project import Choices, Project
 from hotseat.app.runs import Task
 from hotseat.app.toolshed import read_schema
+from hotseat.cli.destination import elsewhere
 from hotseat.cli.presenter import EXIT_CODES, Presenter, command, continuation
 from hotseat.cli.terminal import note, write
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
+from hotseat.core.messages import Json
 from hotseat.prompt.attachments import Attachment, read_text
 from hotseat.sessions.session import new_session_id
 
@@ -37,7 +41,7 @@ def new_task(prompt: str, files: Sequence[Path], session: str | None, schema: Pa
 
 def run_task(choices: Choices, task: Task, *, detach: bool, stats: bool, json: bool) -> int:
     if detach:
-        started = detached.detach(choices, task)
+        started = asyncio.run(_hand_over(choices, task)) or detached.detach(choices, task)
         write((dumps(started) if json else task.session_id) + "\n")
         note(f"To see how it went: {command('show', task.session_id, choices)} --wait")
         return 0
@@ -46,6 +50,13 @@ def run_task(choices: Choices, task: Task, *, detach: bool, stats: bool, json: b
         if result.finish_reason in (FinishReason.COMPLETED, FinishReason.LENGTH) and not json:
             note(f"To continue: {continuation('run', task.session_id, choices)} PROMPT")
         return EXIT_CODES[result.finish_reason]
+
+
+async def _hand_over(choices: Choices, task: Task) -> Json | None:
+    """The `run_started` event, if there is a process already that can take the task."""
+    async with Project(choices) as project:
+        task = await project.assign(replace(task, detach=True))
+        return (await runs.start(task)).to_dict() if (runs := elsewhere(project)) else None
 
 
 def _piped_input() -> str:

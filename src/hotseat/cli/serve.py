@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shlex
+from ipaddress import ip_address
 from urllib.parse import quote
 
 from hotseat.app.local import LocalRuns
@@ -20,20 +21,23 @@ from hotseat.server.server import Server, listen
 
 
 def serve_project(choices: Choices, host: str | None, port: int | None) -> None:
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
-    with Bar() as bar:
-        asyncio.run(_serve(Project(choices, bar.show_load), host, port, bar))
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # not each stray connection
+    asyncio.run(_serve(choices, host, port))
 
 
-async def _serve(project: Project, host: str | None, port: int | None, bar: Bar) -> None:
-    async with project:
-        local = project.local
-        settings = local.config.server
-        keys = Keys.take(os.environ, settings, Home.find())
-        with listen(host or settings.host, settings.port if port is None else port) as listener:
-            server = Server(local, keys, listener, host or settings.host)
+async def _serve(choices: Choices, host: str | None, port: int | None) -> None:
+    bar, serving = Bar(), False
+    # Nothing would take down the bar of a model that a request loads later.
+    async with Project(choices, lambda load: None if serving else bar.show_load(load)) as project:
+        local, settings = project.local, project.local.config.server
+        keys, host = Keys.take(os.environ, settings, Home.find()), host or settings.host
+        with listen(host, settings.port if port is None else port) as listener:
+            if not ip_address(listener.getsockname()[0]).is_loopback:
+                note(f"Other machines can reach {host}, and nothing is encrypted.", "yellow")
+            server = Server(local, keys, listener, host)
             with bar:
                 await _load_default_model(local)
+            serving = True
             with on_stop_signals(server.stop):
                 async with server:
                     _announce(server.url, keys, local)
@@ -58,12 +62,13 @@ async def _load_default_model(local: LocalRuns) -> None:
 def _announce(url: str, keys: Keys, local: LocalRuns) -> None:
     """Only a terminal is shown the key: anything else may be a log that others can read."""
     stored = f'"$(cat {shlex.quote(str(keys.file))})"' if keys.file else f'"${VARIABLE}"'
-    key = shlex.quote(keys.main) if out.is_terminal else stored
-    fragment = f"#key={quote(keys.main, safe='')}" if out.is_terminal else ""
+    shown = out.file.isatty()
+    key = shlex.quote(keys.main) if shown else stored
+    fragment = quote(keys.main, safe="") if shown else f"KEY, where KEY is {stored}"
     model = shlex.quote(local.config.default_model)
     write(
         f"Serving at {url}\n"
-        f"Console: {url}/{fragment}\n\n"
+        f"Console: {url}/#key={fragment}\n\n"
         f"# OpenAI clients, with the model {model}\n"
         f"export OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}\n"
         "# Anthropic clients\n"

@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
+from hotseat.app.lookup import calls_meant
 from hotseat.app.project import Choices, Project
-from hotseat.app.runs import Task
+from hotseat.app.runs import Runs, Task
+from hotseat.cli.destination import elsewhere
 from hotseat.cli.terminal import note, out, table, write
-from hotseat.core.errors import InputError, NotFoundError
+from hotseat.core.errors import NotFoundError
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.export import as_dict, as_markdown, standing, summary
 from hotseat.sessions.pending import Pending
@@ -24,6 +26,10 @@ def _with_project(config: Path | None, work: Callable[[Project], Awaitable[T]]) 
             return await work(project)
 
     return asyncio.run(opened())
+
+
+def _runs(project: Project) -> Runs:
+    return elsewhere(project) or project.local
 
 
 def list_sessions(config: Path | None, limit: int, *, as_json: bool) -> None:
@@ -91,14 +97,8 @@ def decide(
         from hotseat.cli.presenter import show_pending
 
         session = await project.read(await project.find(id))
-        if session.id != id:
-            raise InputError(f"{id} is a snapshot: name its session, {session.id}, or fork it")
-        calls = [c for c in session.pending if (c.call_id == call_id if call_id else awaiting(c))]
-        if not calls:
-            waiting = ", ".join(f"{call.call_id} ({call.name})" for call in session.pending)
-            what = f"no call `{call_id}` waits" if call_id else "no call waits for that"
-            raise InputError(f"in session {session.id}, {what}; pending: {waiting or 'none'}")
-        await project.local.decide(session.id, [*map(decision, calls)])
+        calls = calls_meant(session, id, call_id, awaiting)
+        await _runs(project).decide(session.id, [*map(decision, calls)])
         note(f"Recorded for {', '.join(f'{call.name} ({call.call_id})' for call in calls)}.")
         show_pending([c for c in session.pending if c not in calls], session.id, project.choices)
 
@@ -108,7 +108,7 @@ def decide(
 def abort_session(config: Path | None, id: str) -> None:
     async def abort(project: Project) -> tuple[Status | None, Snapshot]:
         snapshot = await project.find(id)
-        before = await project.local.abort(snapshot.id)
+        before = await _runs(project).abort(snapshot.id)
         return before, await project.store.snapshot(snapshot.id) or snapshot
 
     before, after = _with_project(config, abort)
@@ -128,7 +128,7 @@ def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
 
 
 def delete_session(config: Path | None, id: str) -> None:
-    _with_project(config, lambda project: project.local.delete(id))
+    _with_project(config, lambda project: _runs(project).delete(id))
     note(f"Deleted {id}, with its receipts and the KV that only it used.")
 
 

@@ -4,7 +4,7 @@ import base64
 import io
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,13 +40,16 @@ class Attachment:
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         # Without its folder, so that the prompt is the same from wherever the file is named.
-        name = Path(path).name
-        for media_type, signature in _IMAGE_SIGNATURES.items():
-            if re.match(signature, data, re.DOTALL):
-                return cls(name, image=Image(media_type, base64.b64encode(data).decode()))
-        if not (text := _text(data, str(path))).strip():
-            raise InputError(f"{path} is empty")
-        return cls(name, text)
+        return replace(attachment_of(str(path), data), name=Path(path).name)
+
+
+def attachment_of(name: str, data: bytes) -> Attachment:
+    for media_type, signature in _IMAGE_SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            return Attachment(name, image=Image(media_type, base64.b64encode(data).decode()))
+    if not (text := _text(data, name)).strip():
+        raise InputError(f"{name} is empty")
+    return Attachment(name, text)
 
 
 def read_text(file: BinaryIO, name: str) -> str:

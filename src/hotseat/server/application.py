@@ -2,12 +2,12 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 
-from hotseat.server import gateway, refusals
+from hotseat.server import api, gateway, refusals
 from hotseat.server.guard import Guard
 from hotseat.server.keys import Keys
-from hotseat.server.service import Service
+from hotseat.server.service import Served, Service
 
 
 def application(service: Service, keys: Keys) -> FastAPI:
@@ -20,8 +20,10 @@ def application(service: Service, keys: Keys) -> FastAPI:
         default_response_class=refusals.AsciiJson,
     )
     app.state.service = service
-    app.add_api_route("/health", health)
-    app.include_router(gateway.router)
+    open_only = [Depends(_check_open)]
+    app.add_api_route("/health", health, dependencies=open_only)
+    app.include_router(gateway.router, dependencies=open_only)
+    app.include_router(api.router)
     for kind in refusals.EXPECTED:
         app.add_exception_handler(kind, _handle)
     app.add_middleware(Guard, keys, service.config.server, {"/health"}, _answer)
@@ -29,8 +31,12 @@ def application(service: Service, keys: Keys) -> FastAPI:
 
 
 async def health() -> dict[str, str]:
-    """Says only that the server is up, and needs no key."""
+    """Says only that the server is up, and needs no key. It answers 503 while it drains."""
     return {"status": "ok"}
+
+
+async def _check_open(service: Served) -> None:
+    service.runs.check_open()
 
 
 def _answer(request: Request, error: Exception) -> Response:

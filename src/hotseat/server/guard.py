@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request, Response
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -52,6 +52,7 @@ class Guard:
             return await self._answer(request, refusal)(scope, receive, send)
         except ClientDisconnect:
             return None
+        MutableHeaders(scope=scope)["content-type"] = "application/json"  # `curl -d` claims a form
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:

@@ -2,18 +2,28 @@
 
 import asyncio
 import socket
-from contextlib import AbstractContextManager, nullcontext
-from typing import Self
+import time
+from collections.abc import Awaitable, Coroutine
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, Self
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from hotseat.app.local import LocalRuns
 from hotseat.core.errors import InputError
+from hotseat.core.home import Home
+from hotseat.core.notices import Notice
 from hotseat.server.application import application
-from hotseat.server.keys import Keys
+from hotseat.server.board import Board
+from hotseat.server.discovery import advertise, project_of
+from hotseat.server.keys import Keys, new_key
+from hotseat.server.ledger import Ledger
+from hotseat.server.notifier import Notifier
 from hotseat.server.service import Service
 
 _BACKLOG = 2048
+_LAST_WORDS = 2  # seconds, for the ends of aborted runs to reach those who wait for them
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -38,13 +48,65 @@ class Server:
         address = _LOOPBACK.get(address, address)
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         self.stopping = asyncio.Event()
+        self._hurried = asyncio.Event()
+        self._local, self._keys, self._listener = local, keys, listener
         settings = local.config.server.model_copy(update={"host": host})
+        home = Home.find()
+        self._notice = Notice(home)
+        self._notifier = Notifier(settings.notify, local.origin.file.parent)
+        ledger = Ledger(home.folder("server") / project_of(local))
+        self._board = Board(local, ledger, self._notifier, settings.max_runs)
         config = local.config.model_copy(update={"server": settings})
-        self.service = Service(config, local.app, local.store, local)
-        self._listener = listener
-        self._http = _Uvicorn(
+        self.service = Service(config, local.app, local.store, self._board)
+        self._http = _Uvicorn(application(self.service, keys))
+
+    def stop(self) -> None:
+        """The first call sets `stopping`, for the owner to leave. A second cuts the drain short."""
+        (self._hurried if self.stopping.is_set() else self.stopping).set()
+
+    async def __aenter__(self) -> Self:
+        await self._local.store.__aenter__()  # one that cannot be opened is told of now
+        self._serving = asyncio.create_task(self._http.serve([self._listener]))
+        self._notifying = asyncio.create_task(self._notifier.work())
+        self._board.resume_detached(self._local.store)
+        self._keys.add(key := new_key(), "", "the notice")
+        advertise(self._notice, self._local, self.url, key)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """It listens while runs drain, so that they can still be followed and aborted."""
+        self._notice.post(None)
+        deadline = time.monotonic() + self.service.config.server.drain_seconds
+        await self._until(deadline, self._board.drain())
+        await self._board.close()
+        self._http.should_exit = True
+        await self._until(deadline, asyncio.wait([self._serving]))
+        await self._until(deadline, self._notifier.caught_up())
+        await _within(_LAST_WORDS, asyncio.wait([self._serving]), self._notifier.caught_up())
+        await self._http.hang_up()
+        self._notifying.cancel()
+        await asyncio.wait([self._notifying])
+        await self._serving
+
+    async def _until(self, deadline: float, work: Coroutine[Any, Any, object]) -> None:
+        waits = [asyncio.create_task(work), asyncio.create_task(self._hurried.wait())]
+        seconds = max(deadline - time.monotonic(), 0)
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        for wait in waits:
+            wait.cancel()
+        await asyncio.wait(waits)
+
+
+async def _within(seconds: float, *work: Awaitable[object]) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.gather(*work), seconds)
+
+
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, app: ASGIApp) -> None:
+        super().__init__(
             uvicorn.Config(
-                application(self.service, keys),
+                app,
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -52,23 +114,17 @@ class Server:
                 server_header=False,
                 proxy_headers=False,
                 backlog=_BACKLOG,
-                timeout_graceful_shutdown=1,
             )
         )
 
-    def stop(self) -> None:
-        self.stopping.set()
-
-    async def __aenter__(self) -> Self:
-        self._serving = asyncio.create_task(self._http.serve([self._listener]))
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._http.should_exit = True
-        await self._serving
-
-
-class _Uvicorn(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """They are for whoever owns the process."""
         return nullcontext()
+
+    async def hang_up(self) -> None:
+        """On the clients that are left. Their routes see a disconnect, and have a moment to end."""
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        if routes := self.server_state.tasks:
+            await asyncio.wait(routes, timeout=_LAST_WORDS)
+        self.force_exit = True

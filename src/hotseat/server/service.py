@@ -1,6 +1,7 @@
 """What a route has to work with."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -8,7 +9,7 @@ from fastapi import Depends, Request
 from hotseat.app.app import App
 from hotseat.app.config import Config
 from hotseat.app.models import Models
-from hotseat.app.runs import Runs
+from hotseat.server.board import Board
 from hotseat.sessions.store.store import Store
 
 
@@ -19,7 +20,9 @@ class Service:
     config: Config
     app: App
     store: Store
-    runs: Runs
+    runs: Board
+    # So that two decisions about one session do not find each other busy, or both leave it paused.
+    deciding: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def models(self) -> Models:

@@ -3,21 +3,56 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import reduce
+from typing import Any, NotRequired, cast
 
+from typing_extensions import TypedDict  # pydantic cannot read the standard one before 3.12
+
+from hotseat.core.events import FinishReason
 from hotseat.core.messages import Json, Message
 from hotseat.core.text import fenced, one_line
-from hotseat.sessions.entries import Decision
-from hotseat.sessions.session import Session
-from hotseat.sessions.snapshot import Snapshot
+from hotseat.sessions.entries import Artifact, Decision
+from hotseat.sessions.pending import Pending
+from hotseat.sessions.session import Receipt, Session
+from hotseat.sessions.snapshot import Snapshot, Status
 from hotseat.wire.arguments import dumps
 
 
-def summary(snapshot: Snapshot) -> Json:
+class Summary(TypedDict):
+    """One turn of a session. Its times are in ISO 8601."""
+
+    snapshot_id: str
+    session_id: str
+    parent_id: str | None
+    agent: str
+    status: Status
+    finish_reason: FinishReason | None
+    error: str | None
+    created: str
+    updated: str
+
+
+class Conversation(TypedDict):
+    messages: list[Message]
+    receipts: NotRequired[list[Receipt]]
+
+
+class Described(Summary, Conversation):
+    """A session at one turn. `snapshots` has all of its turns, on every branch."""
+
+    pending: list[Pending]
+    decisions: list[Decision]
+    artifacts: list[Artifact]
+    custom: Any
+    snapshots: list[Summary]
+    children: NotRequired[dict[str, Conversation]]
+
+
+def summary(snapshot: Snapshot) -> Summary:
     fields = asdict(snapshot) | {
         "created": snapshot.created.isoformat(),
         "updated": snapshot.updated.isoformat(),
     }
-    return {"snapshot_id": fields.pop("id"), **fields}
+    return cast(Summary, {"snapshot_id": fields.pop("id"), **fields})
 
 
 def standing(snapshot: Snapshot) -> str:
@@ -29,6 +64,8 @@ def standing(snapshot: Snapshot) -> str:
 def as_dict(
     session: Session, snapshot: Snapshot, snapshots: Sequence[Snapshot], *, whole: bool
 ) -> Json:
+    """What `Described` describes, as plain JSON values."""
+
     def conversation(part: Session) -> Json:
         messages = {"messages": [*map(asdict, _messages(part, snapshot))]}
         return messages | {"receipts": [*map(asdict, part.receipts)]} if whole else messages

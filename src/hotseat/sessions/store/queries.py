@@ -44,6 +44,11 @@ class Queries:
         query = self._select(session_id=session_id).where(snapshots.c.id == sessions.c.head)
         return self._all(query.order_by(snapshots.c.updated.desc()).limit(limit))
 
+    def paused(self) -> list[Snapshot]:
+        newest = self._select().where(snapshots.c.id == sessions.c.head)
+        query = newest.where(snapshots.c.status == Status.PAUSED.value)
+        return self._all(query.order_by(snapshots.c.updated))
+
     def history(self, session_id: str) -> list[Snapshot]:
         order = snapshots.c.position, snapshots.c.updated
         return self._all(self._select(session_id=session_id).order_by(*order))

@@ -84,6 +84,10 @@ class Store:
         """Abort the turns that this object is still running, detached ones too, and disconnect."""
         await self._backend.close()
 
+    async def _paused(self) -> list[Snapshot]:
+        """The newest snapshots of the sessions that are paused, oldest first."""
+        return await self._do(self._queries.paused)
+
     async def _origin(self, snapshot_id: str) -> str | None:
         return await self._do(self._queries.origin, snapshot_id)
 

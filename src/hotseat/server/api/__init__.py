@@ -1,0 +1,16 @@
+"""Hotseat's own routes, under /api."""
+
+from fastapi import APIRouter, Depends
+from fastapi.security import HTTPBearer
+
+from hotseat.server.api import agents, decisions, runs, sessions
+from hotseat.server.refusals import Refusal
+
+router = APIRouter(
+    prefix="/api",
+    generate_unique_id_function=lambda route: route.name,
+    dependencies=[Depends(HTTPBearer(auto_error=False))],  # only described here: the guard checks
+    responses={"4XX": {"model": Refusal}, 503: {"model": Refusal}},
+)
+for part in (agents, runs, decisions, sessions):
+    router.include_router(part.router)

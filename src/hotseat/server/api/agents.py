@@ -1,0 +1,38 @@
+"""What there is to run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fastapi import APIRouter
+
+from hotseat.server.service import Served
+
+router = APIRouter(tags=["agents"])
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An agent has a `model`, and a team has `members`."""
+
+    name: str
+    kind: Literal["agent", "team"]
+    description: str = ""
+    model: str | None = None
+    members: tuple[str, ...] = ()
+
+
+@router.get("/agents")
+async def list_agents(service: Served) -> list[Offer]:
+    """The default agent, whose name is empty, and then the configuration's agents and teams."""
+    config = service.config
+    return [
+        Offer("", "agent", model=config.default_model),
+        *(
+            Offer(name, "agent", agent.description, agent.model or config.default_model)
+            for name, agent in config.agents.items()
+        ),
+        *(
+            Offer(name, "team", team.description, members=tuple(team.agents))
+            for name, team in config.teams.items()
+        ),
+    ]

@@ -1,0 +1,119 @@
+"""Calls that wait for a person."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body
+from pydantic import with_config
+
+from hotseat.app.lookup import calls_meant, find, read
+from hotseat.app.runs import Task
+from hotseat.core.errors import NotFoundError
+from hotseat.server.api.shapes import STRICT
+from hotseat.server.board import LiveRun
+from hotseat.server.service import Served, Service
+from hotseat.sessions.entries import Decision
+from hotseat.sessions.pending import Pending
+
+router = APIRouter(tags=["decisions"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiting(Pending):
+    """A call that waits for the answer to its `question`, or else for approval."""
+
+    session_id: str
+    since: datetime
+
+
+@with_config(STRICT)
+@dataclass(frozen=True, kw_only=True)
+class _Verdict:
+    call_id: str | None = None
+    resume: bool = True
+
+
+@dataclass(frozen=True)
+class Approval(_Verdict):
+    """With `always`, that agent's tool is asked about no more in this session."""
+
+    always: bool = False
+
+
+@dataclass(frozen=True)
+class Denial(_Verdict):
+    """The model is told the `reason`."""
+
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Reply(_Verdict):
+    """The tool's question returns `value`."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Decided:
+    """The calls that still wait. Once none does, the turn goes on as a detached `run`, unless
+    `resume` was false."""
+
+    pending: list[Pending]
+    run: LiveRun | None
+
+
+@router.get("/inbox")
+async def list_waiting(service: Served) -> list[Waiting]:
+    """The pending calls of all paused sessions, the longest waiting first."""
+    waiting = []
+    for turn in await service.store._paused():
+        with suppress(NotFoundError):  # it has just been deleted
+            waiting += [
+                Waiting(**vars(call), session_id=turn.session_id, since=turn.updated)
+                for call in (await read(service.store, turn)).pending
+            ]
+    return waiting
+
+
+@router.post("/sessions/{id}/approve")
+async def approve(id: str, service: Served, body: Annotated[Approval, Body(default_factory=Approval)]) -> Decided:
+    """Let the call `call_id` run, or all that wait for approval."""
+    return await _decide(
+        service, id, body, lambda c: c.approve(always=body.always), lambda c: c.question is None
+    )
+
+
+@router.post("/sessions/{id}/deny")
+async def deny(id: str, service: Served, body: Annotated[Denial, Body(default_factory=Denial)]) -> Decided:
+    """Fail the call `call_id`, or all that wait."""
+    return await _decide(service, id, body, lambda c: c.deny(body.reason), lambda _: True)
+
+
+@router.post("/sessions/{id}/answer")
+async def answer(id: str, service: Served, body: Reply) -> Decided:
+    """Answer the question of the call `call_id`, or of all that have one."""
+    return await _decide(
+        service, id, body, lambda c: c.answer(body.value), lambda c: c.question is not None
+    )
+
+
+async def _decide(
+    service: Service,
+    id: str,
+    verdict: _Verdict,
+    decision: Callable[[Pending], Decision],
+    awaiting: Callable[[Pending], bool],
+) -> Decided:
+    async with service.deciding:
+        session = await read(service.store, await find(service.store, id))
+        calls = calls_meant(session, id, verdict.call_id, awaiting)
+        decisions = [*map(decision, calls)]
+        if (left := [call for call in session.pending if call not in calls]) or not verdict.resume:
+            await service.runs.decide(id, decisions)
+            return Decided(left, None)
+        started = await service.runs.start(Task(id, decisions=decisions, detach=True))
+        return Decided([], LiveRun.of(started, detached=True))

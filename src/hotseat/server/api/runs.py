@@ -1,0 +1,130 @@
+"""Starting, following and stopping runs."""
+
+import asyncio
+import base64
+import json
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import with_config
+
+from hotseat.app.runs import Task
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Json
+from hotseat.prompt.attachments import Attachment, attachment_of
+from hotseat.server.api.shapes import STRICT, Aborted
+from hotseat.server.board import LiveRun
+from hotseat.server.service import Served
+
+router = APIRouter(tags=["runs"])
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A text, PDF or image file. `data` is in base64, and `name` is only a label."""
+
+    name: str
+    data: str
+
+    def read(self) -> Attachment:
+        try:
+            data = base64.b64decode("".join(self.data.split()), validate=True)
+        except ValueError:
+            raise InputError(f"the `data` of {self.name} is not base64") from None
+        return attachment_of(self.name, data)
+
+
+@with_config(STRICT)
+@dataclass(frozen=True)
+class NewRun(Task):
+    """One turn: a `prompt` with any `files`, `messages` to continue, or `decisions` about pending
+    calls. With none of those, the session's last turn goes on. Without `agent`, it is that of the
+    last turn, or else the default agent. A session that does not exist is created."""
+
+    files: Sequence[Upload] = ()
+
+
+async def _position(
+    after: int | None = None, last_event_id: Annotated[int | None, Header()] = None
+) -> int | None:
+    return after if last_event_id is None else last_event_id
+
+
+async def _kept(run_id: str, service: Served) -> str:
+    """Once a stream has begun, it is too late to answer 404."""
+    async with aclosing(service.runs.follow(run_id)) as events:
+        await anext(events)
+    return run_id
+
+
+Position = Annotated[int | None, Depends(_position)]
+
+
+@router.post("/runs", status_code=201)
+async def start_run(new: NewRun, service: Served) -> LiveRun:
+    """Answers once the input is stored. The run goes on whether or not anybody follows it."""
+    if new.files:
+        read = await asyncio.to_thread(lambda: [file.read() for file in new.files])
+        new = replace(new, attachments=[*new.attachments, *read], files=())
+    return LiveRun.of(await service.runs.start(new), detached=new.detach)
+
+
+@router.get("/runs")
+async def list_runs(service: Served) -> list[LiveRun]:
+    """Those under way, oldest first."""
+    return service.runs.live
+
+
+@router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
+async def follow_run(
+    run_id: Annotated[str, Depends(_kept)], after: Position, service: Served
+) -> AsyncIterator[ServerSentEvent]:
+    """A run's events up to its end: all of them, or those after `Last-Event-ID` or `after`."""
+    cursor = _Cursor(-1 if after is None else max(after, -1))
+    async for event in service.runs.follow(run_id, cursor.at):
+        for sent in cursor.advance(event.seq, event.to_dict()):
+            yield sent
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def follow_all(after: Position, service: Served) -> AsyncIterator[ServerSentEvent]:
+    """The events of all runs, from now on or from after `Last-Event-ID` or `after`. Each also has
+    the `root_run_id` of its outermost run."""
+    news = service.runs.news
+    cursor = _Cursor(news.last if after is None else min(after, news.last))
+    yield ServerSentEvent(id=str(cursor.at))  # from here on, a reader can pick up again
+    async for number, (root, event) in news.read(cursor.at):
+        for sent in cursor.advance(number, event.to_dict() | {"root_run_id": root}):
+            yield sent
+
+
+@router.post("/runs/{run_id}/detach")
+async def detach_run(run_id: str, service: Served) -> LiveRun:
+    """Have the server take the run up again if it is stopped or crashes first."""
+    return service.runs.detach(run_id)
+
+
+@router.post("/runs/{run_id}/abort")
+async def abort_run(run_id: str, service: Served) -> Aborted:
+    """Its events go on to a `run_finished` that says so."""
+    return Aborted(await service.runs.abort(service.runs.find(run_id).snapshot_id))
+
+
+@dataclass
+class _Cursor:
+    """Where a reader is, so that it is told of what it has missed."""
+
+    at: int
+
+    def advance(self, number: int, event: Json) -> list[ServerSentEvent]:
+        missed, self.at = number > self.at + 1, number
+        gap = [_sent(number - 1, {"type": "events_missed"})] if missed else []
+        return [*gap, _sent(number, event)]
+
+
+def _sent(id: int, event: Json) -> ServerSentEvent:
+    return ServerSentEvent(id=str(id), raw_data=json.dumps(event))

@@ -1,0 +1,75 @@
+"""Stored sessions. In place of a session's `id`, that of a snapshot names an earlier state."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import with_config
+
+from hotseat.app.lookup import find, read
+from hotseat.core.errors import NotFoundError
+from hotseat.server.api.shapes import STRICT, Aborted
+from hotseat.server.refusals import AsciiJson
+from hotseat.server.service import Served
+from hotseat.sessions.entries import Artifact
+from hotseat.sessions.export import Described, Summary, as_dict, summary
+
+router = APIRouter(prefix="/sessions", tags=["sessions"])
+
+
+@with_config(STRICT)
+@dataclass(frozen=True)
+class Fork:
+    """The copy's id. Without it, one is made up."""
+
+    session_id: str | None = None
+
+
+@router.get("")
+async def list_sessions(
+    service: Served, limit: Annotated[int, Query(ge=1, lt=2**31)] = 50
+) -> list[Summary]:
+    """The newest snapshot of each, the most recently written first."""
+    return [*map(summary, await service.store.sessions(limit))]
+
+
+@router.get("/{id}", response_model=Described)
+async def read_session(id: str, service: Served, whole: bool = False) -> Response:
+    """A session, or its state at a snapshot. `whole` adds full results, and the histories of its
+    members and sub-agents."""
+    store = service.store
+    session = await read(store, turn := await find(store, id))
+    return AsciiJson(as_dict(session, turn, await store.snapshots(session.id), whole=whole))
+
+
+@router.get("/{id}/artifacts")
+async def list_artifacts(id: str, service: Served) -> list[Artifact]:
+    return (await read(service.store, await find(service.store, id))).artifacts
+
+
+@router.get("/{id}/artifacts/{name:path}")
+async def read_artifact(id: str, name: str, service: Served) -> Artifact:
+    for artifact in await list_artifacts(id, service):
+        if artifact.name == name:
+            return artifact
+    raise NotFoundError(f"session {id} has no artifact `{name}`")
+
+
+@router.post("/{id}/fork", status_code=201)
+async def fork_session(id: str, service: Served, body: Fork | None = None) -> Summary:
+    """Copy a session, or its state at a snapshot."""
+    store = service.store
+    copy = await store.fork((await find(store, id)).id, body.session_id if body else None)
+    return summary(await find(store, copy.id))
+
+
+@router.post("/{id}/abort")
+async def abort_session(id: str, service: Served) -> Aborted:
+    """Stop its turn, whichever process runs it."""
+    return Aborted(await service.runs.abort((await find(service.store, id)).id))
+
+
+@router.delete("/{id}", status_code=204, response_class=Response)
+async def delete_session(id: str, service: Served) -> None:
+    """Delete it with its artifacts and receipts, and the KV that only it used."""
+    await service.runs.delete(id)

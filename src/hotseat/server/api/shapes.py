@@ -1,0 +1,16 @@
+"""Bodies that several routes share."""
+
+from dataclasses import dataclass
+
+from pydantic import ConfigDict
+
+from hotseat.sessions.snapshot import Status
+
+STRICT = ConfigDict(extra="forbid")  # a misspelt field must not pass for one that was left out
+
+
+@dataclass(frozen=True)
+class Aborted:
+    """The status that the turn had. Unless that is `pending` or `expired`, nothing has changed."""
+
+    was: Status | None

@@ -1,0 +1,101 @@
+"""`Runs` in a server on this machine."""
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+
+from hotseat.app.runs import ABORT_SECONDS, Task
+from hotseat.core.errors import (
+    BusyError,
+    HotseatError,
+    InputError,
+    NotFoundError,
+    SessionBusyError,
+)
+from hotseat.core.events import Event, RunFinished, RunStarted
+from hotseat.server.discovery import Address
+from hotseat.sessions.entries import Decision
+from hotseat.sessions.session import Session
+from hotseat.sessions.snapshot import Status
+from hotseat.sessions.store.store import Store
+from hotseat.wire.events import read_event
+
+_ERRORS: dict[int, type[HotseatError]] = {
+    400: InputError,
+    404: NotFoundError,
+    409: SessionBusyError,
+    413: InputError,
+    429: BusyError,
+}
+_SILENCE = 60  # seconds; a stream is never quiet for as long, since the server pings
+
+
+class RemoteRuns:
+    """Deciding and aborting go through the `store` that both share, so they need no server."""
+
+    def __init__(self, address: Address, store: Store) -> None:
+        self.url = address.url
+        self._key = address.key
+        self._store = store
+
+    async def start(self, task: Task) -> RunStarted:
+        async with self._request("POST", "runs", content=json.dumps(asdict(task))) as response:
+            run_id = json.loads(await response.aread())["run_id"]
+        async with aclosing(self.follow(run_id)) as events:
+            started = await anext(events)
+        assert isinstance(started, RunStarted)
+        return started
+
+    async def follow(self, run_id: str, after: int = -1) -> AsyncGenerator[Event, None]:
+        event = None
+        async with self._request("GET", f"runs/{run_id}/events?after={after}") as response:
+            async for sent in httpx2.EventSource(response, max_event_size=None):
+                if sent.data and (event := read_event(json.loads(sent.data))):
+                    yield event
+        if event and not (isinstance(event, RunFinished) and event.run_id == run_id):
+            raise self._lost("its events broke off")
+
+    async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
+        await Session(session_id, store=self._store).decide(*decisions)
+
+    async def abort(self, snapshot_id: str) -> Status | None:
+        return await self._store.abort(snapshot_id, wait=ABORT_SECONDS)
+
+    async def delete(self, session_id: str) -> None:
+        segment = quote(session_id, safe="", errors="replace").replace(".", "%2E")
+        async with self._request("DELETE", f"sessions/{segment}"):
+            pass
+
+    async def close(self) -> None:
+        """Each request has closed its own connection."""
+
+    @asynccontextmanager
+    async def _request(self, method: str, path: str, **more: Any) -> AsyncIterator[httpx2.Response]:
+        headers = {"x-api-key": self._key, "content-type": "application/json"}
+        try:
+            # There is no TLS, and loading certificates would take longer than the request.
+            async with (
+                httpx2.AsyncClient(timeout=_SILENCE, trust_env=False, verify=False) as http,
+                http.stream(method, f"{self.url}/api/{path}", headers=headers, **more) as response,
+            ):
+                if response.is_error:
+                    raise await self._error(response)
+                yield response
+        except httpx2.HTTPError as error:
+            raise self._lost(str(error) or type(error).__name__) from error
+
+    async def _error(self, response: httpx2.Response) -> HotseatError:
+        message = f"the server at {self.url} answered {response.status_code}: see its log"
+        with suppress(ValueError, LookupError):
+            message = json.loads(await response.aread())["error"]
+        return _ERRORS.get(response.status_code, HotseatError)(message)
+
+    def _lost(self, cause: str) -> HotseatError:
+        return HotseatError(
+            f"lost the server at {self.url} ({cause}): `hotseat sessions` shows what can be resumed"
+        )

@@ -1,0 +1,63 @@
+"""The detached runs that a server has yet to finish, kept where its successor will find them."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from hotseat.core.errors import StoreError
+from hotseat.core.home import replacing
+from hotseat.sessions.snapshot import Status
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Promise:
+    """A turn that is `cut` was aborted by the server as it stopped, and not by a person."""
+
+    tenant: str
+    session_id: str
+    snapshot_id: str
+    cut: bool = False
+
+    def is_owed(self, status: Status) -> bool:
+        return status is Status.EXPIRED or (self.cut and status is Status.ABORTED)
+
+
+_JSON = TypeAdapter(Promise)
+
+
+class Ledger:
+    """One file for each. The store still says whether there is anything left to do."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def write(self, promise: Promise) -> None:
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with replacing(self._file(promise.snapshot_id)) as path, path.open("wb") as file:
+                file.write(_JSON.dump_json(promise))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise StoreError(f"cannot record a detached run: {error}") from error
+
+    def strike(self, snapshot_id: str) -> None:
+        with suppress(OSError):  # one that stays is found finished at the next start
+            self._file(snapshot_id).unlink()
+
+    def read(self) -> Iterator[Promise]:
+        for file in sorted(self._folder.glob("*.json")):
+            try:
+                yield _JSON.validate_json(file.read_bytes())
+            except (OSError, ValueError):
+                log.warning("%s is damaged, so its run will not be resumed: delete it", file)
+
+    def _file(self, snapshot_id: str) -> Path:
+        return self._folder / f"{snapshot_id}.json"

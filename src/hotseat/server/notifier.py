@@ -1,0 +1,73 @@
+"""Runs the owner's command when a person is needed, and when a run ends."""
+
+import asyncio
+import json
+import logging
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hotseat.core.events import ApprovalRequested, Event, FinishReason, RunFinished, ToolPaused
+from hotseat.core.tenant import current_tenant
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 30
+_BACKLOG = 4096
+
+
+def awaits_a_person(event: Event) -> bool:
+    asks = isinstance(event, ToolPaused) and event.question is not None
+    return asks or isinstance(event, ApprovalRequested)
+
+
+class Notifier:
+    """Once for each event, one at a time and in order. No run waits for it, or fails with it."""
+
+    def __init__(self, command: Sequence[str], folder: Path) -> None:
+        self._command = command
+        self._folder = folder
+        self._lines: asyncio.Queue[str] = asyncio.Queue(_BACKLOG)
+
+    def tell(self, session_id: str, waiting: Sequence[Event], end: Event) -> None:
+        if not self._command:
+            return
+        paused = isinstance(end, RunFinished) and end.finish_reason is FinishReason.PAUSED
+        whose = {"session_id": session_id, "tenant": current_tenant()}
+        try:
+            for event in [*waiting, end] if paused else [end]:
+                self._lines.put_nowait(json.dumps(event.to_dict() | whose) + "\n")
+        except asyncio.QueueFull:
+            log.warning("`server.notify` is too far behind to be told of session %s", session_id)
+
+    async def work(self) -> None:
+        """Until it is cancelled, which kills the command."""
+        try:
+            while True:
+                if fault := await self._run(await self._lines.get()):
+                    log.warning("`server.notify` %s", fault)
+                self._lines.task_done()
+        finally:
+            if untold := self._lines.qsize():
+                log.warning("`server.notify` has not been told of %d events", untold)
+
+    async def caught_up(self) -> None:
+        await self._lines.join()
+
+    async def _run(self, line: str) -> str | None:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, cwd=self._folder
+            )
+        except (OSError, ValueError) as error:
+            return f"could not be run: {error}"
+        try:
+            await asyncio.wait_for(process.communicate(line.encode()), _SECONDS)
+        except TimeoutError:
+            return f"was killed after {_SECONDS} s"
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+        return f"exited with {process.returncode}" if process.returncode else None

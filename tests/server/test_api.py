@@ -1,0 +1,354 @@
+"""The agent API over real sockets, with scripted models."""
+
+import asyncio
+import base64
+import json
+import sys
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+
+from hotseat.testing import ScriptedModel
+from hotseat.wire.events import read_event
+from tests.support import remote
+from tests.support.pdf import write_pdf
+from tests.support.running import call, never
+from tests.support.serving import serving
+
+CONFIG = """
+model = "m"
+[agents.talker]
+description = "Talks."
+[agents.worker]
+tools = ["tools.py:put", "tools.py:pose", "tools.py:keep"]
+approve = ["put"]
+[teams.both]
+agents = ["talker", "worker"]
+[server]
+tenants = {acme = "ACME_KEY"}
+"""
+TOOLS = """
+import pathlib
+from hotseat import Artifact, ToolContext
+
+def put(text: str):
+    with pathlib.Path(__file__).with_name("lines").open("a") as file:
+        file.write(text)
+
+def pose(context: ToolContext):
+    return context.ask("Which?")
+
+def keep(context: ToolContext):
+    context.session.add_artifact(Artifact("notes/plan", "<b>Plan</b>", {"n": 1}))
+    return "half a pair: \\ud800"
+"""
+ACME = {"Authorization": "Bearer acme-key"}
+
+
+@pytest.fixture
+def serve(tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+
+    @asynccontextmanager
+    async def serve(*steps, settings=""):
+        with ScriptedModel(*steps) as model:
+            options = {"models": {"m": model}, "environment": {"ACME_KEY": "acme-key"}}
+            async with serving(tmp_path, CONFIG + settings, **options) as served:
+                served.model = model
+                yield served
+
+    return serve
+
+
+class Held:
+    """A step that waits to be let go."""
+
+    def __init__(self, reply="At last"):
+        self.reached, self.released, self.reply = asyncio.Event(), asyncio.Event(), reply
+
+    async def __call__(self, _):
+        self.reached.set()
+        await self.released.wait()
+        return self.reply
+
+
+async def got(served, path, **options):
+    response = await served.http.get(f"/api/{path}", **options)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+async def post(served, path, status=200, **body):
+    response = await served.http.post(f"/api/{path}", json=body)
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+async def test_a_run_outlives_its_reader_who_picks_up_after_the_last_event_id(serve):
+    async with serve(held := Held("one two three")) as served:
+        run = await served.start(agent="talker", prompt="Go")
+        async with served.http.sse(f"/api/runs/{run['run_id']}/events") as source:
+            first = await anext(aiter(source))
+        assert await got(served, "runs") == [run]
+        held.released.set()
+        rest = await served.events(run, headers={"Last-Event-ID": first.id})
+        assert [json.loads(first.data), *rest] == await served.events(run)
+        assert [event["seq"] for event in rest] == list(range(1, len(rest) + 1))
+        assert rest[-1]["output"] == "one two three"
+        assert await got(served, "runs") == []
+        assert (await served.http.get("/api/runs/other/events")).status_code == 404
+
+
+async def test_a_session_keeps_its_agent_and_may_be_given_messages(serve):
+    async with serve("One", "Two", "Three") as served:
+        assert [(a["name"], a["kind"]) for a in await got(served, "agents")] == [
+            ("", "agent"),
+            ("talker", "agent"),
+            ("worker", "agent"),
+            ("both", "team"),
+        ]
+        history = [{"role": r, "content": r} for r in ("user", "assistant", "user")]
+        await served.run(session_id="s", agent="talker", messages=history)
+        assert (await served.run(session_id="s", prompt="More"))[-1]["agent"] == "talker"
+        said = [message.content for message in served.model.requests[-1].messages]
+        assert said == ["user", "assistant", "user", "One", "More"]
+        assert (await served.run(prompt="Hi"))[-1]["agent"] == "assistant"
+
+
+@pytest.mark.parametrize(
+    ("task", "told"),
+    [
+        ({"agent": "talkr", "prompt": "Go"}, "did you mean `talker`"),
+        ({"promt": "Go"}, "promt"),
+        ({}, "nothing to resume"),
+        ({"session_id": "a/b", "prompt": "Go"}, "cannot be a session's id"),
+        ({"prompt": "Go", "messages": [{"role": "user", "content": "Go"}]}, "only one of"),
+        ({"prompt": "Go", "schema": {"type": 5}}, "not a JSON schema"),
+        ({"prompt": "Go", "attachments": ["tools.py"]}, "attachments.0"),
+        ({"files": [{"name": "f", "data": "not base64!"}]}, "not base64"),
+        ({"files": [{"name": "tools.py", "data": ""}]}, "is empty"),
+    ],
+)
+async def test_a_task_that_cannot_be_run_is_refused_and_leaves_nothing(serve, task, told):
+    async with serve() as served:
+        assert told in (await post(served, "runs", 400, **task))["error"]
+        assert await got(served, "sessions") == await got(served, "runs") == []
+
+
+async def test_uploaded_text_pdf_and_image_reach_the_model(serve, tmp_path):
+    write_pdf(tmp_path / "a.pdf", ["Clause one"])
+    files = {
+        "a.txt": "Café".encode(),
+        "a.pdf": (tmp_path / "a.pdf").read_bytes(),
+        "a.png": b"\x89PNG\r\n\x1a\n...",
+    }
+    uploads = [{"name": n, "data": base64.b64encode(data).decode()} for n, data in files.items()]
+    async with serve("Seen") as served:
+        await served.run(prompt="Look", files=uploads)
+        asked = served.model.requests[0].messages[-1]
+    assert "Café" in asked.content
+    assert "[page 1]\nClause one" in asked.content
+    assert [image.media_type for image in asked.images] == ["image/png"]
+
+
+async def test_a_schema_that_refers_to_a_url_or_a_file_has_neither_read(serve, tmp_path):
+    (tmp_path / "schema.json").write_text('{"const": "secret"}')
+    with remote.serving() as site:
+        site.verify_request = lambda *request: visits.append(request)
+        visits = []
+        there = f"http://127.0.0.1:{site.server_port}/"
+        references = (there + "schema.json", (tmp_path / "schema.json").as_uri())
+        async with serve("1", "1") as served:
+            for reference in references:
+                schema = {"$schema": there, "$id": there, "$ref": reference}
+                assert (await served.run(prompt="Go", schema=schema))[-1]["output"] == "1"
+    assert visits == []
+
+
+async def test_calls_wait_in_the_inbox_and_the_last_decision_lets_the_turn_go_on(serve, tmp_path):
+    calls = [call("pose"), call("put", text="yes"), call("put", text="no")]
+    async with serve(calls, "Done") as served:
+        events = await served.run(session_id="s", agent="worker", prompt="Go")
+        assert events[-1]["finish_reason"] == "paused"
+        await post(served, "sessions/s/approve", 400, call_id="unknown")
+        await post(served, "sessions/s/approve", 400, callid=calls[1].id)
+        inbox = await got(served, "inbox")
+        assert [(c["session_id"], c["call_id"]) for c in inbox] == [("s", c.id) for c in calls]
+        decided = await asyncio.gather(
+            post(served, "sessions/s/approve", call_id=calls[1].id),
+            post(served, "sessions/s/deny", call_id=calls[2].id, reason="Not that"),
+            post(served, "sessions/s/answer", value={"colour": "teal"}),
+        )
+        [run] = [one["run"] for one in decided if one["run"]]
+        events += await served.events(run)
+        assert await got(served, "inbox") == []
+    results = [event["content"] for event in events if event["type"] == "tool_finished"]
+    assert results[0] == '{"colour": "teal"}'
+    assert "Not that" in results[2]
+    assert (events[-1]["output"], (tmp_path / "lines").read_text()) == ("Done", "yes")
+    assert [json.loads(json.dumps(read_event(event).to_dict())) for event in events] == events
+
+
+async def test_a_call_approved_for_another_configuration_does_not_run_here(serve, tmp_path):
+    async with serve(call("put", text="x")) as served:
+        await served.run(session_id="s", agent="worker", prompt="Go")
+    (other := tmp_path / "other").mkdir()
+    (other / "tools.py").write_text(TOOLS)
+    options = {"models": {"m": ScriptedModel()}, "environment": {"ACME_KEY": "k"}}
+    async with serving(other, CONFIG, **options) as served:
+        refusal = await post(served, "sessions/s/approve", 400)
+        assert str(tmp_path / "hotseat.toml") in refusal["error"]
+        assert await post(served, "sessions/s/approve", resume=False) == {
+            "pending": [],
+            "run": None,
+        }
+
+
+async def test_a_running_session_is_busy_until_it_is_aborted_and_a_full_server_says_429(serve):
+    async with serve(held := Held(), "Again", settings="max_runs = 2") as served:
+        run = await served.start(session_id="s", prompt="Go")
+        await held.reached.wait()
+        await post(served, "runs", 409, session_id="s", prompt="Too")
+        assert (await served.http.delete("/api/sessions/s")).status_code == 409
+        assert await post(served, f"runs/{run['run_id']}/abort") == {"was": "pending"}
+        assert (await served.events(run))[-1]["finish_reason"] == "aborted"
+        assert await post(served, "sessions/s/abort") == {"was": "aborted"}
+        assert (await served.run(session_id="s"))[-1]["output"] == "Again"
+    async with serve(never, never, settings="max_runs = 2\ndrain_seconds = 0") as served:
+        starts = [served.http.post("/api/runs", json={"prompt": "Go"}) for _ in range(5)]
+        answers = await asyncio.gather(*starts)
+        assert sorted(answer.status_code for answer in answers) == [201, 201, 429, 429, 429]
+        assert {a.headers["retry-after"] for a in answers if a.is_error} == {"1"}
+        while len(served.model.requests) < 2:
+            await asyncio.sleep(0.01)
+
+
+async def test_sessions_are_listed_read_forked_and_deleted_with_their_artifacts(serve):
+    async with serve("First", call("keep"), "Kept") as served:
+        first = await served.run(session_id="s", agent="worker", prompt="Go")
+        await served.run(session_id="s", prompt="Keep it")
+        session = await got(served, "sessions/s?whole=true")
+        assert [turn["status"] for turn in session["snapshots"]] == ["completed"] * 2
+        assert session["messages"][-1]["content"] == "Kept"
+        artifact = {"name": "notes/plan", "content": "<b>Plan</b>", "metadata": {"n": 1}}
+        assert await got(served, "sessions/s/artifacts") == [artifact]
+        assert await got(served, "sessions/s/artifacts/notes/plan") == artifact
+
+        await post(served, f"sessions/{first[0]['snapshot_id']}/fork", 201, session_id="copy")
+        assert len((await got(served, "sessions/copy"))["messages"]) == 2
+        assert (await served.http.get("/api/sessions/copy/artifacts/notes/plan")).status_code == 404
+        assert (await served.http.delete("/api/sessions/s")).status_code == 204
+        assert [one["session_id"] for one in await got(served, "sessions")] == ["copy"]
+
+
+async def test_one_feed_has_all_of_a_tenants_events_and_none_of_anothers(serve):
+    async def until_the_end(source):
+        async for sent in source:
+            if sent.data:
+                yield sent.id, (event := json.loads(sent.data))
+                if (event["type"], event.get("agent")) == ("run_finished", "both"):
+                    return
+
+    async with serve("Private", "A", "B") as served:
+        async with served.http.sse("/api/events") as source:
+            theirs = await served.http.post("/api/runs", json={"prompt": "Go"}, headers=ACME)
+            await served.events(theirs.json(), headers=ACME)
+            run = await served.start(agent="both", prompt="Go")
+            heard = [pair async for pair in until_the_end(source)]
+        rooted = [event | {"root_run_id": run["run_id"]} for event in await served.events(run)]
+        assert [event for _, event in heard] == rooted
+        async with served.http.sse("/api/events", headers={"Last-Event-ID": heard[2][0]}) as source:
+            assert [pair async for pair in until_the_end(source)] == heard[3:]
+        async with served.http.sse("/api/events?after=0") as source:
+            again = [event async for _, event in until_the_end(source)]
+        assert again == [{"type": "events_missed"}, *rooted]
+
+
+async def test_no_id_reaches_another_tenants_run_or_session(serve):
+    async with serve(call("put", text="x"), held := Held(), "Theirs") as served:
+        paused = await served.run(session_id="s", agent="worker", prompt="Go")
+        live = await served.start(prompt="Go")
+        await held.reached.wait()
+        run, turn = f"runs/{live['run_id']}", f"sessions/{paused[0]['snapshot_id']}"
+        for method, path in [
+            *(("GET", path) for path in (f"{run}/events", "sessions/s", turn, f"{turn}/artifacts")),
+            *(("POST", f"{run}/{verb}") for verb in ("abort", "detach")),
+            *(("POST", f"sessions/s/{verb}") for verb in ("approve", "deny", "fork", "abort")),
+            ("DELETE", "sessions/s"),
+        ]:
+            response = await served.http.request(method, f"/api/{path}", json={}, headers=ACME)
+            assert response.status_code == 404, path
+        for path in ("runs", "sessions", "inbox"):
+            assert await got(served, path, headers=ACME) == []
+        task = {"session_id": "s", "prompt": "Mine"}
+        theirs = await served.http.post("/api/runs", json=task, headers=ACME)
+        await served.events(theirs.json(), headers=ACME)
+        request = served.model.requests[-1]
+        assert (request.tenant, len(request.messages)) == ("acme", 1)
+        held.released.set()
+
+
+async def test_a_reader_that_stalls_holds_up_no_run_and_has_nothing_buffered_for_it(serve):
+    async with serve(held := Held(f"{'x' * 2000} " * 12_000), "Next") as served:
+        served.model.context = 10**6
+        run = await served.start(prompt="Go")
+        async with served.http.sse("/api/events") as stalled:
+            held.released.set()
+            await served.service.store.wait(run["snapshot_id"])
+            assert (await served.run(agent="talker", prompt="Go"))[-1]["output"] == "Next"
+            connections = served.server._http.server_state.connections
+            assert max(c.transport.get_write_buffer_size() for c in connections) < 200_000
+            async for sent in stalled:
+                if "events_missed" in sent.data:
+                    break
+
+
+async def test_a_command_is_told_of_waiting_calls_once_they_can_be_decided(serve, tmp_path, caplog):
+    script = "import sys; open('told', 'a').write(sys.stdin.read()); sys.exit(7)"
+    settings = f"notify = {json.dumps([sys.executable, '-c', script])}"
+    async with serve([call("pose"), call("put", text="$(x)")], "Done", settings=settings) as served:
+        await served.run(session_id="s", agent="worker", prompt="Go")
+        await served.events((await served.http.post("/api/sessions/s/deny")).json()["run"])
+    told = [json.loads(line) for line in (tmp_path / "told").read_text().splitlines()]
+    assert [event.get("finish_reason", event["type"]) for event in told] == [
+        "tool_paused",
+        "approval_requested",
+        "paused",
+        "completed",
+    ]
+    assert {(event["session_id"], event["tenant"]) for event in told} == {("s", "")}
+    assert "`server.notify` exited with 7" in caplog.text
+
+
+async def test_stopping_takes_no_new_work_and_lets_a_run_be_followed_to_its_end(serve):
+    async def meanwhile(url, headers, run):
+        async with httpx2.AsyncClient(base_url=url, headers=headers, trust_env=False) as http:
+            assert (await http.get("/health")).status_code == 503
+            assert (await http.post("/api/runs", json={"prompt": "Go"})).status_code == 503
+            async with http.sse(f"/api/runs/{run['run_id']}/events") as source:
+                held.released.set()
+                return [json.loads(sent.data) async for sent in source]
+
+    async with serve(held := Held()) as served:
+        run = await served.start(prompt="Go")
+        reader = asyncio.create_task(meanwhile(served.url, served.http.headers, run))
+    assert (await reader)[-1]["output"] == "At last"
+
+
+async def test_what_a_stop_cuts_short_is_resumed_only_if_it_was_detached(serve):
+    names = ("from the start", "later", "attended", "aborted")
+    async with serve(*[never] * 4, settings="drain_seconds = 0") as served:
+        runs = [
+            await served.start(session_id=name, prompt="Go", detach=name in names[::3])
+            for name in names
+        ]
+        while len(served.model.requests) < 4:
+            await asyncio.sleep(0.01)
+        assert (await post(served, f"runs/{runs[1]['run_id']}/detach"))["detached"]
+        await post(served, "sessions/aborted/abort")
+    async with serve("Done", "Done") as served:
+        while len(served.model.requests) < 2 or await got(served, "runs"):
+            await asyncio.sleep(0.01)
+        statuses = [(await got(served, f"sessions/{name}"))["status"] for name in names]
+    assert statuses == ["completed", "completed", "aborted", "aborted"]
