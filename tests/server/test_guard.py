@@ -52,7 +52,7 @@ async def test_a_foreign_page_is_refused_even_with_the_key(served, headers, stat
 async def test_a_body_is_json_whatever_type_curl_gives_it(served):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     response = await served.http.post("/api/runs", content='{"agent": "x"}', headers=form)
-    assert "no agent `x`" in response.text
+    assert "no agent or team `x`" in response.text
 
 
 async def test_a_body_past_a_limit_is_refused_with_the_limit(served):

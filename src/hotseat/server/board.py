@@ -1,7 +1,6 @@
 """The runs that a server owns."""
 
 import asyncio
-import logging
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Coroutine, Sequence
@@ -10,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from hotseat.app.feed import Feed
 from hotseat.app.runs import Runs, Task
-from hotseat.core.errors import BusyError, ClosedError, HotseatError, InputError, NotFoundError
+from hotseat.core.errors import BusyError, ClosedError, HotseatError, NotFoundError
 from hotseat.core.events import Event, RunStarted
 from hotseat.core.tenant import current_tenant, tenant
 from hotseat.server.ledger import Ledger, Promise
@@ -18,8 +17,6 @@ from hotseat.server.notifier import Notifier, awaits_a_person
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.snapshot import Status
 from hotseat.sessions.store.store import Store
-
-log = logging.getLogger(__name__)
 
 _NEWS_KEPT = 10_000  # events, for each tenant
 
@@ -109,7 +106,7 @@ class Board:
     def resume_detached(self, store: Store) -> None:
         for promise in self._ledger.read():
             with tenant(promise.tenant):
-                _spawn(self._resumers, self._resume(promise, store))
+                _spawn(self._resumers, self._ledger.keep(promise, store, self))
 
     async def drain(self) -> None:
         """Take no more runs, and wait for those under way."""
@@ -179,21 +176,6 @@ class Board:
                 self._ledger.write(replace(_promise(run), cut=True))
         finally:
             await self._runs.abort(run.snapshot_id)
-
-    async def _resume(self, promise: Promise, store: Store) -> None:
-        try:
-            # After a reboot, a turn reads as pending until its lease has run out.
-            turn = await store.wait(promise.snapshot_id)
-            newest = await store.latest(turn.session_id)
-            if newest and newest.id == turn.id and promise.is_owed(turn.status):
-                await self.start(Task(turn.session_id, detach=True))
-        except NotFoundError:
-            pass  # it has been deleted
-        except HotseatError as error:
-            log.warning("could not resume session %s: %s", promise.session_id, error)
-            if not isinstance(error, InputError):
-                return  # the next start may fare better
-        self._ledger.strike(promise.snapshot_id)
 
 
 def _promise(run: LiveRun) -> Promise:

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hotseat.core.errors import StoreError
+from hotseat.app.runs import Runs, Task
+from hotseat.core.errors import HotseatError, InputError, NotFoundError, StoreError
 from hotseat.core.home import replacing
 from hotseat.sessions.snapshot import Status
+from hotseat.sessions.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,22 @@ class Ledger:
                 yield _JSON.validate_json(file.read_bytes())
             except (OSError, ValueError):
                 log.warning("%s is damaged, so its run will not be resumed: delete it", file)
+
+    async def keep(self, promise: Promise, store: Store, runs: Runs) -> None:
+        """Resume its turn, unless somebody has ended that or gone on from it."""
+        try:
+            # After a reboot, a turn reads as pending until its lease has run out.
+            turn = await store.wait(promise.snapshot_id)
+            newest = await store.latest(turn.session_id)
+            if newest and newest.id == turn.id and promise.is_owed(turn.status):
+                await runs.start(Task(turn.session_id, detach=True))
+        except NotFoundError:
+            pass  # it has been deleted
+        except HotseatError as error:
+            log.warning("could not resume session %s: %s", promise.session_id, error)
+            if not isinstance(error, InputError):
+                return  # the next start may fare better
+        self.strike(promise.snapshot_id)
 
     def _file(self, snapshot_id: str) -> Path:
         return self._folder / f"{snapshot_id}.json"

@@ -80,7 +80,9 @@ async def list_waiting(service: Served) -> list[Waiting]:
 
 
 @router.post("/sessions/{id}/approve")
-async def approve(id: str, service: Served, body: Annotated[Approval, Body(default_factory=Approval)]) -> Decided:
+async def approve(
+    id: str, service: Served, body: Annotated[Approval, Body(default_factory=Approval)]
+) -> Decided:
     """Let the call `call_id` run, or all that wait for approval."""
     return await _decide(
         service, id, body, lambda c: c.approve(always=body.always), lambda c: c.question is None
@@ -88,7 +90,9 @@ async def approve(id: str, service: Served, body: Annotated[Approval, Body(defau
 
 
 @router.post("/sessions/{id}/deny")
-async def deny(id: str, service: Served, body: Annotated[Denial, Body(default_factory=Denial)]) -> Decided:
+async def deny(
+    id: str, service: Served, body: Annotated[Denial, Body(default_factory=Denial)]
+) -> Decided:
     """Fail the call `call_id`, or all that wait."""
     return await _decide(service, id, body, lambda c: c.deny(body.reason), lambda _: True)
 

@@ -5,8 +5,8 @@ import base64
 import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -47,6 +47,14 @@ class NewRun(Task):
 
     files: Sequence[Upload] = ()
 
+    def task(self) -> Task:
+        """What a message tells the cache or a provider directly is not for a client to say."""
+        changes: dict[str, Any] = {
+            "attachments": [*self.attachments, *map(Upload.read, self.files)],
+            "messages": [replace(m, breakpoints=(), provider_state=None) for m in self.messages],
+        }
+        return Task(**{field.name: getattr(self, field.name) for field in fields(Task)} | changes)
+
 
 async def _position(
     after: int | None = None, last_event_id: Annotated[int | None, Header()] = None
@@ -67,10 +75,8 @@ Position = Annotated[int | None, Depends(_position)]
 @router.post("/runs", status_code=201)
 async def start_run(new: NewRun, service: Served) -> LiveRun:
     """Answers once the input is stored. The run goes on whether or not anybody follows it."""
-    if new.files:
-        read = await asyncio.to_thread(lambda: [file.read() for file in new.files])
-        new = replace(new, attachments=[*new.attachments, *read], files=())
-    return LiveRun.of(await service.runs.start(new), detached=new.detach)
+    task = await asyncio.to_thread(new.task) if new.files else new.task()
+    return LiveRun.of(await service.runs.start(task), detached=task.detach)
 
 
 @router.get("/runs")
