@@ -336,6 +336,24 @@ async def test_stopping_takes_no_new_work_and_lets_a_run_be_followed_to_its_end(
     assert (await reader)[-1]["output"] == "At last"
 
 
+async def test_a_second_stop_aborts_at_once_and_readers_still_hear_the_end(serve):
+    async def read(url, headers, path):
+        http = httpx2.AsyncClient(headers=headers, trust_env=False)
+        async with http, http.sse(url + path) as source:
+            await connected.wait()
+            return [json.loads(sent.data) async for sent in source if sent.data][-1]
+
+    connected = asyncio.Barrier(3)
+    async with serve(held := Held(), settings="drain_seconds = 1000") as served:
+        run = await served.start(prompt="Go")
+        paths = ("/api/events", f"/api/runs/{run['run_id']}/events")
+        readers = asyncio.gather(*(read(served.url, served.http.headers, path) for path in paths))
+        await asyncio.gather(connected.wait(), held.reached.wait())
+        served.server.stop()
+        served.server.stop()
+    assert [last["finish_reason"] for last in await readers] == ["aborted"] * 2
+
+
 async def test_what_a_stop_cuts_short_is_resumed_only_if_it_was_detached(serve):
     names = ("from the start", "later", "attended", "aborted")
     async with serve(*[never] * 4, settings="drain_seconds = 0") as served:

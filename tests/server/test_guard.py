@@ -21,6 +21,7 @@ async def stranger(served):
 
 async def test_only_the_liveness_check_needs_no_key(stranger):
     assert (await stranger.get("/health")).json() == {"status": "ok"}
+    assert (await stranger.head("/health")).status_code == 200
     for path in ("/openapi.json", "/api/sessions", "/v1/models", "/health/", "/unknown"):
         for headers in ({}, {"Authorization": "Bearer"}, {"x-api-key": "wrong"}):
             assert (await stranger.get(path, headers=headers)).status_code == 401

@@ -21,7 +21,8 @@ def application(service: Service, keys: Keys) -> FastAPI:
     )
     app.state.service = service
     open_only = [Depends(_check_open)]
-    app.add_api_route("/health", health, dependencies=open_only)
+    app.get("/health", dependencies=open_only)(health)
+    app.head("/health", dependencies=open_only, include_in_schema=False)(health)
     app.include_router(gateway.router, dependencies=open_only)
     app.include_router(api.router)
     for kind in refusals.EXPECTED:
