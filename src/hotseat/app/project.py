@@ -76,7 +76,8 @@ class Project:
         return replace(task, agent=self.agent or "")
 
     async def choose(self, task: Task) -> Runnable:
-        return self.local.runnable((await self.assign(task)).agent)
+        await self.assign(task)
+        return self.local.runnable(self.agent)
 
     def _use(self, origin: Origin) -> None:
         self.local = LocalRuns(origin, self.store, on_progress=self._on_progress)
