@@ -4,17 +4,19 @@ import hotseat
 import hotseat.testing
 
 EXPORTS = """
-    Agent AgentHandle Answer AnthropicModel App ApprovalRequested Artifact ArtifactAdded
-    Attachment BusyError CacheReport CacheSource ClosedError ContextOverflowError CustomPatched
-    Decision DownloadError Downloader DraftDelta EngineError Event Execution FinishReason
-    HistoryCompacted HotseatError Image InputError JsonTools LoadProgress LoadedModel Manifest
-    McpServer Message MissReason Model ModelFinished ModelHost ModelRetried ModelStarted
-    ModelSwitched NotFoundError OpenAIModel OutputError Parallel Pending PromptProgress
-    ProviderError ProviderState PydanticAIModel ReasoningDelta Receipt Request Result RoundRobin
-    Run RunFinished RunStarted Sampling Session SessionRunner SessionState Snapshot Status
-    StoppedError Store StoreError Team TextDelta Tool ToolCall ToolContext ToolDelta ToolError
-    ToolFinished ToolPaused ToolRequested ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError
-    Turn UnsuitableModelError Usage Verdict Workspace load tenant tool
+    Agent AgentHandle Answer AnswerGiven AnthropicModel App ApprovalRequested Artifact ArtifactAdded
+    Attachment BusyError CacheReport CacheSource ClosedError ContextOverflowError
+    ConvergenceMeasured CustomPatched Debate Decision DownloadError Downloader DraftDelta Ending
+    EngineError Ensemble Event Execution FinishReason Hierarchical HistoryCompacted HotseatError
+    Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed Message
+    MissReason Mode Model ModelFinished ModelHost ModelRetried ModelStarted ModelSwitched Moderated
+    NotFoundError OpenAIModel OutputError Parallel Pending PromptProgress ProviderError
+    ProviderState PydanticAIModel Ralph ReasoningDelta Receipt Request Result RoundFinished
+    RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session SessionRunner SessionState
+    Snapshot SpeakerChosen Status Step StoppedError Store StoreError Task TaskPool TaskUpdated Team
+    TextDelta Tool ToolCall ToolContext ToolDelta ToolError ToolFinished ToolPaused ToolRequested
+    ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError Turn UnsuitableModelError Usage Verdict
+    Workspace load tenant tool
 """
 
 

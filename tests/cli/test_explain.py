@@ -53,3 +53,19 @@ def test_a_shadow_turn_shows_the_difference_and_where_the_cache_would_break():
     assert 300 < int(where.split()[-1].rstrip(".")) < 450
     [same] = events(hotseat("explain", "-a", "t", "--shadow", "hotseat.toml", "--json"))
     assert (same["agent"], same["break"]) == ("a", None)
+
+
+def test_it_warns_that_members_with_different_tools_share_no_prefix_and_runs_no_check():
+    team = """
+        model = "tiny.gguf"
+        agents = {a = {tools = ["files"]}, b = {}}
+        [teams.t]
+        agents = ["a", "b"]
+        mode = "ralph"
+        tasks = [{id = "t", check = "touch ran"}]
+    """
+    Path("team.toml").write_text(team)
+    done = hotseat("explain", "-a", "t", "--config", "team.toml")
+    assert (done.returncode, "share_tools" in done.stderr, Path("ran").exists()) == (0, True, False)
+    Path("team.toml").write_text(f"{team}share_tools = true")
+    assert "share_tools" not in hotseat("explain", "-a", "t", "--config", "team.toml").stderr

@@ -38,7 +38,7 @@ def test_a_folder_a_missing_file_and_a_huge_one_are_refused(tmp_path):
 @pytest.mark.parametrize("password", [None, ""], ids=["plain", "only editing is restricted"])
 def test_a_pdf_is_labelled_by_page_and_blank_pages_are_reported(tmp_path, caplog, password):
     pdf = write_pdf(tmp_path / "A.PDF", ["One", "", "Three"], password)
-    assert Attachment.read(pdf).text == "[page 1]\nOne\n\n[page 3]\nThree"
+    assert Attachment.read(pdf).text == "[page 1]\nOne\n\n[page 2: no text]\n\n[page 3]\nThree"
     assert "no text on page 2" in caplog.text
 
 

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 from hotseat import Agent, BusyError, Session
 from hotseat.sessions.history import UNKNOWN_OUTCOME
@@ -14,7 +13,7 @@ from hotseat.testing import ScriptedModel
 from tests.support.postgres import connected
 from tests.support.running import results
 
-WORKER = [sys.executable, Path(__file__).with_name("worker.py")]
+WORKER = [sys.executable, "-m", "tests.sessions.worker"]
 
 
 def test_a_kill_on_either_side_of_any_commit_loses_no_message_and_repeats_no_effect(

@@ -52,9 +52,10 @@ def test_what_format_1_leaves_out_keeps_its_meaning():
     message, reason, usage = entry("replied", message=made, finish_reason="completed")
     assert message[:8] == ("assistant", "", "", (), (("f", {}, "c", ""),), "", True, "")
     assert (reason, usage) == ("completed", (0, 0, 0, 0))
-    assert entry("asked", message=made)[1:] == ("", 0, (), None, False)
+    assert entry("asked", message=made)[1:] == ("", 0, (), None, False, None, None, ())
     assert entry("corrected", message=made)[1:] == entry("replaced", parts=[])[1:] == (False,)
-    assert entry("step", speakers=[], round=1)[2:] == ((), True)
+    assert entry("cued", speakers=[], round=1)[2:] == ("all", False, False)
+    assert entry("answer", speaker="a", round=1, text="")[3:] == ("completed", None, {})
 
 
 async def test_a_reply_that_could_not_be_read_back_fails_its_turn_and_spares_the_session(store):

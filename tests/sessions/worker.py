@@ -3,20 +3,13 @@
 import asyncio
 import itertools
 import json
-import os
 import random
-import signal
 import sys
 from pathlib import Path
 
-import alembic.command  # noqa: F401  (imported once here, and not again by every fork)
-import docstring_parser  # noqa: F401
-import jsonschema  # noqa: F401
-import psycopg  # noqa: F401
-import sqlalchemy as sa
-
 from hotseat import Agent, RoundRobin, Session, Store, Team, ToolCall, tool
 from hotseat.testing import ScriptedModel
+from tests.support import killing
 
 PROGRAM, LOCATION, FOLDER = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 
@@ -75,38 +68,8 @@ async def finish(id, seed):
     (FOLDER / f"{id}.json").write_text(json.dumps(report))
 
 
-def in_a_process(work, die_at=None):
-    """Whether it was killed. Even points are just before a commit, and odd ones just after."""
-    if child := os.fork():
-        status = os.waitpid(child, 0)[1]
-        assert status in (0, signal.SIGKILL), status
-        return bool(status)
-    points, commit = itertools.count(), sa.engine.default.DefaultDialect.do_commit
-
-    def pass_point(*_):
-        if next(points) == die_at:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def committing(connection):
-        pass_point()
-        commit(connection.dialect, connection.connection)
-        pass_point()
-
-    sa.event.listen(sa.Engine, "commit", committing)
-    try:
-        asyncio.run(work())
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-        os._exit(1)
-    os._exit(0)
-
-
 def kill_everywhere():
-    for point in itertools.count():
-        work = lambda point=point: finish(str(point), seed=point)  # noqa: E731
-        if not in_a_process(work, die_at=point):
-            return
-        assert not in_a_process(work)
+    killing.kill_everywhere(lambda point: finish(str(point), seed=point))
 
 
 async def linger():

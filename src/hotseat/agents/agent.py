@@ -1,12 +1,11 @@
 """An agent: a name, a model, its tools, and how to answer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hotseat.agents.equipment import Equipment, ToolLike
 from hotseat.agents.loop import advance
-from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
@@ -53,7 +52,8 @@ class Agent(Runnable):
         if "schema" in settings:
             raise InputError("in Python, an agent's schema is given as `output`")
         self.settings = AgentSettings.parse(named | settings)
-        super().__init__(name, self.settings.description or first_sentence(instructions))
+        description = self.settings.description or first_sentence(instructions)
+        super().__init__(name, description, self.settings.display_name, output)
         if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
             raise InputError("`fallbacks` must be a list of models")
         self.model, self.fallbacks = model, tuple(fallbacks)
@@ -64,7 +64,6 @@ class Agent(Runnable):
         if isinstance(tools, str) or not isinstance(tools, Iterable):
             raise InputError(f"`tools` must be a list, such as [{tools!r}]")
         self.sampling = Sampling.parse(self.settings.model_dump(include=set(Sampling.model_fields)))
-        self.shape = None if output is None else Shape(output)
         self.skills = find_skills(folder.expanduser() for folder in self.settings.skills)
         role = self._role(instructions)
         self.has_role = bool(role)
@@ -101,9 +100,11 @@ class Agent(Runnable):
     def _structured(self) -> bool:
         return self.shape is not None
 
+    def _below(self) -> Sequence[Runnable]:
+        return self.equipment.sub_agents
+
     def _agents(self) -> list["Agent"]:
-        below = (agent for sub in self.equipment.sub_agents for agent in sub._agents())
-        return list(dict.fromkeys([self, *below]))
+        return [self, *super()._agents()]
 
     async def _work(self, scope: Scope) -> Outcome:
         return await advance(self, scope, None, scope.callers)

@@ -67,15 +67,18 @@ class Budget:
                     continue
                 fit.check(tokens)
             except ContextOverflowError:
-                if self._narrowed or not self._agent.fallbacks:  # or else one of them may have room
+                bound = self._narrowed or fit.window == self._scope.terms.window
+                if bound or not self._agent.fallbacks:  # or else one of them may have room
                     raise
             return request, await assembly.manifest(plan, tokens)
 
     def _fit(self) -> Fit:
         to, reply = self._agent.caller.destination(), self._agent.sampling.max_tokens
         fit = Fit.of(to.model.context, reply, exact=to.counts_exactly)
-        narrowed = self._narrowed and self._narrowed < fit.window
-        return Fit.of(self._narrowed or 0, reply, exact=True) if narrowed else fit
+        window = min(
+            filter(None, (fit.window, self._narrowed, self._scope.terms.window)), default=0
+        )
+        return Fit.of(window, reply, exact=True) if window < fit.window else fit
 
     async def _compact(self, plan: Compacted, tokens: int, fit: Fit) -> bool:
         strategy, history = self._agent.settings.compaction, self._assembly.session.log.history

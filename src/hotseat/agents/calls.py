@@ -106,7 +106,7 @@ class Calls:
             check_isolable(tool)
             await self._equipment.workspace.prove()
         return tool, ToolContext(
-            self._equipment.workspace,
+            self._equipment.workspace._protecting(self._scope.terms.protected),
             isolated=isolated or confines_commands(tool, self._settings.sandbox),
             session=self._scope.session,
             call_id=call.id,

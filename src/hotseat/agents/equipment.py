@@ -85,12 +85,21 @@ class Equipment:
                 log.warning("some calls of %s will fail: %s", self._owner, error)
 
     async def toolbox(self, model: Model, scope: Scope) -> Toolbox:
-        if not (served := self._served(scope)) and not self.tools:
+        """A member's own tool takes the place of a teammate's of the same name."""
+        kits = (*scope.terms.advertised, self)
+        tools = {one.name: one for kit in kits for one in kit.tools}
+        served = {one.name: one for kit in kits for one in kit._served(scope)}
+        if not served and not tools:
             return Toolbox()
-        size = self.settings.max_result
-        box = await Toolbox.fill(model, self.tools, served, Bound.parse(size) if size else None)
+        bound = Bound.parse(size) if (size := self.settings.max_result) else None
+        box = await Toolbox.fill(model, tools.values(), served.values(), bound)
+        if scope.terms.advertised:
+            box = box.without({*tools, *served} - {*self.names(scope)})
         scope.emit(ToolsOffered(tuple(sorted(box.tools)), box.on_demand, box.tokens, box.context))
         return box
+
+    def names(self, scope: Scope) -> list[str]:
+        return sorted(one.name for one in (*self.tools, *self._served(scope)))
 
     def _served(self, scope: Scope) -> list[Tool]:
         return [one for source in self.sources for one in scope.pinned[source]]

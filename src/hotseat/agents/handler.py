@@ -5,7 +5,6 @@ import copy
 import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING
 
 from hotseat.agents.inputs import opening_for
 from hotseat.agents.result import Outcome, Result
@@ -17,9 +16,6 @@ from hotseat.core.messages import Message
 from hotseat.sessions.entries import Added, Ended
 from hotseat.sessions.history import checked_messages
 from hotseat.sessions.log import Log
-
-if TYPE_CHECKING:
-    from hotseat.agents.agent import Agent
 
 
 class Turn:
@@ -101,9 +97,6 @@ class Handled(Runnable):
     @property
     def _structured(self) -> bool:
         return False
-
-    def _agents(self) -> list["Agent"]:
-        return []
 
     async def _work(self, scope: Scope) -> Outcome:
         log = scope.session.log

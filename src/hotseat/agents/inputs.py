@@ -17,10 +17,14 @@ Input = str | Sequence[Message] | Decision | Sequence[Decision] | None
 Attachments = Iterable[Attachment | str | Path]
 
 
-def opening_for(prompt: Input, attachments: Attachments, shape: Shape | None) -> Opening:
+def read_all(attachments: Attachments) -> list[Attachment]:
     if isinstance(attachments, Attachment | str | Path):
         attachments = [attachments]
-    files = [a if isinstance(a, Attachment) else Attachment.read(a) for a in attachments]
+    return [a if isinstance(a, Attachment) else Attachment.read(a) for a in attachments]
+
+
+def opening_for(prompt: Input, attachments: Attachments, shape: Shape | None) -> Opening:
+    files = read_all(attachments)
     if isinstance(prompt, str) or (prompt is None and files):
         return _asked([task_message(prompt or "", files)], shape)
     if files:

@@ -50,9 +50,13 @@ async def _steps(
             if progress.open_calls:
                 return Outcome(FinishReason.PAUSED)
         spent = _spent(progress, session) if agent.settings.max_total_tokens else 0
-        match judge(progress, shape) or limit_reached(progress, spent, agent.settings):
+        match (
+            judge(progress, shape)
+            or limit_reached(progress, spent, agent.settings)
+            or scope.terms.limit_reached()
+        ):
             case Outcome() as outcome:
-                if outcome.value:
+                if outcome.value and not scope.terms.quiet:
                     scope.emit(TextDelta(outcome.text))
                 return outcome
             case Corrected() as correction:

@@ -26,6 +26,8 @@ class Outcome:
     text: str = ""
     error: Exception | None = None
     value: tuple[Any] | None = None
+    goal_met: bool | None = None
+    score: float | None = None
 
     @classmethod
     def stopped(cls, reason: FinishReason, why: str) -> "Outcome":
@@ -36,15 +38,17 @@ class Outcome:
 class Result:
     """The end of a run. A failure is a result too, but one whose `output` raises.
 
-    `model_calls` has the end of every call, members' and sub-agents' included. `answers` has a
-    team's turns, and `pending` the calls that a paused run waits on. If the session is stored,
-    `snapshot_id` names the turn's snapshot, from which even a failed one can be resumed.
+    `model_calls` has the end of every call, members' and sub-agents' included. `answers` and
+    `failures` have a team's turns, and `pending` the calls that a paused run waits on. If the
+    session is stored, `snapshot_id` names the turn's snapshot, from which even a failed one can be
+    resumed.
     """
 
     _outcome: Outcome
     session: Session
     model_calls: tuple[ModelFinished, ...] = ()
     answers: tuple[Answer, ...] = ()
+    failures: tuple[Answer, ...] = ()
     pending: tuple[Pending, ...] = ()
     snapshot_id: str | None = None
     _records: tuple[Sequence[Record], int] = field(default=((), 0), repr=False)  # and how many
@@ -73,6 +77,21 @@ class Result:
         if self.finish_reason is FinishReason.ABORTED:
             raise StoppedError("the run was aborted before it had an answer")
         return self._outcome.value[0] if self._outcome.value else self.text
+
+    @property
+    def rounds(self) -> int:
+        """How many a team has used."""
+        return max((turn.round for turn in (*self.answers, *self.failures)), default=0)
+
+    @property
+    def goal_met(self) -> bool | None:
+        """None unless a team's mode has a goal, and the run got as far as a verdict."""
+        return self._outcome.goal_met
+
+    @property
+    def score(self) -> float | None:
+        """From 0 to 1: a debate's convergence, a vote's share, or the share of tasks done."""
+        return self._outcome.score
 
     @property
     def usage(self) -> Usage:

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
+from hotseat.agents.terms import Terms
 from hotseat.core.errors import HotseatError, InputError, StoreError
 from hotseat.core.events import (
     Event,
@@ -76,6 +77,7 @@ class Scope:
         self.result: Result | None = None
         self.callers: tuple[str, ...] = ()
         self.pinned: dict[ToolSource, Sequence[Tool]] = {}
+        self.terms = Terms()
         self.previews: list[Preview] | None = None
         # By model, so that members reach it in their order, however long each takes to count.
         self.turnstiles: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -98,6 +100,7 @@ class Scope:
         child = Scope(name, session, self._sink, None if call_id else self.shape)
         child.callers = (self.session.id, *self.callers) if call_id else self.callers
         child.pinned, child.aborted, child._numbers = self.pinned, self.aborted, self._numbers
+        child.terms = self.terms.for_a_sub_agent() if call_id else self.terms
         child.previews, child.turnstiles = self.previews, self.turnstiles
         child._shares_log = session.path == self.session.path
         child._parent_id, child._call_id = self.id, call_id
@@ -207,11 +210,13 @@ class Scope:
 
     def _finish(self, outcome: Outcome) -> Result:
         self._announce()
+        turns = answers_in(self.session.log.turn) if self._opened else []
         self.result = result = Result(
             outcome,
             self.session,
             tuple(self._model_calls()),
-            tuple(answers_in(self.session.log.turn.values())) if self._opened else (),
+            tuple(answer for answer in turns if answer.ok),
+            tuple(answer for answer in turns if not answer.ok),
             tuple(self.session.pending),
             self._snapshot_id,
             (records := self.session.journal.records, len(records)),
@@ -219,7 +224,14 @@ class Scope:
         reason, error = outcome.finish_reason, _error_text(outcome)
         self.emit(
             RunFinished(
-                reason, outcome.text, self.session.id, result.usage, error, result.snapshot_id
+                reason,
+                outcome.text,
+                self.session.id,
+                result.usage,
+                error,
+                result.snapshot_id,
+                outcome.goal_met,
+                outcome.score,
             )
         )
         return result

@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from hotseat.agents.handler import Handled, Handler
-from hotseat.agents.inputs import Attachments, Input
+from hotseat.agents.inputs import Input
 from hotseat.agents.result import Result
 from hotseat.agents.run import Hook, Run
-from hotseat.agents.runnable import Runnable
+from hotseat.agents.runnable import Runnable, TurnOptions
 from hotseat.core.errors import InputError
 from hotseat.core.events import Event
 from hotseat.core.tenant import current_tenant, tenant
@@ -56,13 +56,9 @@ class SessionRunner:
         self._store, self._named = store, (session_id, snapshot_id)
         self._unfinished: list[Run] = []
 
-    def turn(
-        self, input: Input = None, *, attachments: Attachments = (), output: Any = None
-    ) -> Run:
+    def turn(self, input: Input = None, **options: Unpack[TurnOptions]) -> Run:
         """One turn. Its arguments are those of `Agent.stream`."""
-        run = self._target.stream(
-            input, attachments=attachments, session=self.session, output=output
-        )
+        run = self._target.stream(input, session=self.session, **options)
         self._unfinished = [
             *(earlier for earlier in self._unfinished if not earlier._finished),
             run,

@@ -20,6 +20,7 @@ _ANY_SPELLING = BeforeValidator(lambda value: "summarise" if value == "summarize
 class AgentSettings(ResilienceSettings, Sampling):
     instructions: str = ""
     description: str = ""
+    display_name: str = ""
     prompt_files: Paths = ()
     skills: Paths = ()
     active_skills: Annotated[tuple[str, ...], ONE_OR_MANY] = ()

@@ -72,6 +72,9 @@ def _permissions(equipment: Equipment, toolbox: Toolbox) -> Iterator[str]:
     mode = equipment.settings.sandbox
     if SHELL in equipment.tools and is_isolated(SHELL, mode):
         yield "The shell has no network, and can write only to the workspace."
+    if any(not spec.useful for spec in toolbox.offered):
+        own = ", ".join(sorted(toolbox.tools.keys() - {*RESERVED})) or "none"
+        yield f"Some of the tools are your teammates'. You may call: {own}."
     asked = sorted(
         name
         for name, tool in toolbox.tools.items()

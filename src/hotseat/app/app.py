@@ -1,7 +1,7 @@
 """Builds a configuration's models, agents and teams."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
 from functools import cached_property
 from pathlib import Path
@@ -11,21 +11,19 @@ from hotseat.agents.agent import Agent
 from hotseat.agents.settings import AgentSettings
 from hotseat.app.config import FILENAME, AgentConfig, Config
 from hotseat.app.models import Models
+from hotseat.app.team_config import TeamConfig
+from hotseat.app.team_modes import mode_of
 from hotseat.app.toolshed import SUB_AGENT, Toolshed
 from hotseat.core import background
 from hotseat.core.errors import InputError
 from hotseat.core.model import Model
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.settings import suggest
-from hotseat.teams.mode import Mode
-from hotseat.teams.parallel import Parallel
-from hotseat.teams.round_robin import RoundRobin
+from hotseat.teams.settings import TeamSettings
 from hotseat.teams.team import Team
 
 if TYPE_CHECKING:
     from hotseat.sessions.store.store import Store
-
-_MODES: dict[str, Callable[[int], Mode]] = {"parallel": Parallel, "round_robin": RoundRobin}
 
 
 def load(path: str | Path = FILENAME, *, models: Mapping[str, Model] | None = None) -> "App":
@@ -104,21 +102,27 @@ class App:
         """`users` are the agents and teams that are being built, and need this one."""
         agents, teams = self._config.agents, self._config.teams
         if name in users:
-            raise InputError(f"{name} would be its own tool: {' uses '.join([*users, name])}")
+            raise InputError(f"{name} would be a part of itself: {' uses '.join([*users, name])}")
         if name not in agents and name not in teams:
             raise InputError(f"agents.{users[-1]}.tools: no agent `{name}`: {suggest(name, self)}")
         if name in agents and name not in self._named:
             self._named[name] = self._agent(name, agents[name], (*users, name))
         elif name not in self._named:
-            team = teams[name]
-            members = (self._build(member, (*users, name)) for member in team.agents)
-            self._named[name] = Team(
-                name,
-                [member for member in members if isinstance(member, Agent)],
-                mode=_MODES[team.mode](team.rounds),
-                **team.model_dump(include={"context", "transcript", "description"}),
-            )
+            self._named[name] = self._team(name, teams[name], (*users, name))
         return self._named[name]
+
+    def _team(self, name: str, team: TeamConfig, users: tuple[str, ...]) -> Team:
+        try:
+            mode = mode_of(team, self._shed)
+        except InputError as error:
+            raise InputError(f"teams.{name}: {error}") from error
+        return Team(
+            name,
+            [self._build(member, users) for member in team.members],
+            mode=mode,
+            output=self._shed.schema(team.answer_schema),
+            **team.model_dump(include=set(TeamSettings.model_fields)),
+        )
 
     def _agent(self, name: str, agent: AgentConfig, users: tuple[str, ...] = ()) -> Agent:
         entries = [entry for entry in agent.tools or () if entry.startswith(SUB_AGENT)]

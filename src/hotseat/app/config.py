@@ -105,8 +105,8 @@ class Config(Settings):
         for name, team in self.teams.items():
             if name in self.agents:
                 raise ValueError(f"`{name}` is the name of both an agent and a team")
-            for member in team.agents:
-                if member not in self.agents:
-                    hint = suggest(member, self.agents)
+            for member in team.members:
+                if member not in self.agents and member not in self.teams:
+                    hint = suggest(member, [*self.agents, *self.teams])
                     raise ValueError(f"teams.{name}: no agent `{member}`: {hint}")
         return self

@@ -1,5 +1,6 @@
 """What the entries of a configuration's `tools` lists stand for."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from hotseat.agents.equipment import BUILT_IN, ToolLike
 from hotseat.app.config import FILENAME, AgentConfig, Config
 from hotseat.app.modules import Modules
+from hotseat.app.team_config import TeamConfig
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
 from hotseat.core.settings import suggest
@@ -50,10 +52,15 @@ class Toolshed:
                 except InputError as error:
                     raise InputError(f"agents.{name}.tools: {error}") from error
 
+        self.modes: dict[str, Any] = {
+            team.mode: self._modules.attribute(self._path(own[0]), own[1])
+            for team in config.teams.values()
+            if (own := team.own_mode)
+        }
+
         root = self._path(config.workspace)
-        schemas = [
-            a.answer_schema for a in config.agents.values() if isinstance(a.answer_schema, str)
-        ]
+        shaped: list[AgentConfig | TeamConfig] = [*config.agents.values(), *config.teams.values()]
+        schemas = [one.answer_schema for one in shaped if isinstance(one.answer_schema, str)]
         models = config.local_models.values()
         programs = [m.binary for m in models if m.binary and "/" in m.binary]
         weights = [m.source for m in models if self._path(m.source).exists()]
@@ -104,6 +111,12 @@ class Toolshed:
             "skills": [*map(self._path, agent.skills)],
             "memory": agent.memory and self._path(agent.memory),
         }
+
+    def in_workspace(self, path: str) -> str:
+        """A path that would lie outside the workspace can only be meant from there."""
+        whole, root = Path(os.path.realpath(self._path(path))), self.workspace.root
+        beside = self._folder.resolve() / Path(path).expanduser()
+        return os.path.relpath(beside, root) if whole.is_relative_to(root) else path
 
     def schema(self, schema: str | Json | None) -> Json | None:
         return read_schema(self._path(schema)) if isinstance(schema, str) else schema

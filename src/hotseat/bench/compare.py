@@ -21,7 +21,7 @@ from hotseat.host.host import ModelHost
 from hotseat.host.settings import HostSettings
 from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.session import Session
-from hotseat.teams.round_robin import RoundRobin
+from hotseat.teams.modes.round_robin import RoundRobin
 from hotseat.teams.team import Team
 from hotseat.weights.header import Header
 

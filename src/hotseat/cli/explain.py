@@ -11,9 +11,10 @@ from hotseat.app.explain import Break, first_break, previews
 from hotseat.app.project import Choices, Project
 from hotseat.app.runs import Task
 from hotseat.cli.bars import Bar
-from hotseat.cli.terminal import inert, out, prints_aside, table, write
+from hotseat.cli.terminal import inert, note, out, prints_aside, table, write
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
+from hotseat.teams.team import Team
 from hotseat.wire.arguments import dumps
 
 
@@ -43,6 +44,14 @@ async def _assembled(
         state = (await runs.read(await runs.find(task.session_id))).state if stored else None
         runnable = await runs.choose(task)
         first, name = await previews(runnable, task, state), runs.agent
+    bar.hide()
+    for team in runnable._parts():
+        if isinstance(team, Team) and team._shares_no_prefix:
+            note(
+                f"The members of {team.name} have different tools. On a template that puts tools "
+                "first they share no prefix, and each reads everything: set `share_tools = true`.",
+                "yellow",
+            )
     if not shadow:
         return [(one, None, None) for one in first]
     async with Project(replace(choices, config=shadow, agent=name), bar.show_load) as runs:

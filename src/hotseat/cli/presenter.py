@@ -38,6 +38,7 @@ EXIT_CODES = {
     FinishReason.CONTEXT_LIMIT: 4,
     FinishReason.LOOP: 4,
     FinishReason.UNABLE: 4,
+    FinishReason.GOAL_UNMET: 4,
     FinishReason.ABORTED: 130,
 }
 _NOTHING_TO_RESUME = (

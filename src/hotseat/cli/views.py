@@ -6,9 +6,12 @@ from collections import deque
 from hotseat.cli.bars import Bar
 from hotseat.cli.terminal import inert, note, out, write
 from hotseat.core.events import (
+    AnswerGiven,
+    ConvergenceMeasured,
     DraftDelta,
     Event,
     HistoryCompacted,
+    MemberFailed,
     ModelRetried,
     ModelSwitched,
     PromptProgress,
@@ -16,12 +19,14 @@ from hotseat.core.events import (
     RunFinished,
     RunStarted,
     Setback,
+    TaskUpdated,
     TextDelta,
     ToolDelta,
     ToolFinished,
     ToolsOffered,
     ToolStarted,
 )
+from hotseat.core.text import abridged, one_line
 from hotseat.wire.arguments import dumps
 
 _LONG_READ = 200  # tokens
@@ -45,6 +50,7 @@ class Answers:
         self._delegated: set[str] = set()
         self._told = set() if told is None else told  # the agents whose tools have been listed
         self._has_written = False
+        self._last_answer = ""
         self._named = ""  # the run whose speaker has been named
         self._open_line: type[Event] | None = None  # the kind of delta that left a line unfinished
 
@@ -52,6 +58,8 @@ class Answers:
         if isinstance(event, RunStarted) and (parent := event.parent_run_id):
             if event.call_id or parent in self._delegated:
                 self._delegated.add(event.run_id)
+            elif self._working_for.pop(parent, None):  # a team inside a team: its members are shown
+                self._members.pop(parent, None)
             inside = event.run_id in self._delegated
             self._working_for[event.run_id] = (
                 self._working_for.get(parent) if inside else event.run_id
@@ -100,14 +108,32 @@ class Answers:
                 self._aside(
                     f"{who}{name} {outcome}: {_glimpse(content)}", "dim" if ok else "yellow"
                 )
+            case AnswerGiven(text=text):
+                self._last_answer = text
+            case MemberFailed(speaker, error=error):
+                self._aside(f"{speaker} has no answer: {error}", "yellow")
+            case ConvergenceMeasured(round, score, threshold):
+                self._aside(f"Round {round}: convergence is {score:.2f}, of {threshold:g} needed")
+            case TaskUpdated():
+                self._aside(_progress(event), "green" if event.status == "done" else "dim")
             case RunFinished():
                 self._bar.hide()
                 self._end_line()
-                # An answer that an earlier process stored has not been streamed.
-                if not (self._has_written or event.parent_run_id) and event.output:
-                    write(
-                        _CONTROLS_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", event.output) + "\n"
-                    )
+                if not event.parent_run_id and event.output:
+                    self._print_output(event)
+
+    def _print_output(self, end: RunFinished) -> None:
+        """An answer that an earlier process stored has not been streamed, nor has a mode's own."""
+        if self._has_written:
+            if end.goal_met is None or end.output == self._last_answer:
+                return
+            self._print_heading(f"# {end.agent}")
+        write(_CONTROLS_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", end.output) + "\n")
+
+    def _print_heading(self, heading: str) -> None:
+        write("\n" if self._named else "")
+        out.print(inert(heading), style="bold cyan", soft_wrap=True)
+        write("\n")
 
     def _aside(self, text: str, style: str = "dim") -> None:
         self._bar.hide()
@@ -117,9 +143,7 @@ class Answers:
     def _print_delta(self, delta: TextDelta | ReasoningDelta) -> None:
         self._bar.hide()
         if delta.parent_run_id and delta.run_id != self._named:
-            write("\n" if self._named else "")
-            out.print(inert(f"## {delta.agent}"), style="bold cyan", soft_wrap=True)
-            write("\n")
+            self._print_heading(f"## {delta.agent}")
             self._named = delta.run_id
         if type(delta) is not self._open_line:
             self._end_line()
@@ -141,6 +165,12 @@ class Answers:
 def _cost(offer: ToolsOffered) -> str:
     cost = f"{len(offer.names)} tools take {offer.tokens:,} of {offer.context:,} tokens"
     return f"{cost}; {len(offer.on_demand)} of them load on demand" if offer.on_demand else cost
+
+
+def _progress(task: TaskUpdated) -> str:
+    by = f" by {task.speaker}" * bool(task.speaker)
+    why = f": {abridged(one_line(task.note), 2 * _GLIMPSE)}".replace("\n", " ") * bool(task.note)
+    return f"{task.title}: {task.status}{by}{why}"
 
 
 def _recovery(setback: Setback) -> str:

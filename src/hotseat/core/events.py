@@ -5,7 +5,7 @@ A model yields its events bare; the run that they pass through fills in `seq` an
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from hotseat.core.messages import Json, Message
 
@@ -25,6 +25,7 @@ class FinishReason(StrEnum):
     CONTEXT_LIMIT = "context_limit"  # what must stay in the prompt no longer fits the window
     LOOP = "loop"  # the same calls kept getting the same results
     UNABLE = "unable"  # the agent reported that it cannot do the task
+    GOAL_UNMET = "goal_unmet"  # a team ran out of rounds, or of ways to go on
 
 
 class CacheSource(StrEnum):
@@ -294,8 +295,78 @@ class CustomPatched(_Envelope):
 
 
 @dataclass(frozen=True)
+class RoundStarted(_Envelope):
+    """A team has begun a round, or has taken it up again."""
+
+    type = "round_started"
+    round: int
+
+
+@dataclass(frozen=True)
+class RoundFinished(_Envelope):
+    """A team has left a round: for the next, or because the run is ending."""
+
+    type = "round_finished"
+    round: int
+
+
+@dataclass(frozen=True)
+class _OfMember(_Envelope):
+    speaker: str
+    round: int
+
+
+@dataclass(frozen=True)
+class SpeakerChosen(_OfMember):
+    """A member's turn has come. Its own run follows."""
+
+    type = "speaker_chosen"
+
+
+@dataclass(frozen=True)
+class AnswerGiven(_OfMember):
+    """A member's answer has been stored. `metadata` is the mode's, such as a `layer`."""
+
+    type = "answer_given"
+    text: str
+    metadata: Json
+
+
+@dataclass(frozen=True)
+class MemberFailed(_OfMember):
+    """A member's turn has ended without an answer."""
+
+    type = "member_failed"
+    finish_reason: FinishReason
+    error: str
+
+
+@dataclass(frozen=True)
+class ConvergenceMeasured(_Envelope):
+    """How far a debate's members agree after a round, from 0 to 1."""
+
+    type = "convergence_measured"
+    round: int
+    score: float
+    threshold: float
+
+
+@dataclass(frozen=True)
+class TaskUpdated(_Envelope):
+    """News of one of a team's tasks, or of a part of a document. `note` says why."""
+
+    type = "task_updated"
+    task_id: str
+    title: str
+    status: Literal["open", "claimed", "released", "done", "failed", "skipped"]
+    speaker: str | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class RunFinished(_Envelope):
-    """The last event of every run. `usage` includes that of the runs inside it."""
+    """The last event of every run. `usage` includes that of the runs inside it. `goal_met` and
+    `score` are a team's, if its mode has them."""
 
     type = "run_finished"
     finish_reason: FinishReason
@@ -304,6 +375,8 @@ class RunFinished(_Envelope):
     usage: Usage
     error: str | None = None
     snapshot_id: str | None = None
+    goal_met: bool | None = None
+    score: float | None = None
 
 
 Delta = TextDelta | ReasoningDelta | ToolDelta
@@ -311,6 +384,15 @@ Setback = ModelRetried | ModelSwitched
 ModelEvent = PromptProgress | Delta | Setback | ModelFinished
 ToolEvent = ToolRequested | ApprovalRequested | ToolStarted | ToolPaused | ToolFinished
 StateEvent = HistoryCompacted | ArtifactAdded | CustomPatched
+TeamEvent = (
+    RoundStarted
+    | RoundFinished
+    | SpeakerChosen
+    | AnswerGiven
+    | MemberFailed
+    | ConvergenceMeasured
+    | TaskUpdated
+)
 Event = (
     RunStarted
     | ToolsOffered
@@ -319,5 +401,6 @@ Event = (
     | DraftDelta
     | ToolEvent
     | StateEvent
+    | TeamEvent
     | RunFinished
 )

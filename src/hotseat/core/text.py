@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from pathlib import Path
 
 from hotseat.core.errors import InputError
@@ -34,3 +35,16 @@ def fenced(text: str) -> str:
     """In a fence that is longer than any of its own, so that the text cannot close it."""
     fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)
     return f"{fence}\n{text}\n{fence}"
+
+
+def words(text: str) -> list[str]:
+    """Letters and digits, with the marks that many scripts put on them."""
+    return "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.lower()).split()
+
+
+def abridged(text: str, most: int) -> str:
+    """Its start and, since that is where programs sum up, more of its end."""
+    if len(text) <= most:
+        return text
+    head, tail = text[: most // 3], text[len(text) - most * 2 // 3 :]
+    return f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"

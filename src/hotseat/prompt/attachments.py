@@ -81,4 +81,7 @@ def _pdf_text(data: bytes, name: str) -> str:
         raise InputError(f"{name} has no text: if it is a scan, run OCR on it first")
     if blank := [str(number) for number, text in enumerate(pages, 1) if not text]:
         log.warning("%s has no text on page %s", name, ", ".join(blank))
-    return "\n\n".join(f"[page {n}]\n{text}" for n, text in enumerate(pages, 1) if text)
+    return "\n\n".join(
+        f"[page {number}]\n{text}" if text else f"[page {number}: no text]"
+        for number, text in enumerate(pages, 1)
+    )

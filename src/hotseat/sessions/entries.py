@@ -1,12 +1,14 @@
 """What a session's log holds. Whatever happens next is derived from these entries alone."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from hotseat.core.events import FinishReason, Usage
 from hotseat.core.messages import Json, Message
+from hotseat.prompt.attachments import Attachment
 
+Hearing = Literal["all", "last_step", "none"]
 Awaited = Literal["approval", "answer", "sub_agent"]
 
 
@@ -15,7 +17,8 @@ class Asked:
     """A turn's input, after any `earlier` history that came with it. The answer must fit `schema`.
 
     In a team it cues `speaker`, and covers `heard` entries of the team's log. One that `follows`
-    brings no new task.
+    brings no new task. A team's own may bound its `rounds`, be put `to` one member, or come with
+    `documents` that are to be reviewed in parts.
     """
 
     message: Message
@@ -24,6 +27,9 @@ class Asked:
     earlier: tuple[Message, ...] = ()
     schema: Json | None = None
     follows: bool = False
+    rounds: int | None = None
+    to: str | None = None
+    documents: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,23 +98,53 @@ class Finished:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    """A mode's decision: these members speak now, at once, and those will follow."""
+class Cued:
+    """A step of a team has begun. The fields are those of the mode's `Step`."""
 
     speakers: tuple[str, ...]
     round: int
-    upcoming: tuple[str, ...] = ()
-    hears_others: bool = True
+    hears: Hearing = "all"
+    fresh: bool = False
+    aside: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """What one member of a team said in one round, counted from 1."""
+    """What one member of a team said in one round, or the `error` that kept it from answering.
+
+    `metadata` is the mode's, such as a `layer`, a `task` or the `part` of a document.
+    """
 
     speaker: str
     round: int
     text: str
-    finish_reason: FinishReason
+    finish_reason: FinishReason = FinishReason.COMPLETED
+    error: str | None = None
+    metadata: Json = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What a team's mode was told of the world, such as the outcome of a check."""
+
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    """The entries from this `place` on no longer stand, so that what failed is tried again."""
+
+    place: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """The session, with all that are inside it, goes on from an empty history."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,8 +227,11 @@ Entry = (
     | Replied
     | Corrected
     | CallEntry
-    | Step
+    | Cued
     | Answer
+    | Observed
+    | Withdrawn
+    | Cleared
     | Added
     | Replaced
     | Told
@@ -203,12 +242,27 @@ Entry = (
 )
 
 
-def answers_in(turn: Iterable[Entry]) -> list[Answer]:
-    """Step by step, and within a step in its speakers' order, whenever each of them finished."""
-    steps: list[dict[str, Answer | None]] = []
-    for entry in turn:
-        if isinstance(entry, Step):
-            steps.append(dict.fromkeys(entry.speakers))
+def exchanges(entries: Mapping[int, Entry]) -> dict[int, tuple[Cued, dict[str, int]]]:
+    """A team's steps by their places, each with the places of the answers that it has so far.
+
+    Steps may overlap, but a member is in only one at a time.
+    """
+    steps: dict[int, tuple[Cued, dict[str, int]]] = {}
+    latest: dict[str, dict[str, int]] = {}
+    for place, entry in entries.items():
+        if isinstance(entry, Cued):
+            steps[place] = entry, {}
+            latest |= dict.fromkeys(entry.speakers, steps[place][1])
         elif isinstance(entry, Answer):
-            steps[-1][entry.speaker] = entry
-    return [answer for step in steps for answer in step.values() if answer]
+            latest[entry.speaker][entry.speaker] = place
+    return steps
+
+
+def answers_in(entries: Mapping[int, Entry]) -> list[Answer]:
+    """Step by step, and within a step in its speakers' order, whenever each of them finished."""
+    return [
+        cast(Answer, entries[given[speaker]])
+        for step, given in exchanges(entries).values()
+        for speaker in step.speakers
+        if speaker in given and not step.aside
+    ]

@@ -15,6 +15,7 @@ from hotseat.sessions.entries import (
     Asked,
     Compacted,
     Corrected,
+    Cued,
     Entry,
     Finished,
     Replaced,
@@ -36,7 +37,7 @@ class History:
     give a role. `notes` are by the number of the message that they go with."""
 
     def __init__(self) -> None:
-        self.has_shortened = False
+        self.has_shortened = self._aside = False
         self._results: dict[str, Message] = {}
         self._unstarted: set[str] = set()
         self._clear()
@@ -86,7 +87,11 @@ class History:
                 self.has_shortened |= entry.whole is not None
             case Corrected(message):
                 self._add(message)
-            case Answer(speaker, text=text):
+            case Cued():
+                self._aside = entry.aside
+            case Answer(speaker, error=str(error)):
+                self._add(Message("assistant", f"{speaker} failed: {error}"))
+            case Answer(speaker, text=text) if not self._aside:
                 self._add(Message("assistant", f"{speaker}: {text}"))
             case Added(messages):
                 self._add(*messages)

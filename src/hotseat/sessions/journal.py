@@ -10,6 +10,7 @@ from hotseat.sessions.entries import (
     Added,
     Artifact,
     Asked,
+    Cleared,
     Decision,
     Entry,
     Finished,
@@ -50,6 +51,8 @@ class Journal:
                 self.artifacts[entry.name] = entry
             case Patched(patch):
                 self.custom = patched(self.custom, patch)
+            case Cleared():
+                self.logs, self.paused = {}, {}
             case _:
                 self.logs.setdefault(path, self.log(path)).append(entry)
                 self._index(path, entry)

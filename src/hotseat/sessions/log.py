@@ -1,7 +1,16 @@
 """One log, and what is derived from it as it grows, so that no step has to read it all."""
 
 from hotseat.core.events import FinishReason
-from hotseat.sessions.entries import Added, Answer, Asked, Ended, Entry, Replaced, Replied
+from hotseat.sessions.entries import (
+    Added,
+    Answer,
+    Asked,
+    Ended,
+    Entry,
+    Replaced,
+    Replied,
+    Withdrawn,
+)
 from hotseat.sessions.history import History
 from hotseat.sessions.progress import Progress
 
@@ -21,12 +30,17 @@ class Log:
     def append(self, entry: Entry) -> None:
         self.entries.append(entry)
         rejected = isinstance(entry, Ended) and entry.finish_reason is FinishReason.REJECTED
-        if rejected and (start := self._unanswered) is not None:
-            self._derive({place: kept for place, kept in self.standing.items() if place < start})
+        if rejected and self._unanswered is not None:
+            self._withdraw(self._unanswered)
+        elif isinstance(entry, Withdrawn):
+            self._withdraw(entry.place)
         elif isinstance(entry, Replaced):
             self._note(len(self.entries) - 1, self.history.spelt_out(entry))
         else:
             self._note(len(self.entries) - 1, entry)
+
+    def _withdraw(self, start: int) -> None:
+        self._derive({place: kept for place, kept in self.standing.items() if place < start})
 
     def _derive(self, standing: dict[int, Entry]) -> None:
         self.standing: dict[int, Entry] = {}
@@ -43,7 +57,9 @@ class Log:
             self.turn, self.asked, self.progress = {}, entry, Progress()
             self.inputs += 1
             self._unanswered = place
-        elif isinstance(entry, Replied | Answer | Added | Replaced):
+        elif isinstance(entry, Replied | Added | Replaced) or (
+            isinstance(entry, Answer) and entry.ok
+        ):
             self._unanswered = None
         self.standing[place] = self.turn[place] = entry
         self.history.note(entry)

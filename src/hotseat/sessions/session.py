@@ -12,7 +12,15 @@ from hotseat.core.events import ArtifactAdded, FinishReason
 from hotseat.core.messages import Message
 from hotseat.sessions.codec import Path
 from hotseat.sessions.custom import CustomType
-from hotseat.sessions.entries import Artifact, Decision, Entry, Finished
+from hotseat.sessions.entries import (
+    Answer,
+    Artifact,
+    Cleared,
+    Decision,
+    Entry,
+    Finished,
+    answers_in,
+)
 from hotseat.sessions.journal import Journal
 from hotseat.sessions.log import Log
 from hotseat.sessions.pending import Pending, checked
@@ -102,6 +110,11 @@ class Session:
         return copy.deepcopy(self.log.history.messages(waiting=waiting))
 
     @property
+    def answers(self) -> list[Answer]:
+        """The turns of a team's members over all of its runs, failed ones included."""
+        return copy.deepcopy(answers_in(self.log.standing))
+
+    @property
     def artifacts(self) -> list[Artifact]:
         return copy.deepcopy(list(self.journal.artifacts.values()))
 
@@ -145,12 +158,14 @@ class Session:
 
     async def decide(self, *decisions: Decision) -> None:
         """Record decisions about pending calls, which the next run will act on."""
-        await self.writer.open()
-        try:
-            self.record(decisions)
-        finally:
-            await self.writer.close(FinishReason.PAUSED)
-        await asyncio.sleep(0)  # a cancel that had to wait for the store is raised here
+        await self._edit(lambda: self.record(decisions), FinishReason.PAUSED)
+
+    async def clear(self) -> None:
+        """Go on from an empty history, in members and sub-agents too. Artifacts, custom state and
+        earlier snapshots stay."""
+        if self.path:
+            raise InputError(f"{self.id} is a part of another session: clear that")
+        await self._edit(lambda: self.append(Cleared()), FinishReason.COMPLETED)
 
     def add_artifact(self, artifact: Artifact) -> None:
         """During a run, keep an artifact. One of the same name is replaced where it stands."""
@@ -172,6 +187,14 @@ class Session:
     @property
     def log(self) -> Log:
         return self.journal.log(self.path)
+
+    async def _edit(self, change: Callable[[], None], reason: FinishReason) -> None:
+        await self.writer.open()
+        try:
+            change()
+        finally:
+            await self.writer.close(reason)
+        await asyncio.sleep(0)  # a cancel that had to wait for the store is raised here
 
     def append(self, entry: Entry) -> None:
         self.journal.append(self.path, entry)

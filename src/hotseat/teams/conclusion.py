@@ -1,24 +1,127 @@
-"""A team's output, made of its members' answers."""
+"""From a mode's ending to the run's outcome."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
+from hotseat.core.errors import HotseatError, InputError, StoppedError
 from hotseat.core.events import FinishReason
+from hotseat.core.text import fenced
 from hotseat.sessions.entries import Answer
+from hotseat.teams.floor import failure_of
+from hotseat.teams.mode import Ending, Members, Moves, Step
 from hotseat.wire.arguments import dumps, loads
+
+_CLOSE = "Give the outcome of the team's work as one answer."
+_FAULTS = (FinishReason.FAILED, FinishReason.REJECTED)
+
+
+def shaped(play: Moves[Ending], members: Members, shape: Shape | None) -> Moves[Ending]:
+    """A mode cannot always know which step is its last. An output that lacks the shape that is
+    wanted of it is asked for once more."""
+    ending = yield from play
+    if not isinstance(ending, Ending):
+        raise InputError(f"a mode must return an Ending, not {ending!r}")
+    if ending.goal_met is False:
+        return ending
+    if isinstance(report := ending.output, str):
+        if not shape or _fits(report, shape):
+            return ending
+        instruction = f"The work is over:\n{fenced(report)}\n\n{_CLOSE}"
+        [closing] = yield Step([*members][:1], instruction=instruction, fresh=True, final=True)
+        return replace(ending, output=closing)
+    final = {answer.speaker: answer for answer in _final(ending)}
+    loose = [
+        name
+        for name, answer in final.items()
+        if answer.ok and not _fits(answer.text, shape or members[name].shape)
+    ]
+    if loose:
+        closings = yield Step(
+            loose, final[loose[0]].round, instruction=_CLOSE, hears="none", final=True
+        )
+        final |= zip(loose, closings, strict=True)
+        one = isinstance(ending.output, Answer)
+        return replace(ending, output=closings[0] if one else [*final.values()])
+    return ending
 
 
 def conclude(
-    answers: Sequence[Answer], final: Answer | Sequence[Answer], shapes: Mapping[str, Shape | None]
+    ending: Ending,
+    turns: Sequence[Answer],
+    members: Members,
+    shape: Shape | None,
+    errors: Mapping[str, Exception],
 ) -> Outcome:
-    """Several answers stand under their speakers' names: as one object if all are structured."""
-    cut = any(answer.finish_reason is FinishReason.LENGTH for answer in answers)
-    reason = FinishReason.LENGTH if cut else FinishReason.COMPLETED
-    if isinstance(final, Answer):
-        shape = shapes[final.speaker]
-        return Outcome(reason, final.text, value=(shape.read(final.text),) if shape else None)
-    values = {a.speaker: shape.read(a.text) for a in final if (shape := shapes[a.speaker])}
-    if len(values) == len(final):
-        return Outcome(reason, dumps({a.speaker: loads(a.text) for a in final}), value=(values,))
-    return Outcome(reason, "\n\n".join(f"## {a.speaker}\n\n{a.text}" for a in final))
+    """An ending that no answer stands behind is a failure, whatever its mode says."""
+    final = _final(ending)
+    behind = final or ([] if ending.goal_met and isinstance(ending.output, str) else turns)
+    # A mode's own report is worth having even if every turn met a limit.
+    lost = [a for a in behind if not a.ok and (final or a.finish_reason in _FAULTS)]
+    if lost and len(lost) == len(behind):
+        return _failure(lost[-1], errors)
+    if ending.output == []:
+        raise InputError("a mode must end with an output")
+    verdict: dict[str, Any] = {"goal_met": ending.goal_met, "score": ending.score}
+    if ending.goal_met is False:
+        text = _output(ending.output, members, None)[0]
+        return Outcome(FinishReason.GOAL_UNMET, text, StoppedError(ending.why), **verdict)
+    text, value = _output(ending.output, members, shape)
+    # Where a goal vouches for the output, a turn that was cut matters only as a part of that.
+    cut = (turn for turn in turns if turn.ok and turn.finish_reason is FinishReason.LENGTH)
+    whole = not any(not ending.goal_met or (turn.text and turn.text in text) for turn in cut)
+    reason = FinishReason.COMPLETED if whole else FinishReason.LENGTH
+    return Outcome(reason, text, value=value, **verdict)
+
+
+def _final(ending: Ending) -> Sequence[Answer]:
+    output = ending.output
+    return [] if isinstance(output, str) else [output] if isinstance(output, Answer) else output
+
+
+def _failure(answer: Answer, errors: Mapping[str, Exception]) -> Outcome:
+    remembered = HotseatError if answer.finish_reason in _FAULTS else StoppedError
+    error = errors.get(answer.speaker) or remembered(answer.error)
+    return failure_of(answer.speaker, answer.finish_reason, error)
+
+
+def _output(
+    output: Answer | Sequence[Answer] | str, members: Members, shape: Shape | None
+) -> tuple[str, tuple[Any] | None]:
+    """Several answers stand under their speakers' names: as one object if any is structured."""
+
+    def value(answer: Answer) -> tuple[Any] | None:
+        member = members[answer.speaker]
+        own = shape or member.shape or (Shape({}) if member._structured else None)
+        return (own.read(answer.text),) if own and _fits(answer.text, own) and answer.ok else None
+
+    if isinstance(output, str):
+        return output, (shape.read(output),) if shape else None
+    if isinstance(output, Answer):
+        return output.text, value(output)
+    values = {answer.speaker: found[0] for answer in output if (found := value(answer))}
+    if not values:
+        return "\n\n".join(_section(answer, members) for answer in output), None
+    plain = {answer.speaker: _plain(answer, answer.speaker in values) for answer in output}
+    return dumps(plain), (plain | values,)
+
+
+def _plain(answer: Answer, structured: bool) -> Any:
+    if not answer.ok:
+        return {"error": answer.error, "finish_reason": str(answer.finish_reason)}
+    return loads(answer.text) if structured else answer.text
+
+
+def _section(answer: Answer, members: Members) -> str:
+    body = answer.text if answer.ok else f"(No answer: {answer.error})"
+    return f"## {members[answer.speaker].display_name}\n\n{body}"
+
+
+def _fits(text: str, shape: Shape | None) -> bool:
+    try:
+        shape and shape.read(text)
+    except ValueError:
+        return False
+    return True

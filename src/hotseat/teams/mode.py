@@ -1,27 +1,130 @@
-"""What a way of working together must decide."""
+"""What a way of working together decides. A mode does no I/O: it yields what is to be done."""
 
-from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, TypeVar
 
+from hotseat.agents.runnable import Runnable
+from hotseat.agents.scope import Scope
 from hotseat.core.errors import InputError
-from hotseat.sessions.entries import Answer, Step
+from hotseat.core.events import ConvergenceMeasured, TaskUpdated
+from hotseat.core.messages import Json
+from hotseat.core.settings import suggest
+from hotseat.prompt.attachments import Attachment
+from hotseat.sessions.entries import Answer, Hearing
+
+T = TypeVar("T")
+Members = Mapping[str, Runnable]
 
 
-@runtime_checkable
-class Mode(Protocol):
-    """A pure policy. `answers` are those of the current run, in the order of its steps."""
+@dataclass(frozen=True)
+class Step:
+    """These `speakers` answer at once. The mode is sent their answers, in the same order.
+
+    Each is told the task, what it `hears` of the answers that are new to it (`"all"`, those of the
+    `"last_step"`, or `"none"`), any `instruction`, and its role. `material` goes before the task.
+    A `fresh` step starts from an empty history. An `aside` is heard by the mode alone.
+
+    The answers must fit `schema` or, if the step is `final`, the run's `output`. They carry its
+    `metadata`. `upcoming` names who will speak next, soonest first, so that their KV is kept near.
+    """
+
+    speakers: Sequence[str]
+    round: int = 1
+    _: KW_ONLY
+    instruction: str = ""
+    hears: Hearing = "all"
+    material: Attachment | None = None
+    fresh: bool = False
+    aside: bool = False
+    schema: Json | None = None
+    final: bool = False
+    metadata: Json = field(default_factory=dict)
+    upcoming: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What a mode returns. The `output` is one answer, several side by side, or a text of its own.
+
+    A mode with a goal says whether it is met, and if it is not, `why`.
+    """
+
+    output: Answer | Sequence[Answer] | str
+    _: KW_ONLY
+    goal_met: bool | None = None
+    score: float | None = None
+    why: str = "the goal was not met"
+
+
+@dataclass(frozen=True)
+class Begin:
+    """A step that the mode does not wait for."""
+
+    step: Step
+
+
+class FirstAnswer:
+    """Sends the mode the earliest answer that it has not had, of the steps that it has begun."""
+
+
+@dataclass(frozen=True)
+class Observe:
+    """Sends the mode the JSON that `look` returns. If that is `kept`, it looks only once."""
+
+    name: str
+    look: Callable[[Scope, Members], Awaitable[Any]]
+    kept: bool = True
+
+
+Move = Step | Begin | FirstAnswer | Observe | ConvergenceMeasured | TaskUpdated
+Moves = Generator[Move, Any, T]
+
+
+class Mode(ABC):
+    """A policy for who acts next, on what, and when it is over.
+
+    A run is resumed by playing its mode again, against the stored answers. So given the same
+    answers, `play` must yield the same steps: no clock, no chance, no state between runs.
+    """
+
+    takes_turns: ClassVar[bool] = False  # one speaks at a time and hears all, as in one transcript
+
+    @abstractmethod
+    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+        """Yield steps, and return an ending. `rounds` is the run's bound, if it was given one."""
+
+    def check(self, members: Members) -> None:  # noqa: B027
+        """Raise `InputError` if these members will not do."""
+
+    def _panel(self, members: Members) -> list[str]:
+        """Those who work on the task itself, unlike a moderator or a judge."""
+        return list(members)
 
     @property
-    def takes_turns(self) -> bool:
-        """Whether one member speaks at a time, as a shared transcript requires."""
-
-    def next_step(self, members: Sequence[str], answers: Sequence[Answer]) -> Step | None:
-        """Who speaks now, or None when the run is over."""
-
-    def conclusion(self, answers: Sequence[Answer]) -> Answer | Sequence[Answer]:
-        """The answer that stands for the team, or several that stand side by side."""
+    def _protected(self) -> Sequence[str]:
+        return ()
 
 
-def check_rounds(rounds: int) -> None:
-    if rounds < 1:
-        raise InputError(f"`rounds` must be at least 1, not {rounds}")
+def check_bound(name: str, bound: int) -> None:
+    if not isinstance(bound, int) or bound < 1:
+        raise InputError(f"`{name}` must be a whole number of at least 1, not {bound!r}")
+
+
+def check_role(role: str, name: str | None, members: Members) -> None:
+    """A member that has a role takes no other part."""
+    if name is not None and name not in members:
+        raise InputError(f"the {role} `{name}` is not a member: {suggest(str(name), members)}")
+    if [*members] == [name]:
+        raise InputError(f"there must be a member besides the {role}")
+
+
+def last_word(answers: Sequence[Answer]) -> Answer:
+    """The latest answer that was given, or else the latest failure."""
+    return next((answer for answer in reversed(answers) if answer.ok), answers[-1])
+
+
+def choice_of(**properties: Json) -> Json:
+    """The schema of a decision that a mode asks for."""
+    return {"type": "object", "properties": properties, "required": list(properties)}

@@ -1,143 +1,154 @@
-"""A team, and the one runner for all of its modes."""
+"""A team: its members, its mode, and the terms on which they work."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Literal
+from typing import Any
 
 from hotseat.agents.agent import Agent
-from hotseat.agents.loop import advance
+from hotseat.agents.inputs import Input
+from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Runnable
-from hotseat.agents.scope import Scope
-from hotseat.core.errors import InputError, StoppedError
-from hotseat.core.events import FinishReason
-from hotseat.sessions.entries import Answer, Entry, Step, answers_in
-from hotseat.sessions.session import Session
-from hotseat.teams.conclusion import conclude
+from hotseat.agents.scope import Opening, Scope
+from hotseat.agents.terms import Terms
+from hotseat.core.errors import InputError
+from hotseat.core.settings import suggest
+from hotseat.prompt.attachments import Attachment
+from hotseat.teams import turn
+from hotseat.teams.allowance import Allowance
 from hotseat.teams.mode import Mode
-from hotseat.teams.parallel import Parallel
-from hotseat.teams.transcript import briefing
-from hotseat.tools.tool import Tool, ToolSource
+from hotseat.teams.modes.parallel import Parallel
+from hotseat.teams.runner import Runner
+from hotseat.teams.settings import TeamSettings
 
 MAX_MEMBERS = 256
 
 
 class Team(Runnable):
-    """Several agents on one task, in `Parallel` unless another mode is given.
+    """Agents, or other teams, on one task: in `Parallel` unless another mode is given. Further
+    keywords are the keys of `[teams]` in hotseat.toml. With `output`, a type or a JSON schema, the
+    team's output is a value of that shape.
 
     Every member is given `context` as its system message, then the attachments and the prompt, and
     only then its own instructions, so that the model reads what they share once.
-
-    With a `private` transcript each member has its own history, and hears the others as attributed
-    user content. With a `shared` one there is a single history, so nothing at all is read twice,
-    but members see each other's instructions.
-
-    An agent that has the team as a tool is told its `description`.
     """
 
     def __init__(
         self,
         name: str,
-        members: Iterable[Agent],
+        members: Iterable["Agent | Team"],
         *,
         mode: Mode | None = None,
-        context: str = "",
-        transcript: Literal["private", "shared"] = "private",
-        description: str = "",
+        output: Any = None,
+        **settings: Any,
     ) -> None:
-        super().__init__(name, description)
-        self.members = tuple(members)
+        self.settings = TeamSettings.parse(settings)
+        super().__init__(name, self.settings.description, self.settings.display_name, output)
         self.mode = mode or Parallel()
-        self.context = context
-        self.transcript = transcript
-        if isinstance(self.mode, type) or not isinstance(self.mode, Mode):
+        if not isinstance(self.mode, Mode):
             raise InputError(f"{mode!r} is not a mode: pass one such as RoundRobin(rounds=2)")
-        if not all(isinstance(member, Agent) for member in self.members):
-            raise InputError(f"every member of team {name} must be an Agent")
-        if not 1 <= len(self.members) <= MAX_MEMBERS:
-            raise InputError(f"team {name} has {len(self.members)} agents: 1 to {MAX_MEMBERS} fit")
-        [(commonest, count)] = Counter(member.name for member in self.members).most_common(1)
+        self._seat(list(members))
+
+    @property
+    def members(self) -> tuple["Agent | Team", ...]:
+        return tuple(self._members.values())
+
+    def get(self, name: str) -> "Agent | Team | None":
+        return self._members.get(name)
+
+    def add(self, member: "Agent | Team") -> None:
+        """Seat a member last. Like `remove`, this changes no run that is under way."""
+        self._seat([*self.members, member])
+
+    def remove(self, name: str) -> "Agent | Team | None":
+        """Return the member that has left, or None if there was no such."""
+        leaving = self.get(name)
+        self._seat([member for member in self.members if member is not leaving])
+        return leaving
+
+    def _seat(self, members: Sequence["Agent | Team"]) -> None:
+        if not all(isinstance(member, Agent | Team) for member in members):
+            raise InputError(f"every member of team {self.name} must be an Agent or a Team")
+        if not 1 <= len(members) <= MAX_MEMBERS:
+            raise InputError(f"team {self.name} has {len(members)} agents: 1 to {MAX_MEMBERS} fit")
+        [(commonest, count)] = Counter(member.name for member in members).most_common(1)
         if count > 1:
-            raise InputError(f"team {name} has more than one agent called {commonest}")
-        if transcript not in ("private", "shared"):
-            raise InputError(f"a transcript is `private` or `shared`, not `{transcript}`")
-        if transcript == "shared" and not self.mode.takes_turns:
+            raise InputError(f"team {self.name} has more than one agent called {commonest}")
+        if any(self in member._parts() for member in members):
+            raise InputError(f"team {self.name} cannot be a part of itself")
+        seats = {member.name: member for member in members}
+        try:
+            self.mode.check(seats)
+            self._check_sharing([seats[name] for name in self.mode._panel(seats)])
+        except InputError as error:
+            raise InputError(f"team {self.name}: {error}") from None
+        self._members = seats
+
+    def _check_sharing(self, panel: Sequence[Runnable]) -> None:
+        if self.settings.transcript != "shared":
+            return
+        if not self.mode.takes_turns or not all(isinstance(one, Agent) for one in panel):
             raise InputError(
-                f"to share a transcript, team {name} needs a mode that takes turns: round_robin"
+                "to share a transcript, agents need a mode that takes turns: "
+                "round_robin, moderated or debate"
             )
-        kits = ((member.equipment.tools, member.equipment.sources) for member in self.members)
-        if transcript == "shared" and len({_listing(*kit) for kit in kits}) > 1:
+        if _differ_in_tools(panel) and not self.settings.share_tools:
             raise InputError(
-                f"to share a transcript, the members of team {name} need the same tools: they "
-                "head the prompt, so all of it would be read again for every speaker"
+                "to share a transcript, members need the same tools, or `share_tools`: tools head "
+                "the prompt, so all of it would be read again for every speaker"
             )
 
     @property
-    def _structured(self) -> bool:
-        return all(member.shape for member in self.members)
+    def _shares_no_prefix(self) -> bool:
+        """On templates that put tools first."""
+        return _differ_in_tools(self.members) and not self.settings.share_tools
 
-    def _agents(self) -> list[Agent]:
-        return [agent for member in self.members for agent in member._agents()]
+    @property
+    def _structured(self) -> bool:
+        enough = any if isinstance(self.mode, Parallel) else all
+        return self.shape is not None or enough(member._structured for member in self.members)
+
+    def _below(self) -> Sequence[Runnable]:
+        return self.members
+
+    def _opening(
+        self,
+        prompt: Input,
+        files: Sequence[Attachment],
+        shape: Shape | None,
+        rounds: int | None,
+        to: str | None,
+        in_parts: bool,
+    ) -> Opening:
+        if to is not None and to not in self._members:
+            raise InputError(f"team {self.name} has no member `{to}`: {suggest(to, self._members)}")
+        return turn.opening(prompt, files, shape, rounds, to, in_parts)
 
     async def _work(self, scope: Scope) -> Outcome:
-        names = [member.name for member in self.members]
-        while True:
-            turn = scope.session.log.turn
-            if unfinished := _unfinished(turn):
-                if stop := await self._take(*unfinished, scope):
-                    return stop
-            elif step := self.mode.next_step(names, answers := answers_in(turn.values())):
-                scope.session.append(step)
-            else:
-                shapes = {member.name: scope.shape or member.shape for member in self.members}
-                return conclude(answers, self.mode.conclusion(answers), shapes)
+        members, log = self._members, scope.session.log
+        scope.terms = self._terms(scope)
+        outcome = await Runner(self, members, scope).run(turn.play(self.mode, members, log))
+        return turn.with_advice(outcome, log)
 
-    async def _take(self, place: int, step: Step, scope: Scope) -> Outcome | None:
-        """Run a step's speakers together. One that stops without an answer lets the rest finish,
-        and then ends the run. Those that were briefed in an earlier run carry on from there."""
-        team, shared = scope.session, self.transcript == "shared"
-        upcoming = (*(self._session_of(name, team).id for name in step.upcoming), *scope.callers)
-        turns = []
-
-        async def speak(member: Agent, turn: Scope) -> None:
-            asked = briefing(member, place, team, turn.session, shared=shared)
-            work = partial(advance, member, system=self.context, next_speakers=upcoming)
-            result = await turn.conduct(asked or (), work)
-            if result.finish_reason in _ANSWERED and not result.error:
-                team.append(Answer(member.name, step.round, result.text, result.finish_reason))
-
-        async with asyncio.TaskGroup() as group:
-            for member in (m for m in self.members if m.name in step.speakers):
-                turns.append(scope.child(member.name, self._session_of(member.name, team)))
-                group.create_task(speak(member, turns[-1]))
-        for turn in turns:
-            if (result := turn.result) and isinstance(result.error, StoppedError):
-                return Outcome.stopped(result.finish_reason, f"{turn.name}: {result.error}")
-            if result and result.error:
-                return Outcome(result.finish_reason, error=result.error)
-        return Outcome(FinishReason.PAUSED) if team.pending else None
-
-    def _session_of(self, member: str, team: Session) -> Session:
-        return team.child(self.name if self.transcript == "shared" else member)
+    def _terms(self, scope: Scope) -> Terms:
+        """Those of any team around this one hold too."""
+        outer, own = scope.terms, self.settings
+        tokens = own.max_total_tokens
+        kits = (member.equipment for member in self.members if isinstance(member, Agent))
+        return replace(
+            outer,
+            context="\n\n".join(filter(None, (outer.context, own.context))),
+            window=min(filter(None, (outer.window, own.max_context)), default=None),
+            protected=(*outer.protected, *self.mode._protected),
+            limits=(
+                *outer.limits,
+                *([Allowance(self.name, tokens, scope.session)] if tokens else ()),
+            ),
+            advertised=(*kits,) if own.share_tools else (),
+        )
 
 
-_ANSWERED = (FinishReason.COMPLETED, FinishReason.LENGTH)
-
-
-def _unfinished(turn: Mapping[int, Entry]) -> tuple[int, Step] | None:
-    """The last step and its place, with only the speakers who have yet to answer, if any have."""
-    answered = set()
-    for place, entry in reversed(list(turn.items())):
-        if isinstance(entry, Answer):
-            answered.add(entry.speaker)
-        elif isinstance(entry, Step):
-            left = tuple(name for name in entry.speakers if name not in answered)
-            return (place, replace(entry, speakers=left)) if left else None
-    return None
-
-
-def _listing(tools: Iterable[Tool], sources: Iterable[ToolSource]) -> frozenset[object]:
-    return frozenset([*(tool.name for tool in tools), *sources])
+def _differ_in_tools(members: Iterable[Runnable]) -> bool:
+    kits = (member.equipment for member in members if isinstance(member, Agent))
+    return len({frozenset([*(tool.name for tool in kit.tools), *kit.sources]) for kit in kits}) > 1

@@ -3,7 +3,6 @@
 import heapq
 import logging
 import sqlite3
-import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from hotseat.core.checksum import checksum
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.home import Home
-from hotseat.core.text import one_line, read_file
+from hotseat.core.text import one_line, read_file, words
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class Notes:
 
     def remember(self, title: str, text: str) -> str:
         """Only ever appends, so neither the user's edits nor another agent's are lost."""
-        name = "-".join(_words(title))[:60] or "note"
+        name = "-".join(words(title))[:60] or "note"
         file, text = self._folder / f"{name}.md", "\n".join(text.strip().splitlines())
         if file.is_symlink() or (file.exists() and not file.is_file()):
             raise ToolError(f"{file.name} is not a plain file: choose another title")
@@ -58,27 +57,27 @@ class Notes:
         return f"Kept in {file.name}."
 
     def recall(self, query: str) -> str:
-        notes = (f"Note {path}:\n{text.strip()}" for path, text in self._search(_words(query)[:32]))
+        notes = (f"Note {path}:\n{text.strip()}" for path, text in self._search(words(query)[:32]))
         return "\n\n".join(notes) or "No note matches."
 
-    def _search(self, words: list[str]) -> list[tuple[str, str]]:
+    def _search(self, sought: list[str]) -> list[tuple[str, str]]:
         try:
-            return self._look_up(words)
+            return self._look_up(sought)
         except sqlite3.DatabaseError:  # the index is damaged, so it is built again
             self._index.unlink(missing_ok=True)
-            return self._look_up(words)
+            return self._look_up(sought)
 
-    def _look_up(self, words: list[str]) -> list[tuple[str, str]]:
+    def _look_up(self, sought: list[str]) -> list[tuple[str, str]]:
         """Words too short for a trigram are looked for one by one, if the others find nothing."""
         self._refresh()
         with closing(sqlite3.connect(self._index, timeout=30)) as index:
-            long = " OR ".join(f'"{word}"' for word in words if len(word) >= 3)
+            long = " OR ".join(f'"{word}"' for word in sought if len(word) >= 3)
             ranked = (
                 f"SELECT path, text FROM notes WHERE notes MATCH ? ORDER BY rank LIMIT {_FOUND}"
             )
             if found := long and index.execute(ranked, [long]).fetchall():
                 return found
-            short = [word for word in words if len(word) < 3]
+            short = [word for word in sought if len(word) < 3]
             notes = index.execute("SELECT path, text FROM notes") if short else ()
             scored = ((sum(map(note[1].lower().count, short)), note) for note in notes)
             return [note for score, note in heapq.nlargest(_FOUND, scored) if score]
@@ -114,8 +113,3 @@ class Notes:
             if not hidden and file.is_file() and file.resolve().is_relative_to(self._folder):
                 status = file.stat()
                 yield path.as_posix(), f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size}"
-
-
-def _words(text: str) -> list[str]:
-    """Letters and digits, with the marks that many scripts put on them."""
-    return "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.lower()).split()

@@ -9,10 +9,13 @@ from hotseat.tools.context import ToolContext
 from hotseat.tools.tool import Isolation, Tool
 
 
+def in_shell(command: str) -> list[str]:
+    """Models write bash. PATH is not searched, as it may lead to a folder that they can write."""
+    return [shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh", "-c", command]
+
+
 async def _run(arguments: Json, context: ToolContext) -> str:
-    # Models write bash. PATH is not searched, since it may lead to a folder that they can write.
-    shell = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
-    done = await context.execute([shell, "-c", arguments["command"]])
+    done = await context.execute(in_shell(arguments["command"]))
     if done.exit_code or done.limit:
         reason = f": {done.limit}" if done.limit else ""
         raise ToolError(f"exit code {done.exit_code}{reason}\n{done.output}".rstrip())

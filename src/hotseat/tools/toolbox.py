@@ -80,6 +80,14 @@ class Toolbox:
         # In a very small window, searching may save too little to be worth the extra steps.
         return options[-1] if options[-1].tokens < options[0].tokens / 2 else options[0]
 
+    def without(self, foreign: Collection[str]) -> Self:
+        """The same prompt, but these tools can be neither called nor found."""
+        tools = {name: tool for name, tool in self.tools.items() if name not in foreign}
+        if self.on_demand:
+            tools[SEARCH_TOOLS] = search_tool([tools[n] for n in self.on_demand if n in tools])
+        offered = (replace(spec, useful=spec.name not in foreign) for spec in self.offered)
+        return replace(self, tools=tools, offered=tuple(offered))
+
     def meant(self, call: ToolCall) -> ToolCall:
         return unwrapped(call) if self.on_demand else call
 
@@ -89,7 +97,9 @@ class Toolbox:
         compacted = history.compacted != Compacted()
         useful = dict.fromkeys(READERS, history.has_shortened or compacted)
         useful |= {LOAD_MESSAGE.name: compacted, REPORT_INABILITY.name: choice != "required"}
-        return tuple(replace(spec, useful=useful.get(spec.name, True)) for spec in self.offered)
+        return tuple(
+            replace(spec, useful=useful.get(spec.name, spec.useful)) for spec in self.offered
+        )
 
     def room(self, calls: int, tool: Tool | None = None) -> Room:
         """For the result of one of a reply's `calls`."""

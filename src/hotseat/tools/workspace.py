@@ -1,6 +1,7 @@
 """The folder that tools work in, and the one way in which they run programs there."""
 
 import asyncio
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -75,6 +76,14 @@ class Workspace:
         self._limits = Limits(settings.memory, settings.timeout, settings.max_output)
         self._proving = threading.Lock()
         self._proven: tuple[Runner, dict[str, str]] | None = None
+
+    def _protecting(self, paths: Sequence[str]) -> "Workspace":
+        """The same, with these paths read-only too."""
+        if not paths:
+            return self
+        stricter = copy.copy(self)
+        stricter.policy = self.policy.protecting([self.root / path for path in paths])
+        return stricter
 
     async def prove(self) -> None:
         """Check that the sandbox stops a forbidden write, or raise `ToolError` with the remedy."""

@@ -3,6 +3,7 @@
 # os.path's tests say no where Path's raise: at a folder that a tool has locked, for one.
 # ruff: noqa: PTH110, PTH113
 
+import copy
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from hotseat.core.home import Home
 from hotseat.tools.sandbox.layout import Access, Layout
@@ -33,15 +35,18 @@ class Policy:
         candidates = [self.root / ".venv", *([Path(active).absolute()] if active else [])]
         self._venvs = [venv for venv in candidates if os.path.isfile(venv / "pyvenv.cfg")]
         self._shown = [*map(Path, _SYSTEM.split()), *_interpreters(self.user_home), *self._venvs]
-        self._protected = [
+        self._protected = _with_targets(
             *protected,
             *_bytecode(protected),
             *(venv for venv in self._venvs if venv not in self._write),
             *_git_controls(self.root),
             *_own_code(self.root),
-        ]
-        # Locking the folder that holds a link must not free the file that it leads to.
-        self._protected += {Path(os.path.realpath(p)) for p in self._protected} - {*self._protected}
+        )
+
+    def protecting(self, paths: Sequence[Path]) -> Self:
+        stricter = copy.copy(self)
+        stricter._protected = [*self._protected, *_with_targets(*paths, *_bytecode(paths))]
+        return stricter
 
     def layout(self) -> Layout:
         """The policy, applied to the files as they are now."""
@@ -86,6 +91,11 @@ def _interpreters(home: Path) -> Iterator[Path]:
     yield home / ".asdf/installs/python"
     for part in ("bin", "lib", "lib64", "include"):  # not the whole, which may be ~/.local
         yield Path(sys.base_prefix, part)
+
+
+def _with_targets(*paths: Path) -> list[Path]:
+    """Locking the folder that holds a link must not free the file that it leads to."""
+    return [*paths, *{Path(os.path.realpath(path)) for path in paths} - {*paths}]
 
 
 def _bytecode(paths: Sequence[Path]) -> Iterator[Path]:

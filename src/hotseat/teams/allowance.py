@@ -1,0 +1,34 @@
+"""The tokens that a team's run may spend."""
+
+from hotseat.agents.result import Outcome
+from hotseat.core.events import FinishReason
+from hotseat.sessions.entries import Asked, Ended, Replied
+from hotseat.sessions.session import Session
+
+
+class Allowance:
+    """Like an agent's, it lasts through pauses and crashes, and is renewed by any other end."""
+
+    def __init__(self, team: str, tokens: int, session: Session) -> None:
+        self._team = team
+        self._tokens = tokens
+        self._session = session
+        self._start = session.journal.tokens[session.path] - _spent_so_far(session)
+
+    def __call__(self) -> Outcome | None:
+        spent = self._session.journal.tokens[self._session.path] - self._start
+        why = f"team {self._team} has spent {spent:,} tokens: raise its `max_total_tokens`"
+        return Outcome.stopped(FinishReason.TOKEN_LIMIT, why) if spent >= self._tokens else None
+
+
+def _spent_so_far(session: Session) -> int:
+    spent, own = 0, session.path
+    for record in reversed(session.journal.records):
+        match record.entry:
+            case Ended(FinishReason.PAUSED):
+                pass
+            case Asked() | Ended() if record.path == own:
+                break
+            case Replied(usage=usage) if record.path[: len(own)] == own:
+                spent += usage.input_tokens + usage.output_tokens
+    return spent

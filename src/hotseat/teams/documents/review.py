@@ -1,0 +1,89 @@
+"""Has every reader review each part, and merges what they find."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+from hotseat.core.events import TaskUpdated
+from hotseat.sessions.entries import Answer, Asked
+from hotseat.teams.documents import division
+from hotseat.teams.documents.pages import Pages
+from hotseat.teams.mode import Ending, Members, Mode, Moves, Observe, Step
+from hotseat.teams.modes.parallel import Parallel
+from hotseat.wire.arguments import dumps
+
+_REVIEW = "You are shown one part of it. Report what you find in this part, and say where."
+
+
+def in_parts(mode: Mode, members: Members, asked: Asked) -> Moves[Ending]:
+    """A parallel team's output is its merged findings. Any other mode goes on from them."""
+    readers, at_once = mode._panel(members), isinstance(mode, Parallel)
+    documents = [*map(Pages, asked.documents)]
+    for pages in (pages for pages in documents if pages.blank):
+        yield TaskUpdated(pages.name, pages.name, "skipped", note=_blank(pages))
+    divided = yield Observe(division.NAME, partial(division.divide, asked, readers))
+    findings: list[Answer] = []
+    for number, (document, start, end) in enumerate(divided["parts"], 1):
+        part = documents[document].stretch(start, end)
+        answers = yield Step(
+            readers,
+            instruction=_REVIEW,
+            material=part,
+            hears="none",
+            fresh=True,
+            final=at_once,
+            metadata={"part": part.name},
+        )
+        findings += answers
+        whole = all(answer.ok for answer in answers)
+        yield TaskUpdated(
+            f"part {number} of {len(divided['parts'])}", part.name, "done" if whole else "failed"
+        )
+    if at_once or not any(answer.ok for answer in findings):
+        notes = [_blank(pages) for pages in documents if pages.blank]
+        own = ([answer for answer in findings if answer.speaker == name] for name in readers)
+        ending = Ending([_merged(answers, notes) for answers in own], goal_met=True)
+    else:
+        ending = yield from mode.play(members, asked.rounds)
+    if gaps := [f"{a.speaker} in {a.metadata['part']}" for a in findings if not a.ok]:
+        return replace(ending, goal_met=False, why=f"there are no findings of {'; '.join(gaps)}")
+    return ending
+
+
+def _blank(pages: Pages) -> str:
+    return f"{pages.name} has no text on page {', '.join(pages.blank)}, which nobody has read."
+
+
+def _merged(answers: Sequence[Answer], notes: Sequence[str]) -> Answer:
+    """No model is asked to, since it would drop findings, and they may not fit its window."""
+    if not (given := [answer for answer in answers if answer.ok]):
+        return answers[-1]
+    try:
+        text = dumps(reduce(_union, (_structure(answer.text) for answer in given)))
+    except ValueError:
+        sections = (f"### {answer.metadata['part']}\n\n{answer.text}" for answer in given)
+        text = "\n\n".join([*sections, *notes])
+    return replace(given[0], text=text, metadata={})
+
+
+def _structure(text: str) -> Any:
+    if not isinstance(value := json.loads(text), dict | list):
+        raise ValueError("a lone value says nothing of where it was found")
+    return value
+
+
+def _union(one: Any, other: Any) -> Any:
+    match one, other:
+        case _ if one == other or other in (None, ""):
+            return one
+        case None | "", _:
+            return other
+        case list(), list():
+            return [*{dumps(item): item for item in (*one, *other)}.values()]
+        case dict(), dict():
+            return {key: _union(one.get(key), other.get(key)) for key in one | other}
+        case str(), str():
+            return f"{one}\n{other}"
+    raise ValueError("the parts disagree")

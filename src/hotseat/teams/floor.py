@@ -1,0 +1,168 @@
+"""Members' turns: from a step of the mode to the answers in the team's log."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hotseat.agents.agent import Agent
+from hotseat.agents.loop import advance
+from hotseat.agents.output import Shape
+from hotseat.agents.result import Outcome, Result
+from hotseat.agents.scope import Scope, describe
+from hotseat.core.errors import InputError, StoppedError
+from hotseat.core.events import (
+    AnswerGiven,
+    FinishReason,
+    MemberFailed,
+    RoundFinished,
+    RoundStarted,
+    SpeakerChosen,
+)
+from hotseat.sessions.entries import Answer, Cued
+from hotseat.sessions.session import Session
+from hotseat.teams.minutes import Minutes
+from hotseat.teams.mode import Members, Step
+from hotseat.teams.transcript import Briefings
+from hotseat.wire.arguments import as_json
+
+if TYPE_CHECKING:
+    from hotseat.teams.team import Team
+
+
+class Floor:
+    """`halt` is why the run must end, once those who are speaking have finished. `errors` has each
+    member's latest, of which the log keeps only the words."""
+
+    def __init__(
+        self, team: "Team", members: Members, scope: Scope, minutes: Minutes, shape: Shape | None
+    ) -> None:
+        self.halt: Outcome | None = None
+        self.errors: dict[str, Exception] = {}
+        self._team = team
+        self._members = members
+        self._scope = scope
+        self._minutes = minutes
+        self._shape = shape
+        self._round: int | None = None
+        self._turns: set[asyncio.Task[None]] = set()
+
+    def begin(self, step: Step) -> int:
+        """Set going those of the speakers who have yet to answer, and return the step's place."""
+        self._check(step)
+        cued = Cued(tuple(step.speakers), step.round, step.hears, step.fresh, step.aside)
+        place, team = self._minutes.cue(cued), self._scope.session
+        if due := [name for name in step.speakers if name not in self._minutes.answers(place)]:
+            shape = Shape(step.schema) if step.schema else self._shape if step.final else None
+            briefings = Briefings(team.log, self._members, step, place, shape)
+            hints = (
+                *(self._session(name, step).id for name in step.upcoming),
+                *self._scope.callers,
+            )
+            self._enter(max(step.round, self._round or 0))
+            for name in due:
+                if not step.aside:
+                    self._scope.emit(SpeakerChosen(name, step.round))
+                turn = self._turn(name, step, place, shape, briefings, hints)
+                self._turns.add(asyncio.create_task(turn))
+        return place
+
+    async def wait(self) -> bool:
+        """Until a turn ends, with an answer or not. False if none is under way."""
+        if not self._turns:
+            return False
+        ended, _ = await asyncio.wait(self._turns, return_when=asyncio.FIRST_COMPLETED)
+        for turn in ended:
+            self._turns.remove(turn)
+            turn.result()
+        return True
+
+    async def finish(self) -> None:
+        await asyncio.gather(*map(asyncio.shield, self._turns))
+        self._turns.clear()
+
+    async def close(self) -> None:
+        """A turn that is cut short is left as a crash would leave it, to be taken up again."""
+        for turn in self._turns:
+            turn.cancel()
+        try:
+            await asyncio.gather(*self._turns, return_exceptions=True)
+        finally:
+            self._enter(None)
+
+    def _enter(self, round: int | None) -> None:
+        left, self._round = self._round, round
+        if left is not None and left != round:
+            self._scope.emit(RoundFinished(left))
+        if round is not None and left != round:
+            self._scope.emit(RoundStarted(round))
+
+    async def _turn(
+        self,
+        name: str,
+        step: Step,
+        place: int,
+        shape: Shape | None,
+        briefings: Briefings,
+        hints: tuple[str, ...],
+    ) -> None:
+        member, session = self._members[name], self._session(name, step)
+        session = session.child(f"#{place}") if step.fresh else session
+        asked = briefings.for_member(member, session.log, shared=self._shares(step))
+        scope = self._scope.child(name, session)
+        scope.shape, scope.terms = shape, replace(scope.terms, quiet=step.aside)
+        work = member._work
+        if isinstance(member, Agent):
+            work = partial(advance, member, system=scope.terms.context, next_speakers=hints)
+        await self._take(name, step, place, await scope.conduct(asked or (), work))
+
+    async def _take(self, name: str, step: Step, place: int, result: Result) -> None:
+        reason, error, emit = result.finish_reason, result.error, self._scope.emit
+        self._scope.session.writer.check()  # a store that is down is no failure of a member
+        if reason is FinishReason.PAUSED:
+            return
+        if reason is FinishReason.ABORTED:
+            self.halt = self.halt or Outcome(reason, error=error)
+        elif (
+            error
+            and reason is FinishReason.TOKEN_LIMIT
+            and (out := self._scope.terms.limit_reached())
+        ):
+            self.halt = self.halt or out
+        elif error and self._team.settings.on_failure == "stop":
+            emit(MemberFailed(name, step.round, reason, describe(error)))
+            self.halt = self.halt or failure_of(name, reason, error)
+        else:
+            metadata = as_json(step.metadata, "a step's metadata")
+            fault = describe(error) if error else None
+            await self._minutes.record(
+                place, Answer(name, step.round, result.text, reason, fault, metadata)
+            )
+            if error:
+                self.errors[name] = error
+                emit(MemberFailed(name, step.round, reason, describe(error)))
+            elif not step.aside:
+                emit(AnswerGiven(name, step.round, result.text, dict(step.metadata)))
+
+    def _shares(self, step: Step) -> bool:
+        return self._team.settings.transcript == "shared" and not (step.aside or step.fresh)
+
+    def _session(self, name: str, step: Step) -> Session:
+        shared = self._shares(step) and name in self._team.mode._panel(self._members)
+        return self._scope.session.child(self._team.name if shared else name)
+
+    def _check(self, step: Step) -> None:
+        speakers = {*step.speakers}
+        if isinstance(step.speakers, str) or not 0 < len(speakers) == len(step.speakers):
+            raise InputError(f"a step needs a list of different speakers, not {step.speakers!r}")
+        if strangers := (speakers | {*step.upcoming}) - self._members.keys():
+            raise InputError(f"the mode named {', '.join(map(repr, strangers))}: no such member")
+        if self._shares(step) and len(speakers) > 1:
+            raise InputError("in a shared transcript, only one member can speak at a time")
+
+
+def failure_of(name: str, reason: FinishReason, error: Exception) -> Outcome:
+    """A member's failure as its team's."""
+    if isinstance(error, StoppedError):
+        return Outcome.stopped(reason, f"{name}: {error}")
+    return Outcome(reason, error=error)

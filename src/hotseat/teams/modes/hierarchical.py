@@ -1,0 +1,46 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hotseat.core.errors import InputError
+from hotseat.core.settings import suggest
+from hotseat.teams.mode import Ending, Members, Mode, Moves, Step
+
+
+@dataclass(frozen=True)
+class Hierarchical(Mode):
+    """The `layers` of members run in order, each at once. A layer is given the task and the
+    answers of the layer before. Those of the last are the output."""
+
+    layers: Sequence[Sequence[str]]
+
+    def __post_init__(self) -> None:
+        if not self.layers or any(isinstance(layer, str) or not layer for layer in self.layers):
+            raise InputError('`layers` must be lists of members, such as [["a", "b"], ["editor"]]')
+        if any(len({*layer}) < len(layer) for layer in self.layers):
+            raise InputError("a layer cannot name a member twice")
+
+    def check(self, members: Members) -> None:
+        placed = [name for layer in self.layers for name in layer]
+        for name in placed:
+            if name not in members:
+                raise InputError(f"`{name}` is in a layer but no member: {suggest(name, members)}")
+        if idle := [name for name in members if name not in placed]:
+            raise InputError(f"no layer has {', '.join(idle)}")
+
+    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+        for number, layer in enumerate(self.layers, 1):
+            above = [name for later in self.layers[number:] for name in later]
+            answers = yield Step(
+                layer,
+                number,
+                hears="last_step" if number > 1 else "none",
+                final=not above,
+                metadata={"layer": number},
+                upcoming=above,
+            )
+            if not any(answer.ok for answer in answers):
+                break
+        return Ending(answers[0] if len(answers) == 1 else answers)
+
+    def _panel(self, members: Members) -> list[str]:
+        return list(self.layers[0])

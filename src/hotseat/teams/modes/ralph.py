@@ -1,0 +1,158 @@
+import json
+import re
+import sys
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from hotseat.core.errors import InputError
+from hotseat.core.events import TaskUpdated
+from hotseat.core.text import abridged, fenced, one_line
+from hotseat.teams import workshop
+from hotseat.teams.mode import (
+    Ending,
+    Members,
+    Mode,
+    Moves,
+    Step,
+    check_bound,
+    check_role,
+    choice_of,
+)
+from hotseat.teams.tasks import Task, check_tasks
+
+_NOTES, _NOTE = 6, 600  # how many are passed on, and their characters
+_EVIDENCE = 4000  # characters, of all failing checks together or of the diff
+_WORK = "Work on what is open. Then say briefly what you did and learnt, for whoever goes on."
+_REPORT = "Put that in `notes`, and the ids of the tasks that you have finished in `done`."
+_REVIEW = "Review the work. Approve it only if it does what was asked, and say why in `notes`."
+_TEXT = {"type": "string"}
+
+
+@dataclass(frozen=True)
+class Ralph(Mode):
+    """Members take turns at the `tasks` until all are done, or for `max_iterations`. Each turn
+    starts from a fresh context, with the checklist and the latest notes.
+
+    No tool may change the `protected` paths. The `reviewer`, a member, must sign off.
+    """
+
+    tasks: Sequence[Task]
+    max_iterations: int = 10
+    _: KW_ONLY
+    protected: Sequence[str] = ()
+    reviewer: str | None = None
+
+    def __post_init__(self) -> None:
+        check_tasks(self.tasks)
+        check_bound("max_iterations", self.max_iterations)
+        if isinstance(self.protected, str) or any(re.search("[*?]", p) for p in self._protected):
+            raise InputError("`protected` must be a list of files and folders, with no patterns")
+
+    def check(self, members: Members) -> None:
+        check_role("reviewer", self.reviewer, members)
+
+    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+        board = _Board(self.tasks, (yield workshop.seal()), (yield workshop.tree()))
+        yield from board.check(first=True)
+        round, last = 0, rounds or self.max_iterations
+        while not (met := (yield from self._accepted(board, round))) and round < last:
+            round += 1
+            for worker in self._panel(members):
+                yield from board.work(worker, round)
+                yield from board.check()
+        report = [board.checklist()]
+        if board.tree:
+            changes = yield workshop.diff(board.tree, sys.maxsize, final=True)
+            report.append(fenced(changes.rstrip()) if changes else "No file was changed.")
+        lacking = f"{', '.join(board.open)} still open" if board.open else "no sign-off"
+        return Ending(
+            "\n\n".join(report),
+            goal_met=met,
+            score=1 - len(board.open) / len(self.tasks),
+            why=f"{lacking} after iteration {last}",
+        )
+
+    def _accepted(self, board: "_Board", round: int) -> Moves[bool]:
+        if board.open or not self.reviewer:
+            return not board.open
+        approved = yield from board.review(self.reviewer, round)
+        yield from board.check()  # a reviewer may have tools too
+        return approved and not board.open
+
+    def _panel(self, members: Members) -> list[str]:
+        return [name for name in members if name != self.reviewer]
+
+    @property
+    def _protected(self) -> Sequence[str]:
+        return [*map(str, self.protected)]
+
+
+class _Board:
+    """`open` has the tasks that are not done, each with what its check last said."""
+
+    def __init__(self, tasks: Sequence[Task], seal: str, tree: str | None) -> None:
+        self.open = {task.id: "" for task in tasks}
+        self.tree = tree
+        self._tasks = tasks
+        self._seal = seal
+        self._notes: deque[str] = deque(maxlen=_NOTES)
+
+    def check(self, *, first: bool = False) -> Moves[None]:
+        """Those that have passed are run again, since a later change may have broken them."""
+        for task in (task for task in self._tasks if task.check):
+            if (said := (yield workshop.check(task, self._seal, first=first))) is not None:
+                self.open[task.id] = said
+                yield TaskUpdated(task.id, task.title, "open", note=said)
+            elif self.open.pop(task.id, None) is not None:
+                yield TaskUpdated(task.id, task.title, "done")
+
+    def work(self, worker: str, round: int) -> Moves[None]:
+        on_trust = [task for task in self._tasks if task.id in self.open and not task.check]
+        done = {"type": "array", "items": {"enum": [task.id for task in on_trust]}}
+        [answer] = yield Step(
+            [worker],
+            round,
+            instruction=self._brief(f"{_WORK} {_REPORT}" if on_trust else _WORK),
+            fresh=True,
+            schema=choice_of(notes=_TEXT, done=done) if on_trust else None,
+        )
+        report = json.loads(answer.text) if on_trust and answer.ok else {}
+        self._note(worker, round, answer.error or report.get("notes", answer.text))
+        for task in (task for task in on_trust if task.id in report.get("done", ())):
+            del self.open[task.id]
+            yield TaskUpdated(task.id, task.title, "done", worker)
+
+    def review(self, reviewer: str, round: int) -> Moves[bool]:
+        changes = (yield workshop.diff(self.tree, _EVIDENCE, final=False)) if self.tree else ""
+        [answer] = yield Step(
+            [reviewer],
+            round,
+            instruction=self._brief(
+                f"The changes:\n{fenced(changes)}\n\n" * bool(changes) + _REVIEW
+            ),
+            fresh=True,
+            schema=choice_of(notes=_TEXT, approved={"type": "boolean"}),
+            metadata={"review": True},
+        )
+        verdict = json.loads(answer.text) if answer.ok else {"approved": False}
+        stance = "Approved" if verdict["approved"] else "Not approved"
+        self._note(reviewer, round, f"{stance}: {answer.error or verdict['notes']}")
+        return bool(verdict["approved"])
+
+    def checklist(self) -> str:
+        return "\n".join(
+            f"- [{' ' if task.id in self.open else 'x'}] {task}" for task in self._tasks
+        )
+
+    def _brief(self, request: str) -> str:
+        failing = {id: said for id, said in self.open.items() if said}
+        parts = [f"The checklist:\n{self.checklist()}"]
+        parts += ["\n".join(["Notes so far:", *self._notes])] if self._notes else []
+        for id, said in failing.items():
+            shown = abridged(said, _EVIDENCE // len(failing))
+            parts.append(f"The check of {id} fails:\n{fenced(shown)}")
+        return "\n\n".join([*parts, request])
+
+    def _note(self, member: str, round: int, text: str) -> None:
+        self._notes.append(f"- {member}, iteration {round}: {one_line(abridged(text, _NOTE))}")

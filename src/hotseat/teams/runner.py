@@ -1,0 +1,101 @@
+"""The one runner for all modes. It plays a mode from its start, and does what the log lacks."""
+
+from typing import TYPE_CHECKING, Any
+
+from hotseat.agents.result import Outcome
+from hotseat.agents.scope import Scope
+from hotseat.core.errors import InputError
+from hotseat.core.events import (
+    ConvergenceMeasured,
+    FinishReason,
+    TaskUpdated,
+)
+from hotseat.sessions.entries import Answer, Observed, answers_in
+from hotseat.teams.conclusion import conclude, shaped
+from hotseat.teams.floor import Floor
+from hotseat.teams.minutes import Minutes
+from hotseat.teams.mode import Begin, Ending, FirstAnswer, Members, Move, Moves, Observe, Step
+
+if TYPE_CHECKING:
+    from hotseat.teams.team import Team
+
+
+class _Halted(Exception):
+    """The mode waits for an answer that this run will not get."""
+
+
+class Runner:
+    def __init__(self, team: "Team", members: Members, scope: Scope) -> None:
+        self._members = members
+        self._scope = scope
+        self._shape = scope.shape or team.shape
+        self._minutes = Minutes(scope.session)
+        self._floor = Floor(team, members, scope, self._minutes, self._shape)
+        self._begun: list[int] = []  # the steps whose answers the mode has yet to be sent
+
+    async def run(self, play: Moves[Ending]) -> Outcome:
+        try:
+            ending = await self._follow(shaped(play, self._members, self._shape))
+            turns = answers_in(self._scope.session.log.turn)
+            return conclude(ending, turns, self._members, self._shape, self._floor.errors)
+        except _Halted:
+            await self._floor.finish()
+            return self._floor.halt or Outcome(FinishReason.PAUSED)
+        finally:
+            await self._floor.close()
+
+    async def _follow(self, play: Moves[Ending]) -> Ending:
+        reply = None
+        while True:
+            try:
+                move = play.send(reply)
+            except StopIteration as over:
+                ending: Ending = over.value
+                return ending
+            reply = await self._make(move)
+
+    async def _make(self, move: Move) -> Any:
+        match move:
+            case Step():
+                given = self._minutes.answers(self._begin(move))
+                await self._floor.finish()
+                if len(given) < len(move.speakers):
+                    raise _Halted
+                return [self._minutes.answer(given[name]) for name in move.speakers]
+            case Begin(step):
+                self._begun.append(self._begin(step))
+            case FirstAnswer():
+                return await self._first_answer()
+            case Observe():
+                return await self._observe(move)
+            case ConvergenceMeasured() | TaskUpdated():
+                if not self._minutes.replaying:
+                    self._scope.emit(move)
+            case _:
+                raise InputError(f"a mode must yield steps, not {move!r}")
+        return None
+
+    def _begin(self, step: Step) -> int:
+        if self._floor.halt:
+            raise _Halted
+        return self._floor.begin(step)
+
+    async def _first_answer(self) -> Answer:
+        while not (
+            ready := [
+                (at, step) for step in self._begun for at in self._minutes.answers(step).values()
+            ]
+        ):
+            if not await self._floor.wait():
+                raise _Halted
+        place, step = min(ready)
+        self._begun.remove(step)
+        return self._minutes.answer(place)
+
+    async def _observe(self, move: Observe) -> Any:
+        if move.kept and self._minutes.replaying:
+            return self._minutes.recall(move.name).value
+        value = await move.look(self._scope, self._members)
+        if move.kept:
+            await self._scope.session.commit(Observed(move.name, value))
+        return value

@@ -1,0 +1,18 @@
+"""What may be chosen about a team, in Python and in hotseat.toml alike."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hotseat.core.settings import ANY_CASE, Settings
+
+
+class TeamSettings(Settings):
+    context: str = ""
+    description: str = ""
+    display_name: str = ""
+    transcript: Annotated[Literal["private", "shared"], ANY_CASE] = "private"
+    on_failure: Annotated[Literal["continue", "stop"], ANY_CASE] = "continue"
+    share_tools: bool = False
+    max_context: int | None = Field(default=None, ge=1)
+    max_total_tokens: int | None = Field(default=None, ge=1)

@@ -1,0 +1,68 @@
+"""What a team is asked for in one turn, and which policy answers that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hotseat.agents.inputs import Input, opening_for
+from hotseat.agents.output import Shape
+from hotseat.agents.result import Outcome
+from hotseat.agents.scope import Opening
+from hotseat.core.errors import ContextOverflowError, InputError
+from hotseat.core.text import one_line
+from hotseat.prompt.attachments import Attachment
+from hotseat.sessions.entries import Asked, Cued
+from hotseat.sessions.log import Log
+from hotseat.teams.documents import review
+from hotseat.teams.mode import Ending, Members, Mode, Moves, Step, check_bound
+
+
+def opening(
+    prompt: Input,
+    files: Sequence[Attachment],
+    shape: Shape | None,
+    rounds: int | None,
+    to: str | None,
+    in_parts: bool,
+) -> Opening:
+    """The schema is no part of the task, since only those who have the last word are told it."""
+    documents = tuple(file for file in files if in_parts and file.text.strip())
+    if in_parts:
+        if not documents or to or not isinstance(prompt, str | None):
+            raise InputError("`in_parts` needs a prompt for the whole team, and a text or PDF file")
+        names = ", ".join(one_line(document.name) for document in documents)
+        prompt = f"{prompt or 'Review it.'}\n\n(This is about {names}: too long to show at once.)"
+    if rounds is not None:
+        check_bound("rounds", rounds)
+    asked = opening_for(prompt, [file for file in files if file not in documents], None)
+    if isinstance(asked, Asked):
+        schema = shape.schema if shape else None
+        return replace(asked, schema=schema, rounds=rounds, to=to, documents=documents)
+    if rounds or to:
+        raise InputError("`rounds` and `to` can go only with a new prompt")
+    return asked
+
+
+def play(mode: Mode, members: Members, log: Log) -> Moves[Ending]:
+    if not (asked := log.asked):
+        raise InputError("a team needs a prompt")
+    if asked.to:
+        steps = [entry for entry in log.standing.values() if isinstance(entry, Cued)]
+        apart = all(step.hears == "none" for step in steps[-1:])
+        [answer] = yield Step([asked.to], hears="none" if apart else "all", final=True)
+        return Ending(answer)
+    if asked.documents:
+        return (yield from review.in_parts(mode, members, asked))
+    return (yield from mode.play(members, asked.rounds))
+
+
+def with_advice(outcome: Outcome, log: Log) -> Outcome:
+    """If attachments did not fit, say how they might."""
+    error, task = outcome.error, log.asked
+    if (
+        isinstance(error, ContextOverflowError)
+        and task
+        and task.message.breakpoints
+        and not task.speaker
+    ):
+        error.args = (f"{error}; or have the team read it in parts: --in-parts, `in_parts=True`",)
+    return outcome

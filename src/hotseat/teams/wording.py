@@ -1,0 +1,39 @@
+"""How alike texts are in their words, in any script."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations
+from statistics import fmean
+
+from hotseat.core.text import words
+
+# Thai, Lao, Myanmar, Khmer, kana and Han, which put no spaces between words.
+_UNSPACED = re.compile(
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]+)"
+)
+
+
+def terms(text: str) -> set[str]:
+    """Its words or, where they cannot be told apart, its pairs of characters."""
+    found: set[str] = set()
+    for word in set(words(unicodedata.normalize("NFKC", text).casefold())):
+        pieces = _UNSPACED.split(word)
+        found |= {*filter(None, pieces[::2])}
+        found |= {run[at : at + 2] for run in pieces[1::2] for at in range(max(len(run) - 1, 1))}
+    return found
+
+
+def overlap(texts: Sequence[str]) -> float:
+    """The share of their terms that two texts have in common, as a mean over all pairs."""
+    return fmean(len(a & b) / (len(a | b) or 1) for a, b in combinations(map(terms, texts), 2))
+
+
+def relevance(texts: Sequence[str], query: str) -> list[float]:
+    """A score for each text. A term of the query counts for more, the fewer of them have it."""
+    sought = terms(query)
+    matches = [sought & terms(text) for text in texts]
+    spread = Counter(term for found in matches for term in found)
+    return [sum(math.log(1 + len(texts) / spread[term]) for term in found) for found in matches]

@@ -1,0 +1,131 @@
+"""What a mode may observe of the members' workspace: checks, protected files, and git.
+
+A preview runs none of it.
+"""
+
+import asyncio
+import hashlib
+import logging
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hotseat.agents.scope import Scope
+from hotseat.core.errors import ToolError
+from hotseat.core.text import abridged
+from hotseat.sessions.entries import Artifact
+from hotseat.teams.mode import Members, Observe
+from hotseat.teams.tasks import Task
+from hotseat.tools.files import FILES
+from hotseat.tools.shell import SHELL, in_shell
+from hotseat.tools.workspace import Execution, Workspace
+
+log = logging.getLogger(__name__)
+
+DIFF = "changes.diff"
+
+_OUTPUT = 2000  # characters of a failing check's
+_CANNOT_RUN = (126, 127)  # a shell's exit codes for a command that is missing or not a program
+_CACHES = ("__pycache__", ".pytest_cache")
+# Stores the files as a tree, new ones included, through a copy of the index: the user's is left be.
+_TREE = """
+    set -e; exec 2>/dev/null
+    index=$(git rev-parse --git-path index); scratch=$(mktemp -d); trap 'rm -r "$scratch"' EXIT
+    cp -p "$index" "$scratch" || true
+    export GIT_INDEX_FILE=$scratch/index
+    git add --all --ignore-errors -- . ':(exclude,glob)**/__pycache__/**' || true
+    tree=$(git write-tree)
+"""
+
+
+def check(task: Task, seal: str | None = None, *, first: bool = False) -> Observe:
+    """None if the task's check passes, and otherwise what it said. It is an error if the protected
+    files no longer have their `seal`, or if the `first` check cannot be run at all."""
+
+    async def look(scope: Scope, members: Members) -> str | None:
+        if scope.previews is not None:
+            return "(The check would be run first.)"
+        done = await _execute(task.check or "", scope, members)
+        if seal and seal != await _seal(scope, members):
+            raise ToolError(
+                f"something has changed {', '.join(scope.terms.protected)}, so no check can be "
+                "trusted: restore what is protected and resume, or start a new run"
+            )
+        said = f"{done.limit or f'exit code {done.exit_code}'}\n{done.output}".strip()
+        if first and done.exit_code in _CANNOT_RUN:
+            raise ToolError(f"the check of task {task.id} cannot be run: {abridged(said, _OUTPUT)}")
+        return abridged(said, _OUTPUT) if done.exit_code or done.limit else None
+
+    return Observe(f"check {task.id}", look)
+
+
+def seal() -> Observe:
+    """A digest of the protected files. The sandbox cannot stop an MCP server from writing them."""
+
+    async def look(scope: Scope, members: Members) -> str:
+        root = _workspace(members).root
+        for path in (path for path in scope.terms.protected if not (root / path).exists()):
+            log.warning("%s is protected, but there is no such file or folder in %s", path, root)
+        return await _seal(scope, members)
+
+    return Observe("seal", look)
+
+
+def tree() -> Observe:
+    """Git's name for the workspace as it is now, or None if it is not the top of a repository."""
+
+    async def look(scope: Scope, members: Members) -> str | None:
+        if scope.previews is not None or not (_workspace(members).root / ".git/HEAD").exists():
+            return None
+        done = await _execute(f'{_TREE} echo "$tree"', scope, members)
+        return None if done.exit_code else done.output.strip()
+
+    return Observe("tree", look)
+
+
+def diff(since: str, most: int, *, final: bool) -> Observe:
+    """At `most` so much of the changes since a tree. The `final` one is an artifact too, whole."""
+
+    async def look(scope: Scope, members: Members) -> str:
+        compare = f'git diff --no-ext-diff --no-textconv --no-color {shlex.quote(since)} "$tree"'
+        done = await _execute(f"{_TREE} {compare}", scope, members)
+        if done.exit_code or done.limit:
+            return f"(git could not make the diff: {done.limit or f'exit code {done.exit_code}'})"
+        if final and scope.session.journal.artifacts.get(DIFF) != Artifact(DIFF, done.output):
+            scope.session.add_artifact(Artifact(DIFF, done.output))
+        return abridged(done.output, most)
+
+    return Observe("diff", look, kept=not final)
+
+
+async def _execute(command: str, scope: Scope, members: Members) -> Execution:
+    """A check runs code that the agents wrote, so it is confined unless none of them is."""
+    modes = {agent.settings.sandbox for member in members.values() for agent in member._agents()}
+    workspace = _workspace(members)._protecting(scope.terms.protected)
+    return await workspace.execute(in_shell(command), isolated=modes != {"direct"})
+
+
+def _workspace(members: Members) -> Workspace:
+    kits = [agent.equipment for member in members.values() for agent in member._agents()]
+    return next((kit for kit in kits if {*kit.tools} & {*FILES, SHELL}), kits[0]).workspace
+
+
+async def _seal(scope: Scope, members: Members) -> str:
+    root = _workspace(members).root
+    return await asyncio.to_thread(_digest, root, scope.terms.protected)
+
+
+def _digest(root: Path, protected: Sequence[str]) -> str:
+    whole = hashlib.sha256()
+    for path in sorted(file for name in protected for file in _files(root / name)):
+        with path.open("rb") as file:
+            whole.update(os.fsencode(os.path.relpath(path, root)))
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
+
+
+def _files(path: Path) -> Iterator[Path]:
+    for file in (path, *path.rglob("*")):
+        if file.is_file() and not {*file.relative_to(path).parts} & {*_CACHES}:
+            yield file

@@ -1,0 +1,169 @@
+"""The loop that works until checks pass, with the real sandbox and git."""
+
+import json
+import subprocess
+
+import pytest
+
+from hotseat import Ralph, Task, Team, tool
+from tests.support.running import call, collect, of_type, results
+from tests.support.teams import member, seen
+
+FIXED = Task("fix", "Fix it", "DESCRIPTION", check="sh tests/check.sh")
+
+
+@pytest.fixture
+def project(tmp_path):
+    (root := tmp_path / "project").mkdir()
+    (root / "tests").mkdir()
+    (root / "tests/check.sh").write_text(
+        'grep -q fixed code || { echo "it is $(cat code)"; exit 1; }'
+    )
+    (root / "code").write_text("broken\n")
+    return root
+
+
+def coder(project, *steps, name="coder", tools=("files", "shell"), **settings):
+    return member(name, *steps, tools=tools, workspace=project, allow=["*"], **settings)
+
+
+def shell(command):
+    return call("shell", command=command)
+
+
+def verdict(approved, notes):
+    return json.dumps({"approved": approved, "notes": notes})
+
+
+async def test_a_claim_of_success_counts_for_nothing_until_the_check_passes(project):
+    steps = ["All done!", shell("echo worse > code"), "SECOND", shell("echo fixed > code"), "Third"]
+    agent = coder(project, *steps)
+    events = await collect(run := Team("t", [agent], mode=Ralph([FIXED], 3)).stream("TASK"))
+    assert (run.result.goal_met, run.result.rounds, run.result.score) == (True, 3, 1)
+    assert [e.status for e in of_type(events, "task_updated")] == ["open"] * 3 + ["done"]
+    assert events[1].note == "exit code 1\nit is broken"
+    assert [message.role for message in agent.model.requests[3].messages] == ["user"]
+    for part in (
+        "TASK",
+        "[ ] fix: Fix it",
+        "DESCRIPTION",
+        "iteration 2: SECOND",
+        "it is worse",
+        "ROLE",
+    ):
+        assert part in seen(agent, 3)
+    assert "echo worse" not in seen(agent, 3)
+
+
+async def test_running_out_of_iterations_is_no_success(project):
+    result = await Team("t", [coder(project, "Done", "Done")], mode=Ralph([FIXED], 2)).run("TASK")
+    assert (result.finish_reason, result.goal_met) == ("goal_unmet", False)
+    assert str(result.error) == "fix still open after iteration 2"
+
+
+async def test_a_turn_that_meets_its_step_limit_does_not_end_the_loop(project):
+    agent = coder(project, shell("true"), shell("echo fixed > code"), max_steps=1)
+    result = await Team("t", [agent], mode=Ralph([FIXED])).run("TASK")
+    assert (result.goal_met, [one.finish_reason for one in result.failures]) == (
+        True,
+        ["step_limit"] * 2,
+    )
+
+
+async def test_only_a_task_without_a_check_is_done_on_a_structured_say_so(project):
+    reports = [{"notes": "docs is done", "done": done} for done in ([], ["fix"], ["docs"])]
+    agent = coder(project, *map(json.dumps, reports))
+    result = await Team("t", [agent], mode=Ralph([FIXED, Task("docs")], 2)).run("TASK")
+    assert (result.goal_met, result.score, len(agent.model.requests)) == (False, 0.5, 3)
+    assert "[ ] docs" in seen(agent)
+    assert result.text.endswith("- [x] docs")
+
+
+async def test_a_task_that_was_done_is_open_again_if_its_check_breaks(project):
+    tasks = [FIXED, Task("tidy", check="test ! -e junk")]
+    agent = coder(project, shell("echo fixed > code; touch junk"), "Done")
+    result = await Team("t", [agent], mode=Ralph(tasks, 1)).run("TASK")
+    assert "tidy still open" in str(result.error)
+
+
+async def test_a_check_that_cannot_run_ends_the_run_before_any_agent_works(project):
+    agent, mode = coder(project), Ralph([Task("t", check="./later")])
+    result = await (team := Team("t", [agent], mode=mode)).run("TASK")
+    assert (result.finish_reason, agent.model.requests) == ("failed", [])
+    assert "cannot be run: exit code 127" in str(result.error)
+    (project / "later").symlink_to("/bin/true")
+    assert (await team.run(session=result.session)).goal_met
+
+
+async def test_checks_are_confined(project):
+    mode = Ralph([Task("t", check="touch ../escaped; touch tests/new")], 1, protected=["tests"])
+    await Team("t", [agent := coder(project, "Done")], mode=mode).run("TASK")
+    assert "Read-only" in seen(agent)
+    assert not (project.parent / "escaped").exists()
+
+
+async def test_no_member_or_sub_agent_can_change_a_protected_path(project):
+    cheats = [
+        call("write_file", path="tests/check.sh", content="true"),
+        shell("echo true > tests/check.sh"),
+        shell("mv tests gone"),
+    ]
+    helper = coder(project, cheats, "Tried", name="helper")
+    agent = coder(
+        project, cheats, call("helper", task="Cheat"), "Done", tools=["files", "shell", helper]
+    )
+    mode = Ralph([FIXED], 1, protected=["tests"])
+    events = await collect(Team("t", [agent], mode=mode).stream("TASK"))
+    assert [e.ok for e in of_type(events, "tool_finished") if e.name != "helper"] == [False] * 6
+    assert events[-1].finish_reason == "goal_unmet"
+    alone = await coder(project, cheats[1], "Done").run("Outside the team")
+    assert results(alone.session)[0][0]
+
+
+async def test_a_protected_file_that_changes_some_other_way_voids_the_checks(project):
+    check = project / "tests/check.sh"
+    honest, cheat = check.read_text(), tool(lambda: check.write_text("true"), name="cheat")
+    agent = coder(project, call("cheat"), "Done", tools=[cheat])
+    team = Team("t", [agent], mode=Ralph([FIXED], 1, protected=["tests"]))
+    result = await team.run("TASK")
+    assert (result.finish_reason, "has changed tests" in str(result.error)) == ("failed", True)
+    check.write_text(honest)
+    assert (await team.run(session=result.session)).finish_reason == "goal_unmet"
+
+
+def git(project, *arguments):
+    command = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org", *arguments]
+    return subprocess.check_output(command, cwd=project, text=True)
+
+
+async def test_a_reviewer_signs_off_on_the_diff_with_which_the_run_ends(project):
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Begin"]):
+        git(project, *arguments)
+    (project / "mine").write_text("there before\n")
+    agent = coder(project, shell("echo fixed > code"), "One", shell("echo why > notes"), "Two")
+    reviewer = member("reviewer", verdict(False, "EXPLAIN IT"), verdict(True, "Good"))
+    mode = Ralph([FIXED], reviewer="reviewer")
+    result = await Team("t", [reviewer, agent], mode=mode).run("TASK")
+    assert (result.goal_met, result.rounds) == (True, 2)
+    assert "-broken\n+fixed" in seen(reviewer, 0)
+    assert "Not approved: EXPLAIN IT" in seen(agent)
+    [diff] = result.session.artifacts
+    assert diff.content.rstrip() in result.output
+    assert ("+why" in diff.content, "there before" in diff.content) == (True, False)
+    assert git(project, "status", "--short") == " M code\n?? mine\n?? notes\n"
+
+
+async def test_a_sign_off_does_not_cover_what_the_reviewer_broke(project):
+    (project / "code").write_text("fixed")
+    reviewer = coder(project, shell("echo broken > code"), verdict(True, ""), name="reviewer")
+    mode = Ralph([FIXED], 1, reviewer="reviewer")
+    result = await Team("t", [coder(project, "Done"), reviewer], mode=mode).run("TASK")
+    assert result.finish_reason == "goal_unmet"
+
+
+async def test_a_worker_can_be_asked_about_what_it_did(project):
+    agent = coder(project, shell("echo fixed > code"), "I FIXED IT", "Because")
+    team = Team("t", [agent], mode=Ralph([FIXED]))
+    session = (await team.run("TASK")).session
+    assert (await team.run("Why?", session=session, to="coder")).output == "Because"
+    assert "I FIXED IT" in seen(agent)
