@@ -40,7 +40,9 @@ async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monke
     assert capsys.readouterr().out.endswith("model_finished\n")
 
 
-@pytest.mark.parametrize(("page", "printed"), [("tools", "555-0142"), ("sessions", "completed 2"), ("teams", "2 rounds")])
+@pytest.mark.parametrize(
+    ("page", "printed"), [("tools", "555-0142"), ("sessions", "completed 2"), ("teams", "2 rounds")]
+)
 async def test_a_page_runs(tmp_path, monkeypatch, capsys, smol, page, printed):
     monkeypatch.chdir(tmp_path)
     program = "\n".join(blocks(f"docs/{page}.md", "python")).replace('"smol"', repr(str(smol)))

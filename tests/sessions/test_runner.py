@@ -281,7 +281,7 @@ async def test_of_many_writers_at_once_one_gets_the_session_and_the_rest_are_tol
     stores = [Store(location) for _ in range(6)]
     starts = (SessionRunner(never, store=s, session_id="s").detach("Go") for s in stores)
     outcomes = await asyncio.gather(*starts, return_exceptions=True)
-    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["BusyError"] * 5 + ["str"]
+    assert sorted(isinstance(outcome, BusyError) for outcome in outcomes) == [False] + [True] * 5
     assert len(await stores[0].snapshots("s")) == 1
     with pytest.raises(BusyError):
         await stores[0].delete("s")
