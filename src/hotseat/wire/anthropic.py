@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, ToolDelta, Usage
-from hotseat.core.messages import Json, Message, ProviderState, open_exchange
+from hotseat.core.messages import Json, Message, ProviderState, ToolCall, open_exchange
 from hotseat.core.model import Request, ToolSpec
 from hotseat.wire.arguments import dumps, read_call
 from hotseat.wire.schema import simplified, simplified_parameters
@@ -121,14 +121,15 @@ def _asked(message: Message) -> Iterator[Json]:
 
 
 def _replied(message: Message) -> list[Json]:
-    blocks = _texts(message.content) + [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
-        for call in message.calls
-    ]
+    blocks = [*_texts(message.content), *map(tool_use, message.calls)]
     if blocks and message.provider_state:  # a reply may not consist of thoughts alone
         for thought in message.provider_state.parts:
             blocks.insert(min(thought["at"], len(blocks) - 1), thought["block"])
     return blocks
+
+
+def tool_use(call: ToolCall) -> Json:
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
 
 
 def _texts(*texts: str) -> list[Json]:

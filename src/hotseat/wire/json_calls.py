@@ -85,14 +85,14 @@ def _in_plain_roles(messages: tuple[Message, ...]) -> Iterator[Message]:
             yield Message("user", "\n\n".join(results))
         results.clear()
         if message.role == "assistant":
-            content = message.verbatim or _written(message)
+            content = message.verbatim or written(message)
             message = replace(message, content=content, breakpoints=(), calls=(), verbatim="")
         yield message
     if results:
         yield Message("user", "\n\n".join(results))
 
 
-def _written(reply: Message) -> str:
+def written(reply: Message) -> str:
     calls = [dumps({"tool": call.name, "arguments": call.arguments}) for call in reply.calls]
     return "\n".join(calls) or dumps({"answer": reply.content})
 
@@ -156,5 +156,5 @@ class JsonReplyReader:
                 return replace(reply, content=said + rest), rest
             case _:  # a server that ignores schemas has let the model answer in its own way
                 return reply, raw
-        verbatim = "" if raw == _written(message) else raw
+        verbatim = "" if raw == written(message) else raw
         return replace(message, verbatim=verbatim), message.content.removeprefix(said)

@@ -41,7 +41,7 @@ def _message(message: Message, names: dict[str, str]) -> Json:
     if message.reasoning:
         fields["reasoning_content"] = message.reasoning
     if message.calls:
-        fields["tool_calls"] = [*map(_call, message.calls)]
+        fields["tool_calls"] = [*map(call_fields, message.calls)]
     if message.role == "tool":
         fields |= {"tool_call_id": message.call_id, "name": names.get(message.call_id, "")}
     return fields
@@ -52,7 +52,7 @@ def _image(image: Image) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _call(call: ToolCall) -> Json:
+def call_fields(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": dumps(call.arguments)}
     return {"id": call.id, "type": "function", "function": function}
 

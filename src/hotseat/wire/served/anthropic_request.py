@@ -1,0 +1,213 @@
+"""The bodies of requests to /v1/messages and to its token count."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Image, Json, Message, ToolCall
+from hotseat.core.model import Request, ToolChoice, ToolSpec
+from hotseat.wire.served.asking import (
+    AS_BLOCKS,
+    Ask,
+    Offer,
+    Options,
+    Part,
+    Text,
+    ToolName,
+    image,
+    self_contained,
+)
+from hotseat.wire.served.history import history, joined
+
+_BY_TYPE = Field(discriminator="type")
+_CHOICES: dict[str, ToolChoice] = {"any": "required", "tool": "required", "none": "none"}
+_THINKS = {"enabled": True, "disabled": False}  # with any other type, the model decides
+
+
+class Source(Part):
+    type: str
+    media_type: str = ""
+    data: str = ""
+
+
+class ImageBlock(Part):
+    type: Literal["image"]
+    source: Source
+
+    def read(self) -> Image:
+        if self.source.type != "base64":
+            raise InputError("no URL or file is read: send the image with a `base64` source")
+        return image(self.source.media_type, self.source.data)
+
+
+class Document(Part):
+    type: Literal["document"]
+    source: Source
+    title: str = ""
+    context: str = ""
+
+    @property
+    def text(self) -> str:
+        if self.source.type != "text":
+            raise InputError("a document must have a `text` source: send the text of a PDF")
+        return joined([self.title, self.context, self.source.data])
+
+
+class ToolReference(Part):
+    type: Literal["tool_reference"]
+    tool_name: str
+
+    @property
+    def text(self) -> str:
+        return f"The tool {self.tool_name} is available."
+
+
+class Thinking(Part):
+    """One that is redacted came from another server, and has nothing that can be read."""
+
+    type: Literal["thinking", "redacted_thinking"]
+    thinking: str = ""
+
+
+class ToolUse(Part):
+    type: Literal["tool_use"]
+    id: str
+    name: str
+    input: Json = Field(default_factory=dict)
+
+
+_Said = Text | ImageBlock | Document | ToolReference
+
+
+class ToolResult(Part):
+    type: Literal["tool_result"]
+    tool_use_id: str
+    content: Annotated[tuple[Annotated[_Said, _BY_TYPE], ...], AS_BLOCKS] = ()
+    is_error: bool = False
+
+
+_Block = _Said | Thinking | ToolUse | ToolResult
+
+
+class Turn(Part):
+    role: Literal["user", "assistant", "system"]
+    content: Annotated[tuple[Annotated[_Block, _BY_TYPE], ...], AS_BLOCKS]
+
+    def read(self) -> Iterator[Message]:
+        allowed = {
+            "user": _Said | ToolResult,
+            "assistant": Text | Thinking | ToolUse,
+            "system": Text,
+        }
+        for block in self.content:
+            if not isinstance(block, allowed[self.role]):
+                raise InputError(f"a `{block.type}` block cannot be in a `{self.role}` message")
+        if self.role == "assistant":
+            yield self._reply()
+        elif self.role == "system":
+            yield replace(_said(self.content), role="system")
+        else:
+            yield from self._results_and_words()
+
+    def _reply(self) -> Message:
+        text = "".join(b.text for b in self.content if isinstance(b, Text))
+        reasoning = "".join(b.thinking for b in self.content if isinstance(b, Thinking))
+        calls = (ToolCall(b.name, b.input, b.id) for b in self.content if isinstance(b, ToolUse))
+        return Message("assistant", text, reasoning, calls=tuple(calls))
+
+    def _results_and_words(self) -> Iterator[Message]:
+        results = [block for block in self.content if isinstance(block, ToolResult)]
+        for result in results:
+            said = _said(result.content)
+            yield replace(said, role="tool", call_id=result.tool_use_id, ok=not result.is_error)
+        rest = [block for block in self.content if not isinstance(block, ToolResult)]
+        if not results or not all(map(_is_reminder, rest)):
+            yield _said(rest)
+        elif rest:  # as a user's turn it would make templates drop the reasoning before it
+            yield replace(_said(rest), role="system")
+
+
+def _said(blocks: Sequence[_Block]) -> Message:
+    texts = (b.text for b in blocks if isinstance(b, Text | Document | ToolReference))
+    images = (b.read() for b in blocks if isinstance(b, ImageBlock))
+    return Message("user", joined(texts), images=tuple(images))
+
+
+def _is_reminder(block: _Block) -> bool:
+    return isinstance(block, Text) and block.text.startswith("<system-reminder>")
+
+
+class CustomTool(Part):
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {"type": ["custom"]}
+
+    name: ToolName
+    description: str = ""
+    input_schema: Json
+
+
+class Choice(Part):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+    def among(self, tools: Iterable[CustomTool]) -> Offer:
+        specs = (ToolSpec(tool.name, tool.description, tool.input_schema) for tool in tools)
+        named = self.name if self.type == "tool" else None
+        return Offer.of(specs, _CHOICES.get(self.type, "auto"), named)
+
+
+class ThinkingConfig(Part):
+    type: str
+
+
+class OutputFormat(Part):
+    type: Literal["json_schema"]
+    definition: Json = Field(alias="schema")
+
+
+class OutputConfig(Part):
+    format: OutputFormat | None = None
+
+
+class CountBody(Options):
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
+        "mcp_servers": [[]],
+        **dict.fromkeys(["container", "thread", "compaction"], ()),
+    }
+
+    messages: tuple[Turn, ...]
+    system: Annotated[tuple[Text, ...], AS_BLOCKS] = ()
+    max_tokens: int | None = None
+    stop_sequences: tuple[str, ...] = ()
+    thinking: ThinkingConfig | None = None
+    tools: tuple[CustomTool, ...] = ()
+    tool_choice: Choice = Field(default_factory=Choice)
+    output_config: OutputConfig = Field(default_factory=OutputConfig)
+    output_format: OutputFormat | None = None  # its place while it was in beta
+
+    def read(self) -> Ask:
+        system = [Message("system", block.text) for block in self.system]
+        thinking = _THINKS.get(self.thinking.type) if self.thinking else None
+        offer = self.tool_choice.among(self.tools)
+        format = self.output_config.format or self.output_format
+        request = Request(
+            history([*system, *(message for turn in self.messages for message in turn.read())]),
+            self.sampling(self.stop_sequences, max_tokens=self.max_tokens, thinking=thinking),
+            tools=offer.tools,
+            tool_choice=offer.choice,
+            schema=self_contained(format.definition) if format else None,
+        )
+        return Ask(
+            self.model,
+            request,
+            self.stream,
+            one_call=self.tool_choice.disable_parallel_tool_use,
+            wants_reasoning=self.thinking is not None and thinking is not False,
+        )
+
+
+class MessagesBody(CountBody):
+    max_tokens: int

@@ -1,0 +1,132 @@
+"""What a client asks for, in whichever format, and the parts that both formats are made of."""
+
+import base64
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Image, Json
+from hotseat.core.model import Request, Sampling, ToolChoice, ToolSpec
+from hotseat.core.settings import suggest
+
+ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
+
+AS_BLOCKS = BeforeValidator(lambda v: [{"type": "text", "text": v}] if isinstance(v, str) else v)
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A request for whatever is served as `name`."""
+
+    name: str
+    request: Request
+    stream: bool = False
+    one_call: bool = False
+    wants_reasoning: bool = True
+
+
+class Part(BaseModel):
+    """Clients add fields of their own, so unknown ones pass. A null is as good as nothing.
+
+    `unsupported` has the fields that would change the answer, each with the values that would not.
+    """
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _given(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        given = {name: value for name, value in fields.items() if value is not None}
+        for name, harmless in cls.unsupported.items():
+            if name in given and given[name] not in harmless:
+                raise ValueError(
+                    f"`{name}` is not supported, and ignoring it would change the answer"
+                )
+        return given
+
+
+class Text(Part):
+    type: Literal["text"]
+    text: str
+
+
+class Options(Part):
+    """The fields that are spelt alike in both formats, llama.cpp's additions included."""
+
+    model: str = Field(max_length=1000)  # every chunk repeats it
+    stream: bool = False
+    temperature: float | None = Field(default=None, ge=0, le=100)
+    top_p: float | None = Field(default=None, ge=0, le=1)
+    top_k: int | None = Field(default=None, ge=-1, lt=2**31)
+    min_p: float | None = Field(default=None, ge=0, le=1)
+    ignore_eos: bool | None = None
+
+    def sampling(self, stop: Iterable[str], **own: object) -> Sampling:
+        shared = {
+            "temperature": self.temperature,
+            "top_p": None if self.top_p is None else max(self.top_p, 1e-9),
+            "top_k": self.top_k and max(self.top_k, 0),
+            "min_p": self.min_p,
+            "ignore_eos": self.ignore_eos,
+            "stop": tuple(filter(None, stop)) or None,
+        }
+        return _Penalised.parse(shared | own)
+
+
+class _Penalised(Sampling):
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    tools: tuple[ToolSpec, ...]
+    choice: ToolChoice
+
+    @classmethod
+    def of(cls, tools: Iterable[ToolSpec], choice: ToolChoice, named: str | None) -> Self:
+        """A named choice leaves only that tool, since llama.cpp would take it for `auto`."""
+        by_name: dict[str, ToolSpec] = {}
+        for tool in tools:
+            if by_name.setdefault(tool.name, tool) is not tool:
+                raise InputError(f"more than one tool is called `{tool.name}`")
+        if named is not None and named not in by_name:
+            raise InputError(f"tool_choice: no tool `{named}`: {suggest(named, by_name)}")
+        if choice == "required" and not by_name:
+            raise InputError("tool_choice requires a call, but there are no tools")
+        offered = by_name.values() if named is None else [by_name[named]]
+        return cls(tuple(offered), choice if by_name else "auto")
+
+
+def image(media_type: str, data: str) -> Image:
+    if media_type not in get_args(ImageType):
+        raise InputError(f"an image must be one of {', '.join(get_args(ImageType))}")
+    try:
+        if base64.b64decode(data, validate=True):
+            return Image(media_type, data)
+    except ValueError:
+        pass
+    raise InputError("an image's data must be its file, in base64")
+
+
+def self_contained(schema: Json) -> Json:
+    for reference in _references(schema):
+        if not reference.startswith("#"):
+            raise InputError(f"the schema refers to {reference[:200]}, which will not be fetched")
+    return schema
+
+
+def _references(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        if isinstance(reference := value.get("$ref"), str):
+            yield reference
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _references(item)

@@ -1,0 +1,72 @@
+"""A client's messages as chat templates take them, and the same from one turn to the next."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Image, Message
+
+GAP = "\n\n"
+
+# Claude Code's accounts: these lines differ from one request to the next, and tell a model nothing.
+_BOOKKEEPING = re.compile(
+    r"^(?:x-anthropic-billing-header:.*|<total_tokens>\w+ tokens left</total_tokens>)$\n*",
+    re.MULTILINE,
+)
+
+
+def joined(texts: Iterable[str]) -> str:
+    return GAP.join(filter(None, texts))
+
+
+def history(given: Iterable[Message]) -> tuple[Message, ...]:
+    """One system message at most, no two in a row from one speaker, and images only in a user's.
+
+    A later system message stays where it was said. Moved to the top, it would cost the whole cache.
+    """
+    turns: list[list[Message]] = []
+    for message in _with_images_shown(_without_bookkeeping(given)):
+        before = turns[-1][0].role if turns else None
+        if message.role == "system" and before == "assistant":
+            turns.append([replace(message, role="user")])
+        elif before and (message.role == "system" or message.role == before != "tool"):
+            turns[-1].append(message)
+        else:
+            turns.append([message])
+    if all(turn[0].role == "system" for turn in turns):
+        raise InputError("messages: there must be one that is not a system message")
+    return tuple(map(_merged, turns))
+
+
+def _without_bookkeeping(messages: Iterable[Message]) -> Iterator[Message]:
+    for message in messages:
+        if message.role != "system":
+            yield message
+        # Trimmed always, so that it is the same whether or not it ended in such a line.
+        elif kept := _BOOKKEEPING.sub("", message.content).rstrip():
+            yield replace(message, content=kept)
+
+
+def _with_images_shown(messages: Iterable[Message]) -> Iterator[Message]:
+    """Those in results follow the last of the results."""
+    images: list[Image] = []
+    for message in (*messages, None):
+        if images and (not message or message.role in ("user", "assistant")):
+            yield Message("user", "These images are from the results above.", images=tuple(images))
+            images.clear()
+        if message and message.role == "tool":
+            images += message.images
+            yield replace(message, images=())
+        elif message:
+            yield message
+
+
+def _merged(turn: Sequence[Message]) -> Message:
+    return replace(
+        turn[0],
+        content=joined(message.content for message in turn),
+        reasoning=joined(message.reasoning for message in turn),
+        calls=tuple(call for message in turn for call in message.calls),
+        images=tuple(image for message in turn for image in message.images),
+    )

@@ -1,0 +1,181 @@
+"""The body of a request to /v1/chat/completions."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AliasChoices, Field
+
+from hotseat.core.errors import InputError
+from hotseat.core.messages import Image, Json, Message
+from hotseat.core.model import Request, Sampling, ToolChoice, ToolSpec
+from hotseat.core.settings import ONE_OR_MANY
+from hotseat.wire.arguments import dumps, read_call
+from hotseat.wire.served.asking import (
+    AS_BLOCKS,
+    Ask,
+    Offer,
+    Options,
+    Part,
+    Text,
+    ToolName,
+    image,
+    self_contained,
+)
+from hotseat.wire.served.history import history, joined
+
+
+class ImageUrl(Part):
+    url: str
+
+    def read(self) -> Image:
+        if not (head := re.match(r"data:([^;,]*);base64,", self.url)):
+            raise InputError("no URL or path is read: send the image as a base64 `data:` URL")
+        return image(head[1], self.url[head.end() :])
+
+
+class ImagePart(Part):
+    type: Literal["image_url"]
+    image_url: ImageUrl
+
+
+class CalledFunction(Part):
+    name: str
+    arguments: str | Json = ""
+
+
+class ChatCall(Part):
+    id: str
+    function: CalledFunction
+
+
+class ChatMessage(Part):
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {"function_call": (), "audio": ()}
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[
+        tuple[Annotated[Text | ImagePart, Field(discriminator="type")], ...], AS_BLOCKS
+    ] = ()
+    reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    tool_calls: tuple[ChatCall, ...] = ()
+    tool_call_id: str = ""
+
+    def read(self) -> Message:
+        text = joined(part.text for part in self.content if isinstance(part, Text))
+        images = tuple(p.image_url.read() for p in self.content if isinstance(p, ImagePart))
+        if self.role == "user" or self.role == "tool":
+            return Message(self.role, text, call_id=self.tool_call_id, images=images)
+        if images:
+            raise InputError(f"an image cannot be in a message of the role `{self.role}`")
+        if self.role != "assistant":
+            return Message("system", text)
+        calls = []
+        for call in self.tool_calls:
+            given = call.function.arguments
+            arguments = given if isinstance(given, str) else dumps(given)
+            calls.append(read_call(call.function.name, arguments, call.id))
+        return Message("assistant", text, self.reasoning, calls=tuple(calls))
+
+
+class Function(Part):
+    name: ToolName
+    description: str = ""
+    parameters: Json = Field(default_factory=dict)
+
+
+class FunctionTool(Part):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class NamedSchema(Part):
+    definition: Json = Field(default_factory=dict, alias="schema")
+
+
+class ResponseFormat(Part):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+    definition: Json | None = Field(default=None, alias="schema")  # llama.cpp's own place for it
+
+    def read(self) -> Json | None:
+        schema = self.json_schema.definition if self.json_schema else self.definition
+        if self.type == "json_schema" and schema is None:
+            raise InputError("response_format: `json_schema` is missing")
+        return None if self.type == "text" else self_contained(schema or {"type": "object"})
+
+
+class StreamOptions(Part):
+    include_usage: bool = False
+
+
+class TemplateOptions(Part):
+    enable_thinking: bool | None = None
+
+
+class ChatBody(Options):
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
+        "n": [1],
+        "logprobs": [False],
+        "modalities": [["text"]],
+        "functions": [[]],
+        **dict.fromkeys(["top_logprobs", "mirostat", "dry_multiplier", "xtc_probability"], (0,)),
+        **dict.fromkeys(["min_tokens", "dynatemp_range"], (0,)),
+        "typical_p": [1],
+        **dict.fromkeys(["audio", "web_search_options", "moderation", "lora"], ()),
+        **dict.fromkeys(["grammar", "json_schema", "structured_outputs", "guided_json"], ()),
+        **dict.fromkeys(["guided_regex", "guided_choice", "guided_grammar"], ()),
+    }
+
+    messages: tuple[ChatMessage, ...]
+    stream_options: StreamOptions | None = None
+    max_tokens: int | None = Field(
+        None, ge=-1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
+    )
+    stop: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    seed: int | None = None
+    presence_penalty: float = Field(default=0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0, ge=-2, le=2)
+    repeat_penalty: float | None = Field(
+        None, ge=0.01, le=100, validation_alias=AliasChoices("repeat_penalty", "repetition_penalty")
+    )
+    logit_bias: (
+        dict[Annotated[int, Field(ge=0, lt=2**31)], Annotated[float, Field(ge=-100, le=100)]] | None
+    ) = None
+    reasoning_effort: str | None = None
+    chat_template_kwargs: TemplateOptions | None = None
+    tools: tuple[FunctionTool, ...] = ()
+    tool_choice: ToolChoice | FunctionTool = "auto"
+    parallel_tool_calls: bool = True
+    response_format: ResponseFormat | None = None
+
+    def read(self) -> Ask:
+        functions = (tool.function for tool in self.tools)
+        specs = (ToolSpec(one.name, one.description, one.parameters) for one in functions)
+        if isinstance(choice := self.tool_choice, FunctionTool):
+            offer = Offer.of(specs, "required", choice.function.name)
+        else:
+            offer = Offer.of(specs, choice, None)
+        request = Request(
+            history([message.read() for message in self.messages]),
+            self._sampling(),
+            tools=offer.tools,
+            tool_choice=offer.choice,
+            schema=self.response_format.read() if self.response_format else None,
+        )
+        return Ask(self.model, request, self.stream, one_call=not self.parallel_tool_calls)
+
+    def _sampling(self) -> Sampling:
+        """To llama.cpp, a `max_tokens` or `seed` of -1 means none."""
+        thinking = self.chat_template_kwargs.enable_thinking if self.chat_template_kwargs else None
+        if thinking is None and self.reasoning_effort:
+            thinking = self.reasoning_effort != "none"
+        return self.sampling(
+            self.stop,
+            max_tokens=None if self.max_tokens == -1 else self.max_tokens,
+            seed=None if self.seed is None or self.seed == -1 else self.seed % (2**32 - 1),
+            presence_penalty=self.presence_penalty or None,
+            frequency_penalty=self.frequency_penalty or None,
+            repeat_penalty=self.repeat_penalty,
+            logit_bias=self.logit_bias or None,
+            thinking=thinking,
+        )

@@ -1,0 +1,74 @@
+"""What a client is answered, in whichever format."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Protocol
+
+from hotseat.core.events import CacheReport, ReasoningDelta, TextDelta, Usage
+from hotseat.core.messages import Json, Message
+
+Words = TextDelta | ReasoningDelta
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A whole answer, unless it was `cut` at a limit. An agent's has a session, and may have
+    `ignored` some options."""
+
+    message: Message
+    cut: bool = False
+    usage: Usage = field(default_factory=Usage)
+    cache: CacheReport = field(default_factory=CacheReport)
+    session_id: str | None = None
+    ignored: tuple[str, ...] = ()
+
+    @property
+    def extension(self) -> Json:
+        """What neither format has a field for."""
+        fields = {"cache": asdict(self.cache), "evaluated_tokens": self.usage.evaluated_tokens}
+        if self.session_id:
+            fields |= {"session_id": self.session_id, "ignored": list(self.ignored)}
+        return {"hotseat": fields}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why there is no answer. `overflow` has the tokens of the prompt and of the window.
+
+    A request is not `repeatable` if it may have had effects already.
+    """
+
+    status: int
+    message: str
+    code: str | None = None
+    overflow: tuple[int, int] | None = None
+    repeatable: bool = True
+
+
+class Writer(Protocol):
+    """Writes one reply: `whole`, or as server-sent events.
+
+    Calls are in the `closing` and never in pieces. By then they have their ids and are known to be
+    complete, so no client runs half of one.
+    """
+
+    ping: str
+
+    @staticmethod
+    def error(problem: Problem) -> Json: ...
+
+    def whole(self, reply: Reply) -> Json: ...
+
+    def opening(self) -> str: ...
+
+    def words(self, delta: Words) -> str: ...
+
+    def closing(self, reply: Reply) -> str: ...
+
+    def failure(self, problem: Problem) -> str:
+        """Ends a stream in place of the `closing`."""
+
+
+def event(data: Json, name: str = "") -> str:
+    # In ASCII, since some clients also break lines at U+2028 and the like.
+    return f"event: {name}\n" * bool(name) + f"data: {json.dumps(data)}\n\n"

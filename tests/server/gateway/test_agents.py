@@ -1,0 +1,112 @@
+"""An agent's or a team's name."""
+
+import openai
+import pytest
+
+from hotseat import Message, ProviderError, Session, ToolCall
+from hotseat.testing import ScriptedModel
+from tests.support.clients import HI, MODEL, PARAMETERS, body, events, function, gateway
+
+CONFIG = f"""{MODEL}
+[agents.clerk]
+instructions = "Be a clerk."
+tools = ["read_file"]
+world_state = false
+max_steps = 2
+[agents.careful]
+tools = ["read_file"]
+approve = ["read_file"]
+[agents.writer]
+[agents.critic]
+[teams.pair]
+mode = "round_robin"
+agents = ["writer", "critic"]
+rounds = 1
+"""
+SYSTEM = {"role": "system", "content": "Speak French."}
+EARLIER = [*HI, {"role": "assistant", "content": "Salut", "reasoning_content": "A story"}, *HI]
+
+
+def read(path="hotseat.toml"):
+    return ToolCall("read_file", {"path": path})
+
+
+async def test_an_agent_runs_its_own_tools_and_tells_of_them_as_reasoning(tmp_path, streamed):
+    with ScriptedModel(Message("assistant", "Wait.", calls=(read(),)), "It is TOML.") as model:
+        async with gateway(tmp_path, model, CONFIG) as clients:
+            [choice] = (await clients.chat(streamed, model="clerk")).choices
+    assert "[agents.clerk]" in model.requests[1].messages[-1].content
+    assert choice.message.content == "Wait.\n\n" * streamed + "It is TOML."
+    assert choice.message.reasoning_content == 'clerk calls read_file {"path": "hotseat.toml"}\n\n'
+    assert (choice.finish_reason, choice.message.tool_calls) == ("stop", None)
+
+
+async def test_the_history_is_the_clients_and_the_settings_are_the_agents(tmp_path):
+    with ScriptedModel("Oui") as model:
+        async with gateway(tmp_path, model, CONFIG) as clients:
+            reply = await clients.chat(
+                False, model="clerk", messages=[SYSTEM, *EARLIER], temperature=2
+            )
+            stored = await clients.served.service.store.latest(reply.hotseat["session_id"])
+    system, *rest = model.requests[0].messages
+    assert system.content == "Be a clerk.\n\nSpeak French."
+    assert [(m.content, m.reasoning) for m in rest] == [("Hi", ""), ("Salut", ""), ("Hi", "")]
+    assert model.requests[0].sampling.temperature is None
+    assert (reply.hotseat["ignored"], stored.status) == (["max_tokens", "temperature"], "completed")
+
+
+async def test_a_team_gives_its_conclusion_and_its_members_are_reasoning(tmp_path, streamed):
+    with ScriptedModel("A draft", "A verdict") as model:
+        async with gateway(tmp_path, model, CONFIG) as clients:
+            options = {"system": "Speak French.", "thinking": {"type": "adaptive"}}
+            thought, text = (await clients.message(streamed, model="pair", **options)).content
+    assert thought.thinking == "writer: A draft\n\ncritic: A verdict\n\n"
+    assert text.text == "A verdict"
+    assert [request.messages[0].content for request in model.requests] == ["Speak French."] * 2
+
+
+async def test_only_a_structured_answer_that_fits_is_shown(tmp_path, streamed):
+    format = {"type": "json_schema", "json_schema": {"name": "person", "schema": PARAMETERS}}
+    async with gateway(tmp_path, ScriptedModel("Ada", '{"name": "Ada"}'), CONFIG) as clients:
+        reply = await clients.chat(streamed, model="writer", response_format=format)
+    assert reply.choices[0].message.content == '{"name": "Ada"}'
+
+
+async def test_a_clients_own_tools_are_refused(tmp_path):
+    async with gateway(tmp_path, ScriptedModel(), CONFIG) as clients:
+        with pytest.raises(openai.BadRequestError, match="only its own tools"):
+            await clients.chat(False, model="clerk", tools=[function("lookup")])
+
+
+async def test_a_pause_is_an_error_that_names_the_session_that_waits(tmp_path, streamed):
+    async with gateway(tmp_path, ScriptedModel(read()), CONFIG) as clients:
+        with pytest.raises(openai.APIError, match="waits for a person at read_file") as caught:
+            await clients.chat(streamed, model="careful")
+        id = caught.value.body["message"].rpartition(" ")[2].rstrip(")")
+        session = await Session(id, store=clients.served.service.store).load()
+    assert (caught.value.code, [call.name for call in session.pending]) == ("paused", ["read_file"])
+
+
+@pytest.mark.parametrize(
+    ("last", "status", "reason"),
+    [(read("other"), 422, "step_limit"), (ProviderError("down"), 502, "failed")],
+)
+async def test_an_unhappy_ending_is_an_error_and_not_to_be_retried(
+    tmp_path, path, streamed, last, status, reason
+):
+    async with gateway(tmp_path, ScriptedModel(read(), last), CONFIG) as clients:
+        response = await clients.http.post(path, json=body(model="clerk", stream=streamed))
+    if streamed:
+        assert f"({reason})" in events(response.text)[-1]["error"]["message"]
+    else:
+        assert f"({reason})" in response.json()["error"]["message"]
+        assert (response.status_code, response.headers["x-should-retry"]) == (status, "false")
+
+
+@pytest.mark.parametrize("name", ["writer", "pair"])
+async def test_an_agents_overflow_is_the_protocols(tmp_path, streamed, name):
+    async with gateway(tmp_path, ScriptedModel(context=1000), CONFIG) as clients:
+        with pytest.raises(openai.BadRequestError, match="context length is 1000 tokens") as caught:
+            long = [{"role": "user", "content": "word " * 2000}]
+            await clients.chat(streamed, model=name, messages=long)
+    assert caught.value.code == "context_length_exceeded"
