@@ -3,9 +3,10 @@
 import openai
 import pytest
 
-from hotseat import Message, ProviderError, Session, ToolCall
+from hotseat import Message, ProviderError, ToolCall
 from hotseat.testing import ScriptedModel
 from tests.support.clients import HI, MODEL, PARAMETERS, body, events, function, gateway
+from tests.support.talking import eventually
 
 CONFIG = f"""{MODEL}
 [agents.clerk]
@@ -78,13 +79,16 @@ async def test_a_clients_own_tools_are_refused(tmp_path):
             await clients.chat(False, model="clerk", tools=[function("lookup")])
 
 
-async def test_a_pause_is_an_error_that_names_the_session_that_waits(tmp_path, streamed):
-    async with gateway(tmp_path, ScriptedModel(read()), CONFIG) as clients:
-        with pytest.raises(openai.APIError, match="waits for a person at read_file") as caught:
-            await clients.chat(streamed, model="careful")
-        id = caught.value.body["message"].rpartition(" ")[2].rstrip(")")
-        session = await Session(id, store=clients.served.service.store).load()
-    assert (caught.value.code, [call.name for call in session.pending]) == ("paused", ["read_file"])
+async def test_a_pause_is_an_error_that_names_the_session_to_approve(tmp_path, streamed):
+    with ScriptedModel(read(), "Done") as model:
+        async with gateway(tmp_path, model, CONFIG) as clients:
+            with pytest.raises(openai.APIError, match="waits for a person at read_file") as caught:
+                await clients.chat(streamed, model="careful")
+            id = caught.value.body["message"].rpartition(" ")[2].rstrip(")")
+            (await clients.http.post(f"/api/sessions/{id}/approve")).raise_for_status()
+            await eventually(lambda: len(model.requests) == 2)
+    assert caught.value.code == "paused"
+    assert "[agents.clerk]" in model.requests[1].messages[-1].content
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,11 @@
 """A model's name, through the official clients."""
 
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+
 import anthropic
 import openai
 import pytest
@@ -197,3 +203,18 @@ async def test_a_source_that_the_configuration_does_not_name_is_not_loaded(tmp_p
         response = await clients.http.post(path, json=body(model=str(dense)))
         assert (response.status_code, clients.served.service.models.hosts) == (404, {})
     assert "choose from m" in response.json()["error"]["message"]
+
+
+async def test_the_example_in_the_docs_runs(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/gateway.md").read_text("utf-8")
+    [program] = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    config = f'{MODEL}[server.aliases]\nlocal = "m"'
+    async with gateway(tmp_path, ScriptedModel("Yes"), config) as clients:
+        served = clients.served
+        settings = {"OPENAI_BASE_URL": f"{served.url}/v1", "OPENAI_API_KEY": served.key}
+        environment = os.environ | settings | {"no_proxy": "127.0.0.1"}
+        child = await asyncio.create_subprocess_exec(
+            sys.executable, "-c", program, env=environment, stdout=asyncio.subprocess.PIPE
+        )
+        printed, _ = await child.communicate()
+    assert printed.startswith(b"0 {'source': 'none'")

@@ -178,9 +178,9 @@ class CountBody(Options):
         **dict.fromkeys(["container", "thread", "compaction"], ()),
     }
 
-    messages: tuple[Turn, ...]
+    messages: tuple[Turn, ...] = Field(min_length=1)
     system: Annotated[tuple[Text, ...], AS_BLOCKS] = ()
-    max_tokens: int | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
     stop_sequences: tuple[str, ...] = ()
     thinking: ThinkingConfig | None = None
     tools: tuple[CustomTool, ...] = ()
@@ -210,4 +210,4 @@ class CountBody(Options):
 
 
 class MessagesBody(CountBody):
-    max_tokens: int
+    max_tokens: int = Field(ge=1)

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    model_validator,
+)
+from pydantic_core import CoreSchema
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Image, Json
@@ -15,7 +23,13 @@ from hotseat.core.settings import suggest
 ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
-AS_BLOCKS = BeforeValidator(lambda v: [{"type": "text", "text": v}] if isinstance(v, str) else v)
+
+class _OrText(BeforeValidator):
+    def __get_pydantic_json_schema__(self, core: CoreSchema, usual: GetJsonSchemaHandler) -> Json:
+        return {"anyOf": [{"type": "string"}, usual(core)]}
+
+
+AS_BLOCKS = _OrText(lambda v: [{"type": "text", "text": v}] if isinstance(v, str) else v)
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ class ChatBody(Options):
         **dict.fromkeys(["guided_regex", "guided_choice", "guided_grammar"], ()),
     }
 
-    messages: tuple[ChatMessage, ...]
+    messages: tuple[ChatMessage, ...] = Field(min_length=1)
     stream_options: StreamOptions | None = None
     max_tokens: int | None = Field(
         None, ge=-1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
