@@ -16,7 +16,8 @@ from hotseat.engine.launch import Launch, Slots
 from hotseat.engine.log import EngineLog
 from hotseat.engine.platform import gpu_vendor
 from hotseat.engine.process import run_engine
-from hotseat.engine.supervisor import Supervisor, Watchdog
+from hotseat.engine.supervisor import Supervisor
+from hotseat.engine.watchdog import Watchdog
 from tests.support import tiny
 from tests.support.talking import alive, engines, eventually, request
 
@@ -42,7 +43,7 @@ async def test_one_description_starts_either_engine(dense, binary, log, monkeypa
     monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")
     async with run_engine(launch(dense, binary), log) as engine:
         assert (await engine.client.properties()).context == 512
-        assert not await engine.client.busy(2)
+        await engine.client.until_free(2)
         assert len(await engine.client.tokenize(tiny.words(7))) == 7
         events = [event async for event in engine.client.chat(request("hi"), 2)]
         assert events[-1].message.content == "".join(getattr(e, "text", "") for e in events)
@@ -88,7 +89,7 @@ async def test_a_missing_binary_is_bad_configuration(dense, log):
 async def test_a_crash_is_followed_by_a_restart_and_a_callback(dense, binary, log):
     calls = []
     async with Supervisor(launch(dense, binary), log, QUICK) as supervisor:
-        supervisor.on_restart = lambda: calls.append(supervisor.restarts)
+        supervisor.on_restart.append(lambda _: calls.append(supervisor.restarts))
         for count in (1, 2):
             psutil.Process((await supervisor.engine()).pid).kill()
             await eventually(lambda count=count: supervisor.restarts == count)
@@ -103,6 +104,19 @@ async def test_a_frozen_engine_is_replaced_after_four_failed_polls(dense, log, c
         await eventually(lambda: supervisor.restarts)
     assert not alive(frozen)
     assert "failed 4 health checks" in caplog.text
+
+
+async def test_a_hung_engine_that_passes_its_health_checks_is_replaced(any_model, log, tmp_path):
+    os.mkfifo(tmp_path / "pipe")  # saving to it blocks the inference loop for good
+    hanging = Launch(any_model, 512, Slots(2, tmp_path, 128, 0), gpu=False)
+    causes = []
+    async with Supervisor(hanging, log, Watchdog(stall=2, first_delay=0.01)) as supervisor:
+        supervisor.on_restart.append(causes.append)
+        client = (await supervisor.engine()).client
+        with pytest.raises(EngineError, match="lost the connection"):
+            await client.save(0, "pipe")
+        assert [e async for e in (await supervisor.engine()).client.chat(request("hi"), 0)]
+    assert causes == ["it read and wrote nothing for 2 s (`stall_timeout`)"]
 
 
 async def test_a_crash_loop_is_given_up_with_its_cause(tmp_path, log):

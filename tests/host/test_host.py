@@ -38,7 +38,8 @@ async def test_a_load_reports_progress_and_then_how_the_model_runs(dense):
     stages = []
     host = ModelHost(dense, slots=3, context=1000, on_progress=lambda p: stages.append(p.stage))
     assert (host.loaded, host.context) == (None, 0)
-    assert await host.open() == LoadedModel(str(dense), "CPU", 0, 2, 3, 1000)
+    model = await host.open()
+    assert model == LoadedModel(str(dense), "CPU", 0, 2, 3, 1000, model.estimate, calls_tools=False)
     assert stages == ["load"]
     await host.close()
 

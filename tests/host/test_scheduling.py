@@ -93,8 +93,8 @@ async def test_a_full_queue_refuses_with_its_limit(roomy):
         assert (await ask(host, "now")).usage.output_tokens == 8
 
 
-async def test_more_long_prompts_than_slots_all_finish(any_model):
-    async with ModelHost(any_model, slots=2, context=2048) as host:
+async def test_more_long_prompts_than_slots_all_finish(any_host):
+    async with any_host(slots=2, context=2048) as host:
         replies = await asyncio.gather(*(ask(host, words(2000, n)) for n in range(4)))
     assert [reply.usage.output_tokens for reply in replies] == [8] * 4
 
@@ -141,7 +141,7 @@ async def test_waiting_requests_fail_when_the_engine_cannot_come_back(
     roomy, llama_server, tmp_path
 ):
     (binary := tmp_path / "llama-server").symlink_to(llama_server)
-    async with ModelHost(roomy, slots=1, binary=str(binary)) as host:
+    async with ModelHost(roomy, slots=1, binary=str(binary), memory={"cooldown": 0}) as host:
         running = await endless_reply(host)
         waiting = asyncio.create_task(ask(host, "patient"))
         await eventually(lambda: host.waiting == 1)
@@ -150,6 +150,8 @@ async def test_waiting_requests_fail_when_the_engine_cannot_come_back(
         with pytest.raises(InputError, match="`binary`"):
             await waiting
         await running.aclose()
+        binary.symlink_to(llama_server)
+        assert (await ask(host, "and once it can?")).usage.output_tokens == 8
 
 
 async def test_a_request_that_waited_through_a_crash_is_answered(roomy):

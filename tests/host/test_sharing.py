@@ -37,8 +37,8 @@ async def test_requests_that_know_nothing_of_each_other_read_their_prefix_once(a
 
 
 @pytest.mark.parametrize("mode", [None, RoundRobin()], ids=["parallel", "round_robin"])
-async def test_a_team_reads_its_document_once(any_model, mode):
-    async with ModelHost(any_model) as host:
+async def test_a_team_reads_its_document_once(any_host, mode):
+    async with any_host() as host:
         result = await Team("t", reviewers(host), mode=mode).run("Review", attachments=FILES)
     assert (len(result.answers), read_again(result)) == (6, 0)
     assert [call.cache.miss_reason for call in result.model_calls[:2]] == ["first_use", None]

@@ -89,9 +89,9 @@ async def test_tenants_share_nothing(dense):
     assert same.usage.evaluated_tokens == 1
 
 
-async def test_a_parent_stays_warm_among_workers_when_the_stash_is_too_small(any_model):
+async def test_a_parent_stays_warm_among_workers_when_the_stash_is_too_small(any_host):
     parent, workers = Chat("parent"), [Chat(f"worker{n}") for n in range(4)]
-    async with ModelHost(any_model, slots=2, stash="1MB") as host:
+    async with any_host(slots=2, stash="1MB") as host:
         for turn in range(3):
             replies = [await parent.say(host, words(20 if turn else 6000, turn))]
             replies += await asyncio.gather(
@@ -100,13 +100,14 @@ async def test_a_parent_stays_warm_among_workers_when_the_stash_is_too_small(any
             assert not turn or all(map(is_warm, replies))
 
 
-async def test_a_model_is_warm_after_another_has_been_loaded(models):
+async def test_a_model_is_warm_after_another_has_been_loaded(any_host, tmp_path):
     chat = Chat("a")
-    async with ModelHost(models["dense"]) as host:
+    async with any_host() as host:
         await chat.say(host, DOCUMENT)
-        await host.load(models["hybrid"])
+        first = host.loaded.source
+        await host.load(tiny.write_model(tmp_path / "other.gguf", "hybrid", seed=1))
         on_other = await ask(host, *chat.messages, "and here?", agent="a")
-        await host.load(models["dense"])
+        await host.load(first)
         back = await chat.say(host, "again")
     assert on_other.outcome == ("none", "model_changed")
     assert is_warm(back)
@@ -125,10 +126,10 @@ async def test_a_resize_keeps_the_kv_that_still_fits(dense):
         assert is_warm(await long.say(host, "more"))
 
 
-async def test_weights_changed_in_place_are_a_clean_miss(tmp_path):
-    model = tiny.write_model(tmp_path / "model.gguf")
+async def test_weights_changed_in_place_are_a_clean_miss(tmp_path, kind):
+    model = tiny.write_model(tmp_path / "model.gguf", kind)
     chat = await first_turn(model)
-    tiny.write_model(model, seed=1)
+    tiny.write_model(model, kind, seed=1)
     stale = await second_turn(model, chat)
     async with ModelHost(model, home=tmp_path / "fresh") as host:
         cold = await ask(host, *chat.messages[:-1])

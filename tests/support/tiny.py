@@ -78,37 +78,46 @@ def write_model(path, kind="dense", *, seed=0, template=CHATML, context=8192, sp
     architecture = KINDS[kind]
     layers = {"dense": 2, "sliding": 6, "hybrid": 3}[kind]
     kv_heads = [0, KV_HEADS, 0] if kind == "hybrid" else [KV_HEADS] * layers
+    writer = begin(path, architecture, layers, template=template, context=context, split=split)
+    writer.add_head_count_kv(kv_heads if kind == "hybrid" else KV_HEADS)
+    if kind == "sliding":
+        writer.add_sliding_window(WINDOW)
+    if kind == "hybrid":
+        writer.add_shortconv_l_cache(3)
+    finish(writer, {f"{name}.weight": shape for name, shape in _shapes(kind, kv_heads)}, seed)
+    return writer.format_shard_names(path)[0]
+
+
+def begin(path, architecture, layers, *, template=CHATML, context=8192, split=0, tokens=TOKENS):
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split)
     writer.add_block_count(layers)
     writer.add_context_length(context)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(WIDTH)
     writer.add_head_count(HEADS)
-    writer.add_head_count_kv(kv_heads if kind == "hybrid" else KV_HEADS)
     writer.add_layer_norm_rms_eps(1e-5)
-    if kind == "sliding":
-        writer.add_sliding_window(WINDOW)
-    if kind == "hybrid":
-        writer.add_shortconv_l_cache(3)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(TOKENS)
-    writer.add_token_types([3 if t in CONTROL else 4 if t in MARKUP else 1 for t in TOKENS])
+    writer.add_token_list(tokens)
+    writer.add_token_types([3 if t in CONTROL else 4 if t in MARKUP else 1 for t in tokens])
     writer.add_token_merges([" ".join(pair) for pair in MERGES])
     writer.add_bos_token_id(0)
-    writer.add_eos_token_id(TOKENS.index("<|im_end|>"))
+    writer.add_eos_token_id(tokens.index("<|im_end|>"))
     writer.add_add_bos_token(False)
     writer.add_chat_template(template)
+    return writer
 
+
+def finish(writer, shapes, seed=0):
     generator = np.random.default_rng(seed)
-    for name, shape in _shapes(kind, kv_heads):
+    for name, shape in shapes.items():
         values = np.ones(shape) if len(shape) == 1 else generator.normal(0, 0.2, shape)
-        writer.add_tensor(f"{name}.weight", values.astype(np.float32))
+        values = -values if name.endswith("ssm_a") else values  # a rate of decay
+        writer.add_tensor(name, values.astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return writer.format_shard_names(path)[0]
 
 
 def _shapes(kind, kv_heads):

@@ -177,7 +177,7 @@ async def test_an_import_computes_and_tokenises_as_the_original(tmp_path, home, 
             await engine.client.tokenize(text)
             == Tokenizer.from_str(json.dumps(tokenizer)).compile().encode(text).ids
         )
-        tokens = await engine.client.prompt_tokens(asked)
+        tokens = await engine.client.tokenize(await engine.client.render(asked))
         [delta] = [e async for e in engine.client.chat(asked) if e.type == "text_delta"]
     expected = sorted(next_token_logprobs(weights, tokens, llama3), reverse=True)[:5]
     assert [logprob for _, logprob in delta.logprobs] == pytest.approx(expected, abs=0.1)

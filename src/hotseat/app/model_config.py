@@ -9,17 +9,25 @@ from hotseat.host.settings import HostSettings
 from hotseat.providers.settings import RemoteSettings, settings_of
 from hotseat.weights.sources import parse_source
 
+_FILES = ("source", "projector", "draft", "template")
+
 
 class ModelConfig(HostSettings):
     source: str  # a table that names none is a mistake, and no reason to download the default
 
     def located(self, folder: Path) -> HostSettings:
         """With paths taken from `folder`."""
-        source, binary = parse_source(self.source, folder), self.binary
+
+        def locate(source: str | Path | None) -> str | Path | None:
+            parsed = source and parse_source(source, folder)
+            return parsed if isinstance(parsed, Path) else source
+
+        binary = self.binary
         if binary and Path(binary).name != binary:  # a bare name is looked for on the PATH
             binary = str(folder / Path(binary).expanduser())
-        located = source if isinstance(source, Path) else self.source
-        return HostSettings.parse(dict(self) | {"source": located, "binary": binary})
+        paths = {key: locate(getattr(self, key)) for key in _FILES}
+        adapters = {name: locate(source) for name, source in self.adapters.items()}
+        return HostSettings.parse(dict(self) | paths | {"adapters": adapters, "binary": binary})
 
 
 def _model_entry(table: object) -> ModelConfig | RemoteSettings:

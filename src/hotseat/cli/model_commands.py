@@ -1,5 +1,7 @@
 """The commands and flags that concern models, their cache and their health."""
 
+from typing import Literal
+
 from cyclopts import App
 
 from hotseat.cli.flags import ConfigPath, Count, Json, ModelName
@@ -9,19 +11,20 @@ cache_app = App("cache", help="Show the KV cache on disk.")
 
 
 def add_to(app: App) -> None:
-    for command in (pull, models_app, cache_app, health, bench):
+    for command in (pull, models_app, cache_app, health, doctor, bench):
         app.command(command)
 
 
-def pull(source: str, /) -> None:
+def pull(source: str, /, *, part: Literal["model", "projector", "adapter"] = "model") -> None:
     """Download a model, and import it if it has to be, so that it starts with no network.
 
     Args:
         source: An alias, `hf:OWNER/REPO[:QUANT]` or a safetensors folder.
+        part: Which of the source's files to fetch.
     """
     from hotseat.cli.models import pull_model
 
-    pull_model(source)
+    pull_model(source, part)
 
 
 @models_app.default
@@ -63,6 +66,13 @@ def health(*, json: Json = False) -> int:
     from hotseat.cli.health import show_health
 
     return show_health(as_json=json)
+
+
+def doctor(*, model: ModelName = None, config: ConfigPath = None, json: Json = False) -> int:
+    """Try the engine, the models, the cache, the sandbox, the MCP servers and the store."""
+    from hotseat.cli.doctor import run_doctor
+
+    return run_doctor(model, config, as_json=json)
 
 
 def bench(

@@ -1,28 +1,37 @@
 """`hotseat pull` and `hotseat models`."""
 
+from pathlib import Path
+
 from hotseat.cli.bars import Bar, size
-from hotseat.cli.terminal import note, out, table, write
+from hotseat.cli.terminal import note, out, table, visible, write
 from hotseat.core.home import Home
+from hotseat.weights.elsewhere import found_elsewhere
 from hotseat.weights.header import shard_names
 from hotseat.weights.library import Library, Pulled
-from hotseat.weights.sources import ALIASES, DEFAULT_SOURCE
+from hotseat.weights.sources import ALIASES, DEFAULT_SOURCE, Part
 
 
-def pull_model(source: str) -> None:
+def pull_model(source: str, part: Part) -> None:
     with Bar() as bar:
-        header = Library(Home.find()).get(source, bar.show_load)
+        header = Library(Home.find()).get(source, bar.show_load, part)
     note(f"{source} is ready: {header.architecture}, {size(header.size)}")
     write(f"{header.files[0]}\n")
 
 
 def list_models() -> None:
-    pulled = {model.source.lower(): model for model in Library(Home.find()).pulled()}
+    ours = Library(Home.find()).pulled()
+    pulled = {_label(model).lower(): model for model in ours}
     rows = [
         (alias, source, _size(pulled.pop(source.lower(), None)))
         for alias, source in ALIASES.items()
     ]
-    rows += [("", model.source, _size(model)) for model in pulled.values()]
+    rows += [("", _label(model), _size(model)) for model in pulled.values()]
     out.print(table(("alias", "source", ">size"), rows))
+    listed = {model.path for model in ours}
+    if others := [model for model in found_elsewhere() if model.path not in listed]:
+        write("\nKept by other programs, and usable in place with --model:\n")
+    for model in others:  # not in a table, which would break a long path across lines
+        write(f"{model.program:<13}{_size_of(model.path):>10}  {visible(model.source)}\n")
     note(f"The default is {DEFAULT_SOURCE}. A model is pulled when it is first used.")
 
 
@@ -33,8 +42,14 @@ def remove_model(source: str) -> None:
         note("Its download stays in the Hugging Face cache, which other programs may use.")
 
 
+def _label(model: Pulled) -> str:
+    return model.source if model.part == "model" else f"{model.source} ({model.part})"
+
+
 def _size(model: Pulled | None) -> str:
-    if not model:
-        return "not pulled"
-    parts = map(model.path.with_name, shard_names(model.path.name))
+    return _size_of(model.path) if model else "not pulled"
+
+
+def _size_of(path: Path) -> str:
+    parts = map(path.with_name, shard_names(path.name))
     return size(sum(part.stat().st_size for part in parts if part.exists()))

@@ -49,6 +49,7 @@ class MissReason(StrEnum):
     ENGINE_RESTARTED = "engine_restarted"
     NOT_RESUMABLE = "not_resumable"
     SLOT_BUSY = "slot_busy"
+    NOT_RESTORABLE = "not_restorable"
 
 
 @dataclass(frozen=True, slots=True)

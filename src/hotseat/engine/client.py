@@ -1,8 +1,8 @@
 """The HTTP client of one llama.cpp server."""
 
-import json
+import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +18,10 @@ from hotseat.core.events import (
 )
 from hotseat.core.messages import Json
 from hotseat.core.model import Request
+from hotseat.engine import bodies
+from hotseat.engine.bodies import UNTUNED, Tuning
+from hotseat.engine.faults import RefusedError, check, parse, translated
 from hotseat.wire.openai import ReplyReader, chat_body
-
-
-class RefusedError(EngineError):
-    """The engine is alive, and answered with an error."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Timeouts:
     """In seconds. `read` bounds one silence, which a single batch on a CPU can make long."""
 
     connect: float = 5
-    read: float = 600
+    read: float | None = 600
     write: float = 60
     pool: float = 60
 
@@ -40,6 +39,7 @@ class Properties:
     build: str
     context: int  # per slot
     calls_tools: bool  # whether the chat template has a format for them
+    image_marker: str  # stands for an image in a rendered prompt
 
 
 class EngineClient:
@@ -54,6 +54,10 @@ class EngineClient:
             limits=httpx2.Limits(max_connections=512, max_keepalive_connections=0),
             trust_env=False,
         )
+        self.replies = 0
+        self._awaited = 0  # operations that only the engine's inference loop can end
+        self._heard = False  # from that loop, since `advanced` was last called
+        self._counters: list[object] | None = None
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -64,6 +68,18 @@ class EngineClient:
         except httpx2.HTTPError:
             return False
 
+    async def advanced(self, within: float) -> bool:
+        """Whether the engine has got on with its work since the last call, or has none."""
+        heard, self._heard = self._heard, False
+        if heard or not self._awaited:
+            return True
+        # A stream is also silent while the engine holds back text that it cannot parse yet.
+        with suppress(EngineError, TimeoutError):
+            slots = await asyncio.wait_for(self._call("/slots"), within)
+            earlier, self._counters = self._counters, [slot.get("next_token") for slot in slots]
+            return earlier not in (None, self._counters)
+        return False
+
     async def properties(self) -> Properties:
         props = await self._call("/props")
         can = props.get("chat_template_caps", {})
@@ -71,119 +87,135 @@ class EngineClient:
             props["build_info"],
             props["default_generation_settings"]["n_ctx"],
             bool(can.get("supports_tools") and can.get("supports_tool_calls")),
+            props.get("media_marker", ""),
         )
 
-    async def tokenize(self, text: str) -> list[int]:
-        reply = await self._call("/tokenize", {"content": text, "add_special": True})
+    async def speculates(self) -> bool:
+        return bool((await self._call("/slots"))[0].get("speculative"))
+
+    async def tokenize(self, text: str, *, opening: bool = True) -> list[int]:
+        reply = await self._call("/tokenize", {"content": text, "add_special": opening})
         return list(reply["tokens"])
 
-    async def prompt_tokens(self, request: Request) -> list[int]:
-        """Exactly the tokens that `chat` would give the model."""
+    async def render(self, request: Request, tuning: Tuning = UNTUNED) -> str:
+        """Exactly the text that `chat` would give the model."""
         try:
-            rendered = await self._call("/apply-template", chat_body(request))
+            return str(
+                (await self._call("/apply-template", bodies.chat(request, tuning)))["prompt"]
+            )
         except RefusedError as error:
             raise InputError(f"the model's chat template rejects the messages: {error}") from error
-        return await self.tokenize(rendered["prompt"])
+
+    async def count(self, request: Request) -> int:
+        """The size of a prompt with its images. Older engines refuse."""
+        reply = await self._call("/v1/chat/completions/input_tokens", chat_body(request))
+        return int(reply["input_tokens"])
 
     async def chat(
-        self, request: Request, slot: int = -1, *, reuse: bool = True
+        self, request: Request, slot: int = -1, *, reuse: bool = True, tuning: Tuning = UNTUNED
     ) -> AsyncGenerator[ModelEvent, None]:
         """Stream a reply. Without `reuse`, whatever the slot holds is discarded first."""
         reader = ReplyReader()
-        chunks = self._stream("/v1/chat/completions", chat_body(request), slot, reuse)
+        chunks = self._stream("/v1/chat/completions", bodies.chat(request, tuning), slot, reuse)
         async with aclosing(chunks):
             async for chunk in chunks:
-                for event in [*_progress(chunk), *reader.read(chunk)]:
+                for event in [*bodies.progress(chunk), *reader.read(chunk)]:
                     yield event
                 if reader.finish_reason:
-                    usage = _usage(chunk["timings"])
+                    self.replies += 1
+                    usage = bodies.usage(chunk["timings"])
                     yield ModelFinished(reader.message, reader.finish_reason, usage, CacheReport())
                     return
         raise EngineError("the engine stopped in the middle of a reply", transient=True)
 
     async def read(
-        self, tokens: Sequence[int], slot: int, *, reuse: bool
+        self, prompt: Sequence[int] | Json, slot: int, *, reuse: bool, tuning: Tuning = UNTUNED
     ) -> AsyncGenerator[PromptProgress | Usage, None]:
-        """Leave exactly these tokens in a slot. The last item is what that cost."""
-        # One token is drawn regardless, and some engines fail if it is half of a character.
-        body = {"prompt": list(tokens), "n_predict": 0, "logit_bias": [["a", 1000]]}
+        """Leave exactly this prompt in a slot. The last item is what that cost."""
+        body = bodies.reading(prompt if isinstance(prompt, dict) else list(prompt), tuning)
         chunks = self._stream("/completion", body, slot, reuse)
         async with aclosing(chunks):
             async for chunk in chunks:
-                for event in _progress(chunk):
+                for event in bodies.progress(chunk):
                     yield event
                 if chunk["stop"]:
-                    yield _usage(chunk["timings"] | {"predicted_n": 0})
+                    yield bodies.usage(chunk["timings"] | {"predicted_n": 0})
                     return
         raise EngineError("the engine stopped in the middle of a prompt", transient=True)
 
+    async def without_end(self, request: Request, end: Sequence[int], tuning: Tuning) -> Json:
+        """A request's prompt less its last tokens, in the one form of `read` that takes images."""
+        text = await self.render(request, tuning)
+        cut = len((await self._call("/detokenize", {"tokens": list(end)}))["content"])
+        images = [image.data for message in request.messages for image in message.images]
+        return {"prompt_string": text[:-cut], "multimodal_data": images}
+
+    async def predict(
+        self, tokens: Sequence[int], slot: int, *, reuse: bool, tuning: Tuning
+    ) -> tuple[Usage, list[float]]:
+        """Read tokens, and return the log-probabilities of the likeliest to follow them."""
+        options = {"id_slot": slot, "cache_prompt": reuse, "n_probs": 5}
+        reply = await self._work("/completion", bodies.reading(list(tokens), tuning) | options)
+        [drawn] = reply["completion_probabilities"]
+        return bodies.usage(reply["timings"]), [
+            option["logprob"] for option in drawn["top_logprobs"]
+        ]
+
+    async def reset(self, slot: int, tuning: Tuning) -> int:
+        """Rid a slot of what a restore leaves in it, and return how many tokens that took.
+
+        Only reading something replaces its checkpoints and its adapter scales, and only erasing
+        empties a draft's KV, which would otherwise fail the next batch.
+        """
+        body = bodies.reading("a", tuning) | {"id_slot": slot, "cache_prompt": False}
+        usage = bodies.usage((await self._work("/completion", body))["timings"])
+        await self._work(f"/slots/{slot}?action=erase", {})
+        return usage.evaluated_tokens
+
     async def save(self, slot: int, filename: str) -> int:
         """Write a slot to a file, and return the size that the file should have."""
-        reply = await self._call(f"/slots/{slot}?action=save", {"filename": filename})
+        reply = await self._work(f"/slots/{slot}?action=save", {"filename": filename})
         return int(reply["n_written"])
 
     async def restore(self, slot: int, filename: str) -> None:
         """Fill a slot from a file. A refusal leaves the slot empty."""
-        await self._call(f"/slots/{slot}?action=restore", {"filename": filename})
+        await self._work(f"/slots/{slot}?action=restore", {"filename": filename})
 
-    async def busy(self, slot: int) -> bool:
-        return bool((await self._call("/slots"))[slot]["is_processing"])
+    async def until_free(self, slot: int) -> None:
+        with self._awaiting():
+            while (await self._call("/slots"))[slot]["is_processing"]:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+
+    @contextmanager
+    def _awaiting(self) -> Iterator[None]:
+        self._awaited += 1
+        try:
+            yield
+        finally:
+            self._awaited -= 1
+
+    async def _work(self, path: str, body: Json) -> Any:
+        with self._awaiting():
+            reply = await self._call(path, body)
+        self._heard = True
+        return reply
 
     async def _call(self, path: str, body: Json | None = None) -> Any:
-        with _translated():
-            response = await self._http.request("POST" if body else "GET", path, json=body)
-            await _check(response)
-            return _parse(response.text)
+        with translated(self._http):
+            response = await self._http.request("GET" if body is None else "POST", path, json=body)
+            await check(response)
+            return parse(response.text)
 
     async def _stream(
         self, path: str, body: Json, slot: int, reuse: bool
     ) -> AsyncGenerator[Json, None]:
         # Always streamed, and with progress: only then does the engine notice that we hung up.
         options = {"stream": True, "return_progress": True, "id_slot": slot, "cache_prompt": reuse}
-        with _translated():
+        with translated(self._http), self._awaiting():
             async with self._http.stream("POST", path, json=body | options) as response:
-                await _check(response)
+                await check(response)
                 # The last event of /completion repeats the whole prompt.
                 async for event in httpx2.EventSource(response, max_event_size=None):
-                    if event.data and event.data != "[DONE]":
-                        yield _parse(event.data)
-
-
-def _progress(chunk: Json) -> list[PromptProgress]:
-    progress = chunk.get("prompt_progress")
-    if not progress:
-        return []
-    return [PromptProgress(progress["total"], progress["cache"], progress["processed"])]
-
-
-def _usage(timings: Json) -> Usage:
-    cached, evaluated = timings["cache_n"], timings["prompt_n"]
-    return Usage(cached + evaluated, cached, timings["predicted_n"], evaluated)
-
-
-def _parse(text: str) -> Any:
-    reply = json.loads(text)
-    if isinstance(reply, dict) and "error" in reply:
-        raise RefusedError(f"the engine says: {reply['error']['message'].strip()}")
-    return reply
-
-
-async def _check(response: httpx2.Response) -> None:
-    if not response.is_success:
-        await response.aread()
-        if response.text.startswith('{"error"'):
-            _parse(response.text)
-        raise RefusedError(f"the engine answered with status {response.status_code}")
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except httpx2.TimeoutException as error:
-        raise EngineError(f"the engine did not answer in time ({type(error).__name__})") from error
-    except httpx2.HTTPError as error:
-        lost = f"lost the connection to the engine ({type(error).__name__})"
-        raise EngineError(lost, transient=True) from error
-    except UnicodeEncodeError as error:
-        raise InputError("the prompt is not valid Unicode: it holds a lone surrogate") from error
+                    if event.data and event.data != "[DONE]":  # a ping proves nothing
+                        self._heard = True
+                        yield parse(event.data)

@@ -39,10 +39,14 @@ def list_gpus(binary: str | None) -> list[Gpu]:
 
 def unused_gpu_advice(vendor: str, binary: str | None) -> str:
     problem = f"this machine has an {vendor} GPU, but the engine runs on the CPU."
+    return f"{problem} To use the GPU: {unused_gpu_remedy(vendor, binary)}"
+
+
+def unused_gpu_remedy(vendor: str, binary: str | None) -> str:
     if binary:
-        return f"{problem} Set `binary` to a GPU build of llama-server, or leave it out."
+        return "set `binary` to a GPU build of llama-server, or leave it out"
     return (
-        f"{problem} To use the GPU: {shlex.quote(sys.executable)} -m pip install "
+        f"{shlex.quote(sys.executable)} -m pip install "
         f"--force-reinstall --no-deps xllamacpp=={version('xllamacpp')} "
         f"--index-url https://xorbitsai.github.io/xllamacpp/whl/{_BUILDS[vendor]}"
     )

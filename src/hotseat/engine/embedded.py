@@ -8,24 +8,42 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import xllamacpp
 
+# How the attributes that take no JSON value are made from what a binary's flag would be given.
+_READERS: dict[str, Callable[[Any], object]] = {
+    "hostnames": lambda host: [host],
+    "cache_type_k": lambda name: xllamacpp.ggml_type[f"GGML_TYPE_{name.upper()}"],
+    "cache_type_v": lambda name: xllamacpp.ggml_type[f"GGML_TYPE_{name.upper()}"],
+    "flash_attn_type": lambda state: xllamacpp.llama_flash_attn_type(state == "on"),
+    "lora_adapters": lambda paths: [xllamacpp.CommonAdapterLoraInfo(path) for path in paths],
+    "speculative.types": lambda name: [
+        xllamacpp.common_speculative_type[
+            f"COMMON_SPECULATIVE_TYPE_{name.upper().replace('-', '_')}"
+        ]
+    ],
+}
+
 
 def serve(settings: dict[str, Any]) -> None:
     params = xllamacpp.CommonParams()
     params.api_keys = [os.environ["LLAMA_API_KEY"]]
-    params.hostnames = [settings.pop("hostnames")]
     for path, value in settings.items():
         *parents, attribute = path.split(".")
-        setattr(reduce(getattr, parents, params), attribute, value)
+        setattr(reduce(getattr, parents, params), attribute, _READERS.get(path, _same)(value))
     try:
         _server = xllamacpp.Server(params)
     except RuntimeError:
         sys.exit(1)  # the cause is in the log already
     threading.Event().wait()
+
+
+def _same(value: object) -> object:
+    return value
 
 
 def list_devices() -> None:

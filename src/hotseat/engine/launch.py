@@ -4,23 +4,17 @@ import json
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from hotseat.core.errors import InputError
+from hotseat.engine.options import Option, Options
 
 # -P keeps a user's own files in the working folder from shadowing what the engine imports.
 EMBEDDED = (sys.executable, "-P", str(Path(__file__).with_name("embedded.py")))
-
-
-class _Option(NamedTuple):
-    flag: str  # of the binary; one with a boolean value is given as it stands here
-    attribute: str  # of the embedded engine's CommonParams
-    value: object
 
 
 @dataclass(frozen=True)
@@ -42,23 +36,22 @@ class Launch:
     slots: Slots | None
     binary: str | None = None
     gpu: bool = True  # False if there is known to be none
+    options: Options = field(default_factory=Options)
 
     @property
     def program(self) -> str:
         """What tells this engine from other builds, whose own reports can all be "unknown"."""
         if not self.binary:
-            return f"xllamacpp {version('xllamacpp')}"
+            return engine_name(None)
         file = Path(find_binary(self.binary)).stat()
         return f"binary {file.st_size} {file.st_mtime_ns}"
 
     def command(self, port: int) -> list[str]:
-        options = self._options(port)
+        options = [*self.options, *self._own_options(port)]
         if not self.binary:
             return [*EMBEDDED, json.dumps({option.attribute: option.value for option in options})]
-        command = [find_binary(self.binary), "--log-prefix"]
-        for flag, _, value in options:
-            command += flag.split() if isinstance(value, bool) else [flag, str(value)]
-        return command
+        words = (word for option in options for word in option.words())
+        return [find_binary(self.binary), "--log-prefix", *self.options.args, *words]
 
     def environment(self) -> dict[str, str]:
         inherited = clean_environment()
@@ -74,36 +67,40 @@ class Launch:
             tuned["OMP_PROC_BIND"] = "true"
         return inherited | tuned
 
-    def _options(self, port: int) -> list[_Option]:
+    def _own_options(self, port: int) -> list[Option]:
         options = [
-            _Option("--model", "model.path", str(self.model.absolute())),
-            _Option("--port", "port", port),
-            _Option("--host", "hostnames", "127.0.0.1"),
-            _Option("--no-ui", "ui", False),
-            _Option("--log-verbosity", "verbosity", 4),  # the least that names devices and caches
+            Option("--model", "model.path", str(self.model.absolute())),
+            Option("--port", "port", port),
+            Option("--host", "hostnames", "127.0.0.1"),
+            Option("--no-ui", "ui", False),
+            Option("--log-verbosity", "verbosity", 4),  # the least that names devices and caches
         ]
         if not self.gpu:  # working out how many layers one can take would slow the start
-            options.append(_Option("--fit off", "fit_params", False))
+            options.append(Option("--fit off", "fit_params", False))
         if not self.slots:
             return [
                 *options,
-                _Option("--parallel", "n_parallel", 4),
-                _Option("--kv-unified", "kv_unified", True),
-                _Option("--ctx-size", "n_ctx", self.context),
+                Option("--parallel", "n_parallel", 4),
+                Option("--kv-unified", "kv_unified", True),
+                Option("--ctx-size", "n_ctx", self.context),
             ]
         return [
             *options,
-            _Option("--parallel", "n_parallel", self.slots.count),
-            _Option("--ctx-size", "n_ctx", self.context * self.slots.count),
-            _Option("--batch-size", "n_batch", self.slots.batch),
-            _Option("--ctx-checkpoints", "n_ctx_checkpoints", self.slots.checkpoints),
-            _Option("--slot-save-path", "slot_save_path", f"{self.slots.folder}{os.sep}"),
+            Option("--parallel", "n_parallel", self.slots.count),
+            Option("--ctx-size", "n_ctx", self.context * self.slots.count),
+            Option("--batch-size", "n_batch", self.slots.batch),
+            Option("--ctx-checkpoints", "n_ctx_checkpoints", self.slots.checkpoints),
+            Option("--slot-save-path", "slot_save_path", f"{self.slots.folder}{os.sep}"),
             # Each of these would let the engine move or drop a slot's KV behind our back.
-            _Option("--no-kv-unified", "kv_unified", False),
-            _Option("--cache-ram", "cache_ram_mib", 0),
-            _Option("--no-cache-idle-slots", "cache_idle_slots", False),
-            _Option("--no-context-shift", "ctx_shift", False),
+            Option("--no-kv-unified", "kv_unified", False),
+            Option("--cache-ram", "cache_ram_mib", 0),
+            Option("--no-cache-idle-slots", "cache_idle_slots", False),
+            Option("--no-context-shift", "ctx_shift", False),
         ]
+
+
+def engine_name(binary: str | None) -> str:
+    return find_binary(binary) if binary else f"xllamacpp {version('xllamacpp')}"
 
 
 def find_binary(name: str) -> str:

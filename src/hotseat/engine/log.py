@@ -8,6 +8,7 @@ from pathlib import Path
 
 _OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers")
 _CANNOT_REWIND = re.compile(r"RS buffer size|n_swa += [1-9]")
+_NO_MEMORY = re.compile(r"out ?of ?(device ?|host ?)?memory|failed to allocate|bad_alloc", re.I)
 _LEVEL = re.compile(r"^[\d.]* ?([DIWE]) ")  # lines without one come from an abort or the loader
 
 
@@ -29,15 +30,26 @@ class EngineLog:
         if _CANNOT_REWIND.search(line):
             self.rewinds = False
 
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return any(map(_NO_MEMORY.search, self._faults()))
+
+    @property
+    def has_an_error(self) -> bool:
+        return any((level := _LEVEL.match(line)) and level[1] == "E" for line in self._recent)
+
     def cause(self) -> str:
         """Why the process failed, as far as its last lines tell."""
+        line, *_ = *self._faults(), "it logged no error"
+        return f"{line.strip()[:500]} (more in {self.path})"
+
+    def _faults(self) -> list[str]:
         levels = [(line, _LEVEL.match(line)) for line in self._recent]
         errors = [line[level.end() :] for line, level in levels if level and level[1] == "E"]
         unlevelled = [line for line, level in levels if not level and not line[0].isspace()]
         asserts = [line for line in unlevelled if "GGML_ASSERT" in line]
         # The first error is the root of those that follow it; a traceback has its point last.
-        line, *_ = *asserts, *errors, *unlevelled[-1:], "it logged no error"
-        return f"{line.strip()[:500]} (more in {self.path})"
+        return [*asserts, *errors, *unlevelled[-1:]]
 
     def close(self) -> None:
         self._file.close()

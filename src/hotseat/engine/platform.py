@@ -9,6 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+UNIFIED_MEMORY = sys.platform == "darwin"  # what its GPU takes is taken from RAM
+
 _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD"}
 
 DETACHED: dict[str, Any]
@@ -57,6 +61,21 @@ def ram_folders() -> list[Path]:
 
 def _writable(folder: Path) -> bool:
     return folder.is_dir() and os.access(folder, os.W_OK)
+
+
+def oom_kills(statistics: Path = Path("/proc/vmstat")) -> int | None:
+    """How many processes the system has killed for lack of memory, if it tells."""
+    with suppress(OSError, KeyError, ValueError):
+        return int(dict(map(str.split, statistics.read_text().splitlines()))["oom_kill"])
+    return None
+
+
+def private_memory(pid: int) -> int:
+    """The RAM that a process's end would make available: not that of the files it has mapped."""
+    with suppress(psutil.Error):
+        memory = psutil.Process(pid).memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
+    return 0
 
 
 def gpu_vendor(cards: Path = Path("/sys/class/drm")) -> str | None:

@@ -8,7 +8,7 @@ import socket
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,14 @@ from hotseat.engine.log import EngineLog
 _START_SECONDS = 900  # a large model on a slow disk
 
 
+class StartError(EngineError):
+    """An engine died before it was ready."""
+
+    def __init__(self, engine: "EngineProcess") -> None:
+        super().__init__(f"the engine failed to start: {engine.cause_of_death()}")
+        self.engine = engine
+
+
 @dataclass(frozen=True)
 class EngineProcess:
     pid: int
@@ -28,11 +36,29 @@ class EngineProcess:
     client: EngineClient
     log: EngineLog
     exit_code: asyncio.Task[int]  # done once the process has exited and its log is complete
+    _earlier_oom_kills: int | None = field(default_factory=platform.oom_kills)
+
+    @property
+    def was_killed(self) -> bool:
+        return self.exit_code.done() and self.exit_code.result() == -9
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """Where the system does not count such kills, any kill is taken for one."""
+        if self.was_killed:
+            return (kills := platform.oom_kills()) is None or kills != self._earlier_oom_kills
+        return self.exit_code.done() and self.log.ran_out_of_memory
+
+    @property
+    def lost_its_last_words(self) -> bool:
+        """A binary logs from a thread for which it does not wait when it gives up."""
+        return self.exit_code.result() == 1 and not self.log.has_an_error
 
     def cause_of_death(self) -> str:
+        if self.was_killed:
+            why = "for lack of memory" if self.ran_out_of_memory else "from outside"
+            return f"it was killed {why}"
         code = self.exit_code.result()
-        if code == -9:
-            return "it was killed from outside, perhaps for lack of memory"
         how = f"signal {-code}" if code < 0 else f"exit code {code}"
         return f"{self.log.cause()}; it ended with {how}"
 
@@ -91,7 +117,7 @@ async def _wait_until_healthy(engine: EngineProcess) -> None:
         async with asyncio.timeout(_START_SECONDS):
             while not await engine.client.healthy():
                 if (await asyncio.wait([engine.exit_code], timeout=0.03))[0]:
-                    raise EngineError(f"the engine failed to start: {engine.cause_of_death()}")
+                    raise StartError(engine)
     except TimeoutError:
         raise EngineError(
             f"the engine did not start within {_START_SECONDS} s: {engine.log.cause()}"

@@ -4,17 +4,19 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from hotseat.core.errors import EngineError, HotseatError
+from hotseat.engine.client import Timeouts
 from hotseat.engine.launch import Launch
-from hotseat.engine.process import EngineProcess, run_engine
+from hotseat.engine.process import EngineProcess, StartError, run_engine
+from hotseat.engine.watchdog import State, Watchdog
 
 log = logging.getLogger(__name__)
 
-State = Literal["starting", "running", "unresponsive", "restarting", "failed", "stopped"]
+_PATIENT = Timeouts(read=None)  # one slot may rightly hear nothing while another reads
 
 
 @dataclass(frozen=True)
@@ -26,26 +28,14 @@ class Condition:
     cause: str | None
 
 
-@dataclass(frozen=True)
-class Watchdog:
-    """When to restart an engine, and when to give up. Times are in seconds."""
-
-    poll: float = 5
-    failed_polls: int = 3  # how many in a row are tolerated
-    first_delay: float = 0.5
-    max_delay: float = 30
-    stable_after: float = 60  # a life this long ends a run of crashes
-    max_crashes: int = 7
-
-    def delay(self, crashes: int) -> float:
-        return min(self.first_delay * 2.0 ** (crashes - 1), self.max_delay)
-
-
 class Supervisor:
     """Entering starts the engine, and raises if that first start fails.
 
-    `on_restart` is called after each later start, before anyone is given the new engine.
+    Each of `on_restart` is told why it was restarted, before anyone is given the new engine.
     `on_change` is told of each change in the engine's condition.
+
+    An engine that runs out of memory comes back with half of its context, and `ceiling` is then
+    well below the size that failed.
     """
 
     def __init__(
@@ -56,29 +46,32 @@ class Supervisor:
         on_change: Callable[[Condition], None] = lambda _: None,
     ) -> None:
         self.restarts = 0
-        self.on_restart: Callable[[], None] = lambda: None
+        self.failed_at = 0.0  # when it gave up, by the monotonic clock
+        self.context = 0  # per slot, of the engine that last started
+        self.ceiling: int | None = None
+        self.memory_is_short = False  # so a kill is for lack of it, even if no system says so
+        self.current: EngineProcess | None = None  # None while it is down
+        self.on_restart: list[Callable[[str], None]] = []
         self._on_change = on_change
         self._condition = Condition("stopped", 0, None)
         self._launch = launch
         self._log_path = log_path
         self._watchdog = watchdog or Watchdog()
-        self.current: EngineProcess | None = None  # None while it is down
         self._failure: HotseatError | None = None
         self._decided = asyncio.Event()  # the engine is up, or will never be
 
     async def __aenter__(self) -> Self:
-        self._task = asyncio.create_task(self._supervise())
         try:
-            await self.engine()
+            await self._first_start(self._launch)
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._task.cancel()
+        self._fail(EngineError("the engine has been stopped"))
         try:
-            await asyncio.wait([self._task])
+            await self._stop()
         finally:
             self._become("stopped")
 
@@ -95,33 +88,69 @@ class Supervisor:
             await self._decided.wait()
         return self.current
 
-    async def _supervise(self) -> None:
+    async def resize(self, context: int) -> None:
+        """Replace the engine. If one of that size does not start, one of the old size does."""
+        await self.engine()
+        await self._stop()
+        self._task = asyncio.create_task(self._supervise(replace(self._launch, context=context)))
+        await self.engine()
+
+    async def _first_start(self, launch: Launch, retries: int = 3) -> None:
+        self._failure = None
+        self._task = asyncio.create_task(self._supervise(launch))
+        try:
+            await self.engine()
+        except StartError as error:
+            if (smaller := self._after_death(error.engine, launch)) != launch:
+                await self._first_start(smaller)
+            elif retries and error.engine.lost_its_last_words:
+                await self._first_start(launch, retries - 1)
+            else:
+                raise
+
+    async def _stop(self) -> None:
+        self.current = None
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    def _fail(self, error: HotseatError) -> None:
+        self._failure, self.failed_at = self._failure or error, time.monotonic()
+        self._decided.set()
+
+    async def _supervise(self, launch: Launch) -> None:
         self._become("starting")
         try:
-            await self._keep_alive()
-        except HotseatError as error:
-            self._failure = error
+            await self._keep_alive(launch)
+        except Exception as error:
+            self._fail(error if isinstance(error, HotseatError) else EngineError(repr(error)))
             self._become("failed", str(error))
-        finally:
-            self._failure = self._failure or EngineError("the engine has been stopped")
-            self._decided.set()
 
-    async def _keep_alive(self) -> None:
-        crashes = 0
+    async def _keep_alive(self, launch: Launch) -> None:
+        crashes, cause = 0, ""
         while True:
             try:
-                async with run_engine(self._launch, self._log_path) as engine:
+                async with run_engine(launch, self._log_path, _PATIENT) as engine:
+                    self.context = min(launch.context, (await engine.client.properties()).context)
+                    self._launch = launch
                     if crashes:
                         self.restarts += 1
-                        self.on_restart()
+                        for listener in self.on_restart:
+                            listener(cause)
                     born = time.monotonic()
                     cause = await self._watch(engine)
-                    if time.monotonic() - born >= self._watchdog.stable_after:
+                    launch = self._after_death(engine, launch)
+                    if self._watchdog.was_stable(engine, time.monotonic() - born):
                         crashes = 0
             except EngineError as error:
-                if not crashes:
+                if not self.context:
                     raise
                 cause = str(error)
+                if not crashes and launch != self._launch:
+                    log.warning("the context stays %s tokens: %s", self.context, cause)
+                    launch = self._launch
+                    continue
+                if isinstance(error, StartError):
+                    launch = self._after_death(error.engine, launch)
             crashes += 1
             if crashes > self._watchdog.max_crashes:
                 raise EngineError(
@@ -131,18 +160,21 @@ class Supervisor:
             self._become("restarting", cause)
             await asyncio.sleep(self._watchdog.delay(crashes))
 
+    def _after_death(self, engine: EngineProcess, launch: Launch) -> Launch:
+        starved = engine.ran_out_of_memory or (engine.was_killed and self.memory_is_short)
+        half = max(launch.context // 2, self._watchdog.min_context)
+        if not starved or half >= launch.context:
+            return launch
+        log.warning("the engine ran out of memory, so its context is cut to %s tokens", half)
+        self.ceiling = (half + launch.context) // 2
+        return replace(launch, context=half)
+
     async def _watch(self, engine: EngineProcess) -> str:
         """Offer the engine to callers until it fails, and then say how it did."""
         self.current = engine
         self._decided.set()
         try:
-            failed = 0
-            while failed <= self._watchdog.failed_polls:
-                self._become("unresponsive" if failed else "running")
-                if (await asyncio.wait([engine.exit_code], timeout=self._watchdog.poll))[0]:
-                    return engine.cause_of_death()
-                failed = 0 if await engine.client.healthy(self._watchdog.poll) else failed + 1
-            return f"it failed {failed} health checks in a row"
+            return await self._watchdog.fault(engine, self._become)
         finally:
             self.current = None
 

@@ -1,7 +1,7 @@
 """The public owner of a local model."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +16,10 @@ from hotseat.core.model import Request
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.tenant import current_tenant
 from hotseat.host.entries import the_agent, the_session
+from hotseat.host.events import AgentEvent, HostEvent
 from hotseat.host.lifecycle import Lifecycle
 from hotseat.host.loading import LoadedModel
+from hotseat.host.monitor import Monitor, system_memory
 from hotseat.host.picture import Picture
 from hotseat.host.settings import HostSettings
 from hotseat.host.vitals import Vitals
@@ -31,10 +33,11 @@ T = TypeVar("T")
 class ModelHost:
     """Runs one local model for any number of agents, and keeps their KV. It is a `Model`.
 
-    `source` is an alias, `hf:OWNER/REPO[:QUANT]`, a GGUF file or a safetensors folder. `slots`
-    requests run at once (2 by default), each with at most `context` tokens. `stash` and
+    `source` is an alias, `hf:OWNER/REPO[:QUANT]`, `ollama:NAME`, a GGUF file or a safetensors
+    folder. `slots` requests run at once, each with at most `context` tokens. `stash` and
     `disk_cache` bound the KV in RAM and on disk. `binary` names a `llama-server` to use instead of
-    the embedded engine. `on_progress` is called from another thread.
+    the embedded engine. The `options` are the other keys of a [models] entry. `monitor` returns the
+    `Memory` that there is. It and `on_progress` are called from another thread.
 
     The model loads on entering, on `open()` or on first use. Any thread or event loop may use it.
     """
@@ -52,12 +55,14 @@ class ModelHost:
         binary: str | None = None,
         home: str | Path | None = None,
         downloader: Downloader | None = None,
+        monitor: Monitor = system_memory,
         on_progress: OnProgress = ignore_progress,
+        **options: object,
     ) -> None:
         sizes = {"slots": slots, "context": context, "stash": stash, "disk_cache": disk_cache}
-        settings = HostSettings().changed({"source": source, "binary": binary, **sizes})
+        settings = HostSettings().changed({"source": source, "binary": binary, **sizes, **options})
         found = Home.find(home)
-        self._life = Lifecycle(settings, found, Library(found, downloader), on_progress)
+        self._life = Lifecycle(settings, found, Library(found, downloader), monitor, on_progress)
         self._handles: dict[str, AgentHandle] = {}
 
     @property
@@ -76,8 +81,8 @@ class ModelHost:
 
     @property
     def context(self) -> int:
-        """Each agent's window. It is planned at load, and 0 until then."""
-        return model.context if (model := self.loaded) else 0
+        """Each agent's window. It follows the memory that there is, and is 0 until a load."""
+        return self._life.context
 
     @property
     def stashed_bytes(self) -> int:
@@ -104,10 +109,20 @@ class ModelHost:
         """The ids of the registered agents, oldest first. A first request registers its agent."""
         return list(self._handles)
 
+    @property
+    def active_agent(self) -> str | None:
+        """The one that was last given a slot."""
+        agent = runtime.scheduler.active_agent if (runtime := self._life.runtime) else None
+        return agent if agent in self._handles else None
+
+    def events(self) -> AsyncIterator[HostEvent]:
+        """What happens from this call until the host closes, less other tenants' agents and KV."""
+        self._refuse_if_closed()
+        return self._life.events.subscribe(current_tenant())
+
     def register(self, agent: str) -> "AgentHandle":
         """A `Model` whose requests all belong to one agent: the same one for a known id."""
-        self._refuse_if_closed()
-        return self._handles.setdefault(agent, AgentHandle(self, agent))
+        return self._register(agent, current_tenant())
 
     async def unregister(self, agent: str) -> bool:
         """Let an agent's requests finish, then free the KV that only it owns. False if unknown."""
@@ -137,10 +152,15 @@ class ModelHost:
     ) -> LoadedModel:
         """Load another model, or this one at another size. What is not given stays as it is.
 
+        Other weights get none of these ones' adapters, projector, draft, template or estimate.
         Requests under way finish first, and their KV is saved. Later ones wait.
         """
         changes = {"source": source, "slots": slots, "context": context}
         return await self._call(partial(self._life.load, changes))
+
+    async def check_memory(self) -> None:
+        """Look at the memory now, and spill, resize or unload as the policy says."""
+        await self._call(self._life.check_memory)
 
     async def unload(self) -> None:
         """Finish the requests under way, save KV and free the memory. The next request reloads."""
@@ -170,7 +190,7 @@ class ModelHost:
     async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         """Answer a request from the longest prefix that is stored. A slow reader holds no slot."""
         if request.agent:
-            self.register(request.agent)
+            self._register(request.agent, request.tenant)
         events: asyncio.Queue[ModelEvent | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
 
@@ -186,6 +206,13 @@ class ModelHost:
             await self._outcome(served)
         finally:
             served.cancel()
+
+    def _register(self, agent: str, tenant: str) -> "AgentHandle":
+        self._refuse_if_closed()
+        handle = self._handles.setdefault(agent, new := AgentHandle(self, agent))
+        if handle is new:
+            self._life.events.send(AgentEvent("registered", agent), tenant)
+        return handle
 
     async def _call(self, work: Callable[[], Awaitable[T]]) -> T:
         return await self._outcome(self._start(work))
@@ -231,4 +258,4 @@ class AgentHandle:
         return self.host.stream(replace(request, agent=self.id))
 
     async def count(self, request: Request) -> int:
-        return await self.host.count(request)
+        return await self.host.count(replace(request, agent=self.id))

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from hotseat.core.checksum import checksum
 from hotseat.core.errors import (
     ContextOverflowError,
     EngineError,
@@ -15,94 +16,127 @@ from hotseat.core.errors import (
 from hotseat.core.events import ModelEvent
 from hotseat.core.messages import check_unbound
 from hotseat.core.model import Request
+from hotseat.engine.bodies import Tuning
+from hotseat.engine.process import EngineProcess
 from hotseat.engine.supervisor import Supervisor
+from hotseat.host.dates import Dates
 from hotseat.host.entries import Prompt, Tokens, common_prefix, pack
+from hotseat.host.images import Images
 from hotseat.host.job import Job
+from hotseat.host.parts import Parts
 from hotseat.host.spelling import Spellings
 
 
 class Intake:
+    """`make_room` is told the length of each prompt and the most that its reply may have."""
+
+    make_room: Callable[[int, int | None], Awaitable[None]]
+    calls_tools: bool
+
     def __init__(
         self,
         supervisor: Supervisor,
-        spellings: Spellings,
+        parts: Parts,
+        dates: Dates,
         fingerprint: str,
-        context: int,
-        calls_tools: bool,
+        thinking: bool | None,
     ) -> None:
         self._supervisor = supervisor
-        self._spellings = spellings
+        self._parts = parts
+        self._dates = dates
         self._fingerprint = fingerprint
-        self._context = context
-        self._calls_tools = calls_tools
-        self._counted: deque[tuple[Request, Tokens]] = deque(maxlen=16)
+        self._thinking = thinking
+        self._spellings = Spellings(parts.model)
+        self._images = Images()
+        self._counted: deque[tuple[Request, Tuning, Tokens]] = deque(maxlen=16)
         self._at_once = asyncio.Semaphore(4)  # the engine needs its other threads for replies
 
     async def job(self, request: Request, emit: Callable[[ModelEvent], object]) -> Job:
         """Prepare a request, provided that it leaves room for a reply."""
         characters = sum(len(message.content) for message in request.messages)
-        if (fewest := characters // max(self._spellings.longest_token, 1)) >= self._context:
-            raise ContextOverflowError(fewest, self._context, exact=False)  # too long to count
-        escaped = self._escaped(request)
-        tokens = self._just_counted(escaped) or await self._tokenize(escaped)
-        prompt = Prompt(request.tenant, self._fingerprint, tokens)
-        if (room := self._context - len(prompt)) <= 0:
-            raise ContextOverflowError(len(prompt), self._context)
-        # The engine rounds a slot up, and would let a reply run past the context that was set.
-        limit = {"max_tokens": min(request.sampling.max_tokens or room, room)}
-        outgoing = replace(escaped, sampling=request.sampling.model_copy(update=limit))
-        return Job(outgoing, prompt, await self._breakpoints(request, prompt), emit)
+        fewest = characters // max(self._spellings.longest_token, 1)
+        await self.make_room(fewest, 1)
+        if fewest >= self._supervisor.context:  # too long to be worth counting
+            raise ContextOverflowError(fewest, self._supervisor.context, exact=False)
+        escaped, tuning = self._escaped(request), self._tuning(request)
+        tokens = self._just_counted(escaped, tuning) or await self._tokenize(escaped, tuning)
+        await self.make_room(len(tokens), request.sampling.max_tokens)
+        if len(tokens) >= self._supervisor.context:
+            raise ContextOverflowError(len(tokens), self._supervisor.context)
+        prompt = Prompt(request.tenant, self._key(tuning), tokens)
+        return Job(escaped, tuning, prompt, await self._breakpoints(request, tuning, prompt), emit)
 
     async def count(self, request: Request) -> int:
         """A request that is counted is usually sent next, so its tokens are kept for that once."""
-        escaped = self._escaped(request)
-        self._counted.append((escaped, tokens := await self._tokenize(escaped)))
+        escaped, tuning = self._escaped(request), self._tuning(request)
+        self._counted.append((escaped, tuning, tokens := await self._tokenize(escaped, tuning)))
+        # Growing now spares an agent the compaction that it would otherwise begin.
+        await self.make_room(len(tokens), request.sampling.max_tokens)
         return len(tokens)
 
-    async def tokens(self, request: Request) -> Tokens:
-        return await self._tokenize(self._escaped(request))
-
-    def _just_counted(self, escaped: Request) -> "Tokens | None":
+    def _just_counted(self, escaped: Request, tuning: Tuning) -> "Tokens | None":
         for counted in reversed(self._counted):
-            if counted[0] == escaped:
+            if counted[:2] == (escaped, tuning):
                 self._counted.remove(counted)
-                return counted[1]
+                return counted[2]
         return None
 
+    def _tuning(self, request: Request) -> Tuning:
+        scales = (0,) * len(self._parts.adapters)
+        return Tuning(scales, self._dates.variables(request.tenant, request.session))
+
+    def _key(self, tuning: Tuning) -> str:
+        adapters = zip(self._parts.adapters.values(), tuning.scales, strict=True)
+        applied = [(digest, scale) for digest, scale in adapters if scale]
+        return checksum(repr((self._fingerprint, applied)))
+
     def _escaped(self, request: Request) -> Request:
-        if any(message.images for message in request.messages):
+        if any(m.images for m in request.messages) and not self._parts.options.projector:
             raise UnsuitableModelError(
-                "a local model cannot be shown images: use a remote model that can, or attach text"
+                "this model cannot be shown images without a `projector`: set one, or attach text"
             )
         check_unbound(request.messages)
-        if request.involves_tools and not self._calls_tools:  # the engine would just ignore them
+        if request.involves_tools and not self.calls_tools:  # the engine would just ignore them
             raise ToolsUnsupportedError(
                 "this model's chat template has no format for tools: "
                 'set `tool_call_mode` to "json", or leave it unset'
             )
+        if request.sampling.thinking is None:
+            thinking = {"thinking": self._thinking}
+            request = replace(request, sampling=request.sampling.model_copy(update=thinking))
         return self._spellings.as_text(request)
 
-    async def _tokenize(self, escaped: Request) -> Tokens:
+    async def _tokenize(self, escaped: Request, tuning: Tuning) -> Tokens:
         if not escaped.messages:
             raise InputError("a request needs at least one message")
+        images = [image for message in escaped.messages for image in message.images]
+
+        async def tokenize(engine: EngineProcess) -> Tokens:
+            text = await engine.client.render(escaped, tuning)
+            return pack(await self._images.tokenize(engine.client, text, images))
+
         async with self._at_once:
             engine = await self._supervisor.engine()
             try:
-                return pack(await engine.client.prompt_tokens(escaped))
+                return await tokenize(engine)
             except EngineError:
-                if not await engine.has_died():
+                if engine is self._supervisor.current and not await engine.has_died():
                     raise
-            return pack(await (await self._supervisor.engine()).client.prompt_tokens(escaped))
+            return await tokenize(await self._supervisor.engine())
 
-    async def _breakpoints(self, request: Request, prompt: Prompt) -> tuple[int, ...]:
+    async def _breakpoints(
+        self, request: Request, tuning: Tuning, prompt: Prompt
+    ) -> tuple[int, ...]:
         """Where the last message's breakpoints fall among the tokens. Earlier ones have passed."""
         *history, last = request.messages
         # Other conversations are likely to have the same system message and tools.
         opens = all(message.role == "system" for message in history)
-        after_system = [0] if opens and (history or request.tools) else []
+        ends = (
+            [replace(last, content="", images=())] if opens and (history or request.tools) else []
+        )
+        ends += (replace(last, content=last.content[:offset]) for offset in last.breakpoints)
         points = []
-        for offset in (*after_system, *last.breakpoints):
-            opening = (*history, replace(last, content=last.content[:offset]))
-            tokens = await self.tokens(replace(request, messages=opening))
-            points.append(common_prefix(tokens, prompt.tokens))
+        for end in ends:
+            opening = self._escaped(replace(request, messages=(*history, end)))
+            points.append(common_prefix(await self._tokenize(opening, tuning), prompt.tokens))
         return tuple(points)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import Request
+from hotseat.engine.bodies import Tuning
 from hotseat.host.entries import Entry, Owner, Prompt
 from hotseat.host.misses import Expectation
 
@@ -13,6 +14,7 @@ from hotseat.host.misses import Expectation
 @dataclass(eq=False)
 class Job:
     request: Request  # as the engine must be sent it
+    tuning: Tuning
     prompt: Prompt
     breakpoints: tuple[int, ...]  # in tokens
     emit: Callable[[ModelEvent], object]
@@ -42,3 +44,7 @@ class Slot:
     job: Job | None = None
     entry: Entry | None = None  # None means that whatever the engine has there may not be reused
     earlier: Entry | None = None  # a file with an earlier turn of the same conversation
+    scales: tuple[float, ...] | None = None  # of the adapters, if we know how the engine has them
+
+    def clear(self) -> None:
+        self.entry = self.earlier = self.scales = None

@@ -5,11 +5,13 @@ All of it runs on the background loop.
 
 import asyncio
 import atexit
+import logging
+import math
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from hotseat.core import background
@@ -18,29 +20,46 @@ from hotseat.core.events import ModelEvent
 from hotseat.core.home import Home
 from hotseat.core.model import Request
 from hotseat.core.progress import LoadProgress, OnProgress
+from hotseat.host.blueprint import Blueprint, context_limit
 from hotseat.host.disk import DiskCache
 from hotseat.host.entries import Leaver, Owner
-from hotseat.host.loading import LoadedModel, Runtime, running
+from hotseat.host.events import Broadcast, EngineEvent
+from hotseat.host.loading import LoadedModel, Runtime, alongside, running
 from hotseat.host.misses import Ledger
+from hotseat.host.monitor import Monitor
+from hotseat.host.neighbours import Neighbours
+from hotseat.host.parts import Parts
 from hotseat.host.picture import Picture, SlotPicture, TierPicture
 from hotseat.host.settings import HostSettings
 from hotseat.host.tiers import on_disk
 from hotseat.host.vitals import Vitals
-from hotseat.weights.header import Header
 from hotseat.weights.library import Library
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 MAX_WAITING = 1024
+_IDLE_BESIDE_ANOTHER = 900  # seconds before a model is unloaded, unless it is the only one
 
 
 class Lifecycle:
     def __init__(
-        self, settings: HostSettings, home: Home, library: Library, on_progress: OnProgress
+        self,
+        settings: HostSettings,
+        home: Home,
+        library: Library,
+        monitor: Monitor,
+        on_progress: OnProgress,
     ) -> None:
         self.runtime: Runtime | None = None
         self.closed = False
         self.vitals = Vitals(home)
+        self.events = Broadcast()
+        self._monitor = monitor
+        self._last_context = 0
+        self._last_used = time.monotonic()
+        self._resting: asyncio.Task[None] | None = None
         self._settings = settings
         self._library = library
         self._on_progress = on_progress
@@ -55,6 +74,15 @@ class Lifecycle:
     @property
     def name(self) -> str:
         return self._settings.name
+
+    @property
+    def context(self) -> int:
+        """It outlasts an unload, which may come between an agent's count and its look at this."""
+        return runtime.supervisor.context if (runtime := self.runtime) else self._last_context
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self._users else time.monotonic() - self._last_used
 
     async def until_closed(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do any of the work below as a call that closing cancels."""
@@ -82,11 +110,24 @@ class Lifecycle:
 
     async def load(self, changes: Mapping[str, object]) -> LoadedModel:
         async with self._gate:
-            return (await self._load(self._settings.changed(changes))).model
+            settings, runtime = self._settings.changed(changes), self.runtime
+            given = [key for key, value in changes.items() if value is not None]
+            if given != ["context"] or not runtime or runtime.supervisor.gave_up:
+                return (await self._load(settings)).model
+            await self._users_done()
+            self._settings = settings
+            await runtime.governor.set_limit(context_limit(settings, runtime.blueprint.parts))
+            return runtime.model
 
-    async def unload(self) -> None:
+    async def unload(self, cause: str = "") -> None:
         async with self._gate:
-            await self._unload()
+            await self._unload(cause)
+
+    async def check_memory(self) -> None:
+        async with self._gate:
+            if self.runtime:
+                await self.runtime.governor.check()
+        await self._rest()
 
     async def disown(self, leaver: Leaver) -> None:
         async with self._gate:
@@ -125,34 +166,68 @@ class Lifecycle:
             call.cancel()
         await self.unload()
         self.vitals.reset()
+        self.events.send(None)
 
     @asynccontextmanager
     async def _using(self, request: Request | None = None) -> AsyncIterator[Runtime]:
         async with self._gate:
-            runtime = self.runtime or await self._load(self._settings)
+            if not (runtime := self.runtime) or runtime.deserves_another_try:
+                runtime = await self._load(self._settings)
         self._users[task := _this_task()] = request
         try:
             yield runtime
         finally:
             del self._users[task]
+            self._last_used = time.monotonic()
 
     async def _load(self, settings: HostSettings) -> Runtime:
-        header, digest = await self._fetch(settings.source)  # if this fails, the old model stays
+        parts = await self._fetch(settings)  # if this fails, the old model stays
+        blueprint = await Blueprint.draw(settings, parts, self._monitor, self.vitals.home)
         await self._unload()
-        self._on_progress(LoadProgress("load", str(settings.source)))
-        self.runtime = await self._resources.enter_async_context(
-            running(settings, header, digest, self.vitals, self._disk, self._ledger)
-        )
+        neighbours = Neighbours.here()
+        async with neighbours.room(blueprint.fits):
+            self._on_progress(LoadProgress("load", str(settings.source)))
+            self.runtime = runtime = await self._resources.enter_async_context(
+                running(blueprint, self.vitals, self._disk, self._ledger, self.events)
+            )
+            neighbours.loaded.add(self)
+        await self._resources.enter_async_context(alongside(self._watch(runtime)))
         atexit.register(self._close_at_exit, os.getpid())
         self._resources.callback(atexit.unregister, self._close_at_exit)
-        self._settings = settings
-        return self.runtime
+        self._settings, self._last_used = settings, time.monotonic()
+        self.events.send(EngineEvent("loaded", self.context))
+        return runtime
+
+    async def _watch(self, runtime: Runtime) -> None:
+        """Look at memory and at the time, for as long as this runtime is loaded."""
+        while True:
+            poll = self._settings.memory.poll
+            await asyncio.sleep(min(poll, self._settings.idle_unload or poll))
+            try:
+                await runtime.governor.check()
+            except Exception as error:  # a monitor is anyone's code
+                log.warning("could not check the memory: %s", error)
+            if self._reason_to_rest(runtime) and (not self._resting or self._resting.done()):
+                # In a task apart, because unloading ends this one.
+                self._resting = asyncio.create_task(self.until_closed(self._rest))
+
+    async def _rest(self) -> None:
+        async with self._gate:
+            if self.runtime and (cause := self._reason_to_rest(self.runtime)):
+                await self._unload(cause)
+
+    def _reason_to_rest(self, runtime: Runtime) -> str:
+        if runtime.governor.critical and self._settings.memory.unload_when_critical:
+            return "memory is critical"
+        by_default = _IDLE_BESIDE_ANOTHER if len(Neighbours.here().loaded) > 1 else math.inf
+        limit = self._settings.idle_unload or by_default
+        return "it was idle" if self.idle_seconds >= limit else ""
 
     def _close_at_exit(self, pid: int) -> None:
         if pid == os.getpid():  # and not in a fork, whose engine this is not
             background.block_on(self.close())
 
-    async def _fetch(self, source: str | Path) -> tuple[Header, str]:
+    async def _fetch(self, settings: HostSettings) -> Parts:
         over = threading.Event()
 
         def report(progress: LoadProgress) -> None:
@@ -161,18 +236,27 @@ class Lifecycle:
             self._on_progress(progress)
 
         try:
-            header = await asyncio.to_thread(self._library.get, source, report)
+            return await asyncio.to_thread(Parts.fetch, settings, self._library, report)
         finally:
             over.set()
-        return header, await asyncio.to_thread(self._library.digest, header)
 
-    async def _unload(self) -> None:
+    async def _users_done(self) -> None:
         if self._users:
             await asyncio.wait(self._users)
+
+    async def _unload(self, cause: str = "") -> None:
+        await self._users_done()
         if self.runtime:
-            self.runtime = None
-            self._stopping = asyncio.create_task(self._resources.aclose())
+            self._last_context, self.runtime = self.context, None
+            self._stopping = asyncio.create_task(self._stop(cause))
         await self._stopped()
+
+    async def _stop(self, cause: str) -> None:
+        try:
+            await self._resources.aclose()
+        finally:
+            Neighbours.here().loaded.discard(self)
+            self.events.send(EngineEvent("unloaded", self.context, cause))
 
     async def _stopped(self) -> None:
         """A cancel leaves the KV being saved, and whoever next holds the gate waits for that."""

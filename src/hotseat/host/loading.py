@@ -1,46 +1,45 @@
 """Starts everything that a loaded model needs, and saves its KV on the way out."""
 
 import asyncio
-import logging
+import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import psutil
-
 from hotseat.core.checksum import checksum
-from hotseat.engine import platform
-from hotseat.engine.devices import Gpu, list_gpus, unused_gpu_advice
+from hotseat.core.errors import EngineError, InputError
+from hotseat.core.messages import Message
+from hotseat.core.model import Request
+from hotseat.engine.bodies import Tuning
+from hotseat.engine.client import EngineClient
+from hotseat.engine.faults import RefusedError
 from hotseat.engine.launch import Launch, Slots
+from hotseat.engine.process import StartError
 from hotseat.engine.supervisor import Supervisor
+from hotseat.engine.watchdog import Watchdog
+from hotseat.host.blueprint import CHECKPOINTS, Blueprint
+from hotseat.host.dates import Dates
 from hotseat.host.disk import DiskCache
+from hotseat.host.estimate import MemoryEstimate
+from hotseat.host.events import Broadcast
+from hotseat.host.governor import Governor
 from hotseat.host.intake import Intake
-from hotseat.host.memory import DEFAULT_CONTEXT, Footprint, plan_context
 from hotseat.host.misses import Ledger
 from hotseat.host.persistence import Persistence
 from hotseat.host.placement import worth
+from hotseat.host.probe import Resumption, probed
 from hotseat.host.scheduler import Scheduler
 from hotseat.host.settings import HostSettings
-from hotseat.host.spelling import Spellings
 from hotseat.host.stash import stash_folder
 from hotseat.host.tiers import Tiers, on_disk
-from hotseat.host.turn import Resumption
 from hotseat.host.vitals import Vitals
-from hotseat.weights.header import Header
-
-log = logging.getLogger(__name__)
-
-# A batch cannot be cancelled, so it is the smallest that reads at full speed.
-_CPU_BATCH, _GPU_BATCH = 256, 512
-# Each can take 150 MiB, in the engine and in every file. One request makes up to three.
-_CHECKPOINTS = 4
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """How a model is running. `context` is per agent."""
+    """How a model is running. `context` is per agent. `estimate` is None if there is none."""
 
     source: str
     device: str
@@ -48,87 +47,142 @@ class LoadedModel:
     layers: int
     slots: int
     context: int
+    estimate: MemoryEstimate | None
+    calls_tools: bool  # whether its chat template has a format for them
+
+    @property
+    def total_context(self) -> int:
+        return self.slots * self.context
 
 
 @dataclass(frozen=True)
 class Runtime:
-    model: LoadedModel
+    blueprint: Blueprint
+    offloaded_layers: int
     supervisor: Supervisor
     intake: Intake
     scheduler: Scheduler
     tiers: Tiers
+    governor: Governor
+
+    @property
+    def deserves_another_try(self) -> bool:
+        """Whatever made us give up on the engine may have passed."""
+        since = time.monotonic() - self.supervisor.failed_at
+        return self.supervisor.gave_up and since >= self.blueprint.plan.policy.cooldown
+
+    @property
+    def model(self) -> LoadedModel:
+        return LoadedModel(
+            str(self.blueprint.settings.source),
+            self.blueprint.device,
+            self.offloaded_layers,
+            self.blueprint.parts.layers,
+            len(self.scheduler.slots),
+            self.supervisor.context,
+            self.blueprint.plan.estimate,
+            self.intake.calls_tools,
+        )
 
 
 @asynccontextmanager
 async def running(
-    settings: HostSettings,
-    header: Header,
-    digest: str,
-    vitals: Vitals,
-    disk: DiskCache,
-    ledger: Ledger,
+    blueprint: Blueprint, vitals: Vitals, disk: DiskCache, ledger: Ledger, events: Broadcast
 ) -> AsyncIterator[Runtime]:
-    gpus = await asyncio.to_thread(list_gpus, settings.binary)
-    if not gpus and (vendor := platform.gpu_vendor()):
-        log.warning("%s", unused_gpu_advice(vendor, settings.binary))
-    device = " + ".join(gpu.name for gpu in gpus) or "CPU"
-    batch = _GPU_BATCH if gpus else _CPU_BATCH
-    # An older binary hands one agent's checkpoints to the next, so no binary is given any.
-    checkpoints = 0 if settings.binary else _CHECKPOINTS
-    footprint = Footprint.of(header, batch, checkpoints)
-    context = _context(settings, header, footprint, gpus)
+    settings, parts, plan = blueprint.settings, blueprint.parts, blueprint.plan
+    memory = await blueprint.measure()
+    count, context = blueprint.size(memory)
 
     async with AsyncExitStack() as stack:
-        full_slot = footprint.per_token * context + footprint.per_slot
-        folder = stack.enter_context(stash_folder(settings.stash + 2 * full_slot))
-        slots = Slots(settings.slots, folder, batch, checkpoints)
-        launch = Launch(header.files[0], context, slots, settings.binary, gpu=bool(gpus))
-        log_path = vitals.home.folder("logs") / "engine.log"
-        supervisor = Supervisor(launch, log_path, on_change=partial(vitals.report, settings.name))
-        await stack.enter_async_context(supervisor)
+        in_transit = plan.estimate.kv(2, context) if plan.estimate else 0
+        folder = stack.enter_context(stash_folder(settings.stash + in_transit))
+        slots, gpu = Slots(count, folder, blueprint.batch, CHECKPOINTS), bool(blueprint.gpus)
+        launch = Launch(parts.model.files[0], context, slots, settings.binary, gpu, parts.options)
+        supervisor = Supervisor(
+            launch,
+            vitals.home.folder("logs") / "engine.log",
+            Watchdog(stall=settings.stall_timeout, min_context=plan.floor),
+            partial(vitals.report, settings.name),
+        )
+        try:
+            await stack.enter_async_context(supervisor)
+        except StartError as error:
+            raise EngineError(f"{error}{_explanation(str(error), settings)}") from error
         engine = await supervisor.engine()
         properties = await engine.client.properties()
-        context = min(context, properties.context)
+        await _check_abilities(engine.client, launch)
 
         # The device decides whether flash attention is used, and with it the layout of a file.
-        fingerprint = checksum(
-            repr((digest, launch.program, properties.build, slots.count, device))
-        )
-        intake = Intake(supervisor, Spellings(header), fingerprint, context, properties.calls_tools)
-        tiers = Tiers(folder, settings.stash, disk, str(settings.source))
-        resumption = Resumption(engine.log.rewinds, checkpoints > 0, batch)
-        scheduler = Scheduler(supervisor, intake, tiers, ledger, resumption, slots.count, context)
+        identity = (parts.digest, launch.program, properties.build, count, blueprint.device)
+        fingerprint = checksum(repr(identity))
+        memo = vitals.home.folder("digests") / f"{fingerprint}.probe"
+        plain = Tuning((0,) * len(parts.adapters))
+        hoped = Resumption(engine.log.rewinds, slots.batch, parts.options.speculates)
+        resumption = await probed(engine.client, hoped, plain, folder / "probe", memo)
+
+        dates = Dates(disk.folder / "dates", parts.date_formats)
+        intake = Intake(supervisor, parts, dates, fingerprint, settings.thinking)
+        intake.calls_tools = properties.calls_tools
+        tiers = Tiers(folder, settings.stash, disk, str(settings.source), resumption, events)
+        scheduler = Scheduler(supervisor, intake, tiers, ledger, resumption, count, events)
         persistence = Persistence(supervisor, scheduler, tiers)
+        offloaded = min(engine.log.offloaded_layers, parts.layers) if gpu else 0
+        governor = Governor(
+            plan,
+            blueprint.measure,
+            memory.gpu,
+            offloaded / parts.layers,
+            supervisor,
+            scheduler,
+            persistence,
+            tiers,
+            events,
+        )
+        intake.make_room = governor.make_room
+        supervisor.on_restart += [scheduler.forget_slots, governor.restarted]
         await on_disk(disk.tidy, worth([]))
+        await on_disk(dates.sweep)
 
         stack.push_async_callback(scheduler.abort)
-        await stack.enter_async_context(_alongside(scheduler.dispatch()))
-        await stack.enter_async_context(_alongside(persistence.save_when_idle()))
+        await stack.enter_async_context(alongside(scheduler.dispatch()))
+        await stack.enter_async_context(alongside(persistence.save_when_idle()))
         stack.push_async_callback(persistence.save_all)
-        layers = header.get("block_count", 0)
-        offloaded = min(engine.log.offloaded_layers, layers) if gpus else 0
-        model = LoadedModel(str(settings.source), device, offloaded, layers, slots.count, context)
-        yield Runtime(model, supervisor, intake, scheduler, tiers)
-
-
-def _context(settings: HostSettings, header: Header, footprint: Footprint, gpus: list[Gpu]) -> int:
-    wanted = settings.context or DEFAULT_CONTEXT
-    limit = min(wanted, header.get("context_length") or wanted)
-    available = sum(gpu.free for gpu in gpus)
-    if available < footprint.weights:  # the model runs at least partly on the CPU
-        available += max(psutil.virtual_memory().available - settings.stash, 0)
-    context = plan_context(footprint, settings.slots, limit, available)
-    if settings.context and context < wanted:
-        cause = "what fits in free memory" if context < limit else "what the model was trained for"
-        log.warning("the context is %s tokens and not %s: that is %s", context, wanted, cause)
-    return context
+        stack.push_async_callback(governor.stop)
+        yield Runtime(blueprint, offloaded, supervisor, intake, scheduler, tiers, governor)
 
 
 @asynccontextmanager
-async def _alongside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+async def alongside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     task = asyncio.create_task(work)
     try:
         yield
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+async def _check_abilities(client: EngineClient, launch: Launch) -> None:
+    """An engine starts without what it cannot do, and says so only in its log."""
+    if launch.options.speculates and not await client.speculates():
+        raise InputError("the engine cannot speculate with this model: remove `draft` and `mtp`")
+    if launch.options.projector:
+        try:
+            await client.count(Request((Message("user", "Hello"),)))
+        except RefusedError as error:
+            raise InputError(
+                "this llama-server is too old for a `projector`: it can neither count an image's "
+                "tokens nor save KV. Update it, or leave out `binary`"
+            ) from error
+
+
+def _explanation(failure: str, settings: HostSettings) -> str:
+    if not any(sign in failure for sign in ("error loading model", "failed to load model")):
+        return ""
+    if str(settings.source).lower().startswith("ollama:"):
+        return (
+            ". Ollama lays out some models for an engine of its own, and llama.cpp cannot read "
+            "those: use a GGUF of the same model, as `hf:OWNER/REPO:QUANT`"
+        )
+    if "unknown model architecture" in failure:
+        return ". This llama.cpp does not know that kind of model: set `binary` to a newer build"
+    return ""

@@ -84,7 +84,8 @@ def _continuing(
     prompt: Prompt, last: Entry, if_missing: MissReason, stored: Sequence[Entry]
 ) -> Expectation:
     if last.prompt.fingerprint != prompt.fingerprint:
-        return Expectation(min(last.length, len(prompt)), MissReason.MODEL_CHANGED)
+        same = common_prefix(last.prompt.tokens, prompt.tokens)
+        return Expectation(same, MissReason.MODEL_CHANGED)
     common = last.prompt.shared_with(prompt)
     best = len(prompt) if common == len(prompt) else last.length  # a retry wants no reply back
     if last not in stored and common >= min(WORTHWHILE, len(last.prompt) // 2):

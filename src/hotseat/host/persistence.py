@@ -49,6 +49,15 @@ class Persistence:
             await self._save(entry)
         await self._tiers.settle(self._scheduler.by_worth())
 
+    async def vacate(self) -> None:
+        """While the scheduler is paused and drained: move every slot's KV out of the engine."""
+        for slot in self._scheduler.slots:
+            if slot.entry:
+                await self._stash(slot.number, slot.entry)
+                await self._tiers.settle(self._scheduler.by_worth())
+        for slot in self._scheduler.slots:
+            slot.clear()
+
     def _unsaved(self) -> list[Entry]:
         """The most recent first, in case there is no time or room for all."""
         if not self._tiers.disk.budget:

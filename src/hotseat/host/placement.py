@@ -70,6 +70,12 @@ def place(
     return Placement(slot, source, source.reusable(prompt) if source else 0)
 
 
+def without_copies(placement: Placement, free: Mapping[int, Entry | None]) -> Placement:
+    """For an engine whose KV cannot be moved: only what is in the chosen slot is of use."""
+    usable = placement.source == free[placement.slot]
+    return placement if usable else Placement(placement.slot, None, 0)
+
+
 def next_boundary(wanted: Iterable[int], read: int, length: int, *, rewinds: bool) -> int | None:
     """Where to stop reading and save, given the prefix lengths that others will want.
 

@@ -12,12 +12,14 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from hotseat.core.errors import HotseatError
-from hotseat.core.events import CacheSource, MissReason, ModelEvent
+from hotseat.core.errors import ContextOverflowError, HotseatError
+from hotseat.core.events import MissReason, ModelEvent
 from hotseat.core.model import Request
 from hotseat.engine.client import EngineClient
 from hotseat.engine.supervisor import Supervisor
 from hotseat.host.entries import WORTHWHILE, Entry, Leaver
+from hotseat.host.events import AgentEvent, Broadcast
+from hotseat.host.images import readable
 from hotseat.host.intake import Intake
 from hotseat.host.job import Job, Slot
 from hotseat.host.misses import Expectation, Ledger
@@ -28,11 +30,14 @@ from hotseat.host.placement import (
     next_boundary,
     place,
     should_wait,
+    without_copies,
     worth,
 )
+from hotseat.host.probe import Resumption
 from hotseat.host.queue import FairQueue
+from hotseat.host.swap import fill
 from hotseat.host.tiers import Tiers
-from hotseat.host.turn import Resumption, Turn
+from hotseat.host.turn import Turn
 
 _SPILL_SECONDS = 0.2  # the most that the end of a call waits for the stash to be within budget
 
@@ -46,16 +51,17 @@ class Scheduler:
         ledger: Ledger,
         resumption: Resumption,
         slots: int,
-        context: int,
+        events: Broadcast,
     ) -> None:
         self.slots = [Slot(number) for number in range(slots)]
         self.last_active = time.monotonic()
+        self.active_agent: str | None = None
         self._supervisor = supervisor
         self._intake = intake
         self._tiers = tiers
         self._ledger = ledger
         self._resumption = resumption
-        self._context = context
+        self._events = events
         self._arriving: list[asyncio.Future[None]] = []  # one for each request being tokenised
         self._arrivals = itertools.count()
         self._waiting: FairQueue[Job] = FairQueue()
@@ -64,7 +70,6 @@ class Scheduler:
         self._next_speakers: Sequence[str] = ()
         self._changed = asyncio.Event()
         self._swapping = asyncio.Lock()
-        supervisor.on_restart = self._forget_slots
 
     @property
     def running(self) -> int:
@@ -135,6 +140,14 @@ class Scheduler:
                     slot.entry = None
             await self._tiers.disown(leaver)
 
+    def forget_slots(self, _cause: str) -> None:
+        for slot in self.slots:
+            if slot.entry and not slot.entry.shared:
+                self._ledger.record(slot.entry, MissReason.ENGINE_RESTARTED)
+                if slot.entry not in self._tiers:
+                    self._events.moved("invalidated", slot.entry)
+            slot.clear()
+
     def by_worth(self) -> Worth:
         asking = [job.owner.conversation for job in self._jobs()]
         return worth([*asking, *self._next_speakers])
@@ -160,13 +173,18 @@ class Scheduler:
                 job.settle(error)
             return False
         free = {slot.number: slot.entry for slot in self.slots if not slot.job}
-        files = [entry for entry in self._tiers.entries if entry.length <= self._context]
+        context = self._supervisor.context
+        files = [entry for entry in self._tiers.entries if entry.length <= context]
         asking = [job.owner.conversation for job in self._waiting]
         for job in self._waiting if free else ():
+            if len(job.prompt) >= context:  # it has shrunk while the job waited
+                job.settle(ContextOverflowError(len(job.prompt), context))
             if job.outcome.done() or job.behind:
                 continue
             by_worth = worth([*asking, *job.request.next_speakers])
             placement = place(job.prompt, job.owner, free, files, by_worth)
+            if not self._resumption.restores:
+                placement = without_copies(placement, free)
             job.behind = self._leader(job, placement.reusable)
             if not job.behind:
                 try:
@@ -180,7 +198,7 @@ class Scheduler:
 
     def _leader(self, job: Job, reusable: int) -> Job | None:
         rewinds = self._resumption.rewinds
-        for other in self._running():
+        for other in self._running() if self._resumption.restores else ():
             if should_wait(
                 job.prompt, reusable, other.prompt, sharing=other.sharing, rewinds=rewinds
             ):
@@ -191,36 +209,21 @@ class Scheduler:
         slot, source = self.slots[placement.slot], placement.source
         lost = job.lost or self._in_use(job, placement.reusable)
         expectation = self._ledger.expect(job.prompt, job.owner, self._stored(), lost)
-        continues = source and source.continued_by(job.prompt, job.owner.conversation)
-
-        tier = CacheSource.SLOT if source else CacheSource.NONE
-        if slot.entry and not (continues and slot.entry == source):
-            await self._tiers.save(client, slot.number, slot.entry, keep=source)
-            slot.earlier = None
-        if source and source != slot.entry:
-            for lender in self.slots:
-                if lender.entry == source and not lender.job:
-                    await self._tiers.save(client, lender.number, source)
-                    lender.entry = source if source in self._tiers else None
-            slot.entry = slot.earlier = None
-            restored = await self._tiers.restore(client, slot.number, source)
-            if isinstance(restored, MissReason):
-                job.lost = job.lost or Expectation(placement.reusable, restored)
-                return  # it is still waiting, and will be placed again without that file
-            tier = restored
-        if source:
-            self._tiers.touch(source, job.owner)
-        if continues and source in self._tiers.stashed:
-            slot.earlier = source
-
-        owners = frozenset({job.owner, *(source.owners if source and continues else ())})
+        filled = await fill(slot, source, job, self.slots, self._tiers, client, self._resumption)
+        if isinstance(filled, MissReason):
+            job.lost = job.lost or Expectation(placement.reusable, filled)
+            return  # it is still waiting, and will be placed again without that file
         slot.job, slot.entry = job, source
         self._next_speakers = job.request.next_speakers
         self._waiting.serve(job)
         self._spill()
+        context = self._supervisor.context
         turn = Turn(
-            job, slot, client, self._resumption, tier, expectation, owners, placement.reusable
+            job, slot, client, self._resumption, filled, expectation, placement.reusable, context
         )
+        if job.request.agent:
+            self.active_agent = job.request.agent
+            self._events.send(AgentEvent("activated", job.request.agent), job.prompt.tenant)
         job.turn = _own(self._turns, self._serve(turn))
 
     def _in_use(self, job: Job, reusable: int) -> Expectation | None:
@@ -232,7 +235,8 @@ class Scheduler:
         job, slot = turn.job, turn.slot
         source, finished = slot.entry, None
         try:
-            await self._read_for_others(turn)
+            if self._resumption.restores:
+                await self._read_for_others(turn)
             job.sharing = False
             self._wake_followers(job)
             finished = await turn.answer()
@@ -241,7 +245,10 @@ class Scheduler:
             await self._recover(slot)
         finally:
             if slot.entry and slot.entry != source and not slot.entry.shared:
-                self._ledger.record(slot.entry)
+                lost = (
+                    MissReason.EVICTED if self._resumption.restores else MissReason.NOT_RESTORABLE
+                )
+                self._ledger.record(slot.entry, lost)
             slot.job = None
             self.last_active = time.monotonic()
             self._wake_followers(job)
@@ -277,6 +284,8 @@ class Scheduler:
         if not rewinds:
             # Where prompts have parted once they will again, and there is no stop there yet.
             wanted += (prompt.shared_with(entry.prompt) for entry in self._stored())
+        if any(message.images for message in turn.job.request.messages):
+            wanted = [readable(prompt.tokens, point) for point in set(wanted)]
         return next_boundary(wanted, turn.position, len(prompt), rewinds=rewinds)
 
     def _spill(self) -> None:
@@ -293,15 +302,9 @@ class Scheduler:
         """Wait until the engine has let go of a slot, or has been replaced, or never will be."""
         while not self._supervisor.gave_up:
             with suppress(HotseatError):
-                if not await (await self._supervisor.engine()).client.busy(slot.number):
-                    return
+                await (await self._supervisor.engine()).client.until_free(slot.number)
+                return
             await asyncio.sleep(0.02)
-
-    def _forget_slots(self) -> None:
-        for slot in self.slots:
-            if slot.entry and not slot.entry.shared:
-                self._ledger.record(slot.entry, MissReason.ENGINE_RESTARTED)
-            slot.entry = slot.earlier = None
 
 
 def _own(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

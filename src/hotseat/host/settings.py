@@ -2,28 +2,77 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import ByteSize, Field
+from pydantic import ByteSize, Field, model_validator
 
-from hotseat.core.settings import Settings
-from hotseat.weights.sources import DEFAULT_SOURCE
+from hotseat.core.settings import ANY_CASE, Settings
+from hotseat.engine.options import KvType, objection
+from hotseat.host.estimate import MemoryEstimate
+from hotseat.host.plan import MemoryPolicy
+from hotseat.weights.sources import DEFAULT_SOURCE, Part
 
 
 class HostSettings(Settings):
     source: str | Path = DEFAULT_SOURCE
-    # A constant, because the slot count is part of a KV file's format.
-    slots: int = Field(default=2, ge=1, le=256)
-    context: int | None = Field(default=None, ge=256)
+    slots: int | None = Field(default=None, ge=1, le=256)
+    context: int | None = Field(default=None, ge=256, lt=2**31)
     stash: ByteSize = Field(default=ByteSize(1 << 30), ge=0)
     disk_cache: ByteSize = Field(default=ByteSize(20 << 30), ge=0)
+    memory: MemoryPolicy = MemoryPolicy()
+    estimate: MemoryEstimate | None = None
+    idle_unload: float | None = Field(default=None, gt=0)
+    stall_timeout: float = Field(default=300, ge=1)
+
+    projector: str | Path | None = None
+    adapters: dict[str, str | Path] = Field(default_factory=dict)
+    draft: str | Path | None = None
+    mtp: bool = False
+    draft_tokens: int = Field(default=3, ge=1, le=64)
+    template: Path | None = None
+    thinking: bool | None = None
+
     binary: str | None = None
+    args: tuple[str, ...] = ()
+    gpu_layers: int | None = Field(default=None, ge=0, lt=2**31)
+    kv_type: Annotated[KvType | None, ANY_CASE] = None
+    flash_attention: bool | None = None
+    threads: int | None = Field(default=None, ge=1, le=512)
 
     @property
     def name(self) -> str:
         return Path(self.source).name or str(self.source)
 
+    @property
+    def sources(self) -> list[tuple[str | Path, Part]]:
+        """All the weights that it names."""
+        named: list[tuple[str | Path | None, Part]] = [
+            (self.source, "model"),
+            (self.draft, "model"),
+        ]
+        named += [(self.projector, "projector")]
+        named += ((source, "adapter") for source in self.adapters.values())
+        return [(source, part) for source, part in named if source]
+
     def changed(self, changes: Mapping[str, object]) -> Self:
         """A copy with the changes that are not None."""
         given = {key: value for key, value in changes.items() if value is not None}
-        return self.parse(dict(self) | given)
+        kept = self.on_source(str(given.get("source", self.source)))
+        return self.parse(dict(kept) | given)
+
+    def on_source(self, source: str | Path) -> Self:
+        """The same for other weights, without what was made for these."""
+        if str(source) == str(self.source):
+            return self
+        unset = dict.fromkeys(("estimate", "projector", "draft", "template"))
+        return self.model_copy(update=unset | {"source": source, "adapters": {}, "mtp": False})
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.args and not self.binary:
+            raise ValueError("`args` are for a `binary`: the embedded engine has no command line")
+        if fault := objection(self.args):
+            raise ValueError(fault)
+        if self.flash_attention is False and "q" in (self.kv_type or ""):
+            raise ValueError(f"`kv_type` {self.kv_type} needs `flash_attention`, which is off")
+        return self

@@ -7,16 +7,20 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import ParamSpec
 
 from hotseat.core.checksum import file_checksum
 from hotseat.core.events import CacheSource, MissReason
 from hotseat.engine import platform
-from hotseat.engine.client import EngineClient, RefusedError
+from hotseat.engine.client import EngineClient
+from hotseat.engine.faults import RefusedError
 from hotseat.host.disk import DiskCache, Snapshot
 from hotseat.host.entries import Entry, Leaver, Owner
+from hotseat.host.events import Broadcast
 from hotseat.host.placement import Worth, overflow
+from hotseat.host.probe import Resumption
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +28,21 @@ P = ParamSpec("P")
 
 
 class Tiers:
-    def __init__(self, folder: Path, budget: int, disk: DiskCache, model: str) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        budget: int,
+        disk: DiskCache,
+        model: str,
+        resumption: Resumption,
+        events: Broadcast,
+    ) -> None:
         self.disk = disk
         self.stashed: dict[Entry, Snapshot] = {}
         self._folder = folder
-        self._budget = budget
+        self._budget = self._full_budget = budget
+        self._resumption = resumption
+        self._events = events
         self._model = model
         self._touched: set[Entry] = set()  # their records on disk are out of date
         self._unusable: set[Entry] = set()  # in case the disk will not even let them be deleted
@@ -60,8 +74,10 @@ class Tiers:
 
         The stash may then be over its budget until `settle`.
         """
-        if entry in self:
+        if entry in self or not self._resumption.restores:
             return
+        if entry.stops and not self._resumption.saves_checkpoints:
+            entry = replace(entry, stops=entry.stops[-1:])
         path = self._folder / entry.id
         try:
             size = await client.save(slot, path.name)
@@ -75,6 +91,7 @@ class Tiers:
         finally:
             if entry not in self.stashed:
                 path.unlink(missing_ok=True)
+        self._events.moved("stashed", entry)
         for old in [old for old in self.stashed if old != keep and old.superseded_by(entry)]:
             await self._unstash(old)
 
@@ -108,6 +125,7 @@ class Tiers:
             self._unusable.add(entry)
             await on_disk(self.disk.remove, [entry])
         log.warning("discarded cached KV that cannot be used: %s", fault)
+        self._events.moved("invalidated", entry)
         return MissReason.DAMAGED
 
     def touch(self, entry: Entry, owner: Owner) -> None:
@@ -130,9 +148,18 @@ class Tiers:
             for entry in self.excess(by_worth):
                 await self._copy_to_disk(entry, by_worth)
                 await self._unstash(entry)
+                if entry not in self:
+                    self._events.moved("evicted", entry)
             while self._touched:
                 if (entry := self._touched.pop()) in self.disk.snapshots:
                     await on_disk(self.disk.update, entry, by_worth)
+
+    async def squeeze(self, by_worth: Worth, pressed: bool) -> bool:
+        """Keep nothing in RAM while memory is short, given a disk. Say whether that freed any."""
+        self._budget = 0 if pressed and self.disk.budget else self._full_budget
+        if freed := pressed and self.stashed_bytes > self._budget:
+            await self.settle(by_worth)
+        return freed
 
     async def persist(self, entry: Entry, by_worth: Worth) -> None:
         """Copy an entry from the stash to the disk."""
@@ -149,7 +176,13 @@ class Tiers:
     async def _copy_to_disk(self, entry: Entry, by_worth: Worth) -> None:
         snapshot = self.stashed.get(entry)
         if snapshot and self.disk.budget and entry not in self.disk.snapshots:
+            before = self.disk.snapshots
             await on_disk(self.disk.write, snapshot, by_worth)
+            for old in before:
+                if old not in self and not old.superseded_by(entry):
+                    self._events.moved("evicted", old)
+            if entry in self.disk.snapshots:
+                self._events.moved("saved", entry)
 
     async def _unstash(self, entry: Entry) -> None:
         async with self._restoring:

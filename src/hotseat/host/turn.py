@@ -1,49 +1,26 @@
 """One job's time in a slot: read the prefixes that others want, then answer."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from hotseat.core.events import CacheSource, ModelEvent, ModelFinished, PromptProgress, Usage
+from hotseat.core.events import ModelEvent, ModelFinished, PromptProgress, Usage
+from hotseat.core.messages import Json
 from hotseat.engine.client import EngineClient
-from hotseat.host.entries import Entry, Owner
+from hotseat.host.entries import Entry
 from hotseat.host.job import Job, Slot
 from hotseat.host.misses import Expectation
+from hotseat.host.probe import Resumption
+from hotseat.host.swap import Start
 
 T = TypeVar("T", Usage, ModelFinished)
 _Stream = AsyncGenerator[ModelEvent | Usage, None]
 
-_LAST_CHECKPOINT = 4  # the engine takes one this many tokens before a prompt's end
-_EARLIER_STOPS = 6
-
 
 class Abandoned(Exception):
     """Nobody waits for the job any more. The engine may take until its next batch to notice."""
-
-
-@dataclass(frozen=True)
-class Resumption:
-    """Where an engine can resume a model's KV."""
-
-    rewinds: bool
-    checkpoints: bool
-    batch: int
-
-    def stops(self, earlier: Iterable[int], start: int, end: int) -> tuple[int, ...] | None:
-        """A slot's stops once it has read from `start` to `end`.
-
-        The engine does not tell which earlier checkpoints it has kept. Hoping for one costs a
-        restore at worst, since the engine then falls back by itself.
-        """
-        if self.rewinds:
-            return None
-        if not self.checkpoints:
-            return (end,)
-        kept = sorted(stop for stop in earlier if stop <= start)[-_EARLIER_STOPS:]
-        taken = (max(start, end - distance) for distance in (self.batch, _LAST_CHECKPOINT))
-        return tuple(sorted({*kept, *taken, end}))
 
 
 @dataclass
@@ -54,17 +31,22 @@ class Turn:
     slot: Slot
     client: EngineClient
     resumption: Resumption
-    source: CacheSource
+    start: Start
     expectation: Expectation
-    owners: frozenset[Owner]
     position: int  # how many of the prompt's tokens the slot should hold
+    context: int
     _evaluated: int = 0
     _cached: int | None = None
 
     async def read_to(self, boundary: int, *, shared: bool) -> Entry:
         """Read exactly a prefix, and return the entry for it."""
-        tokens = self.job.prompt.tokens[:boundary]
-        stream = self.client.read(tokens, self.slot.number, reuse=self.position > 0)
+        job, tokens = self.job, self.job.prompt.tokens
+        prefix: Sequence[int] | Json = tokens[:boundary]
+        if min(tokens[:boundary]) < 0:
+            prefix = await self.client.without_end(job.request, tokens[boundary:], job.tuning)
+        stream = self.client.read(
+            prefix, self.slot.number, reuse=self.position > 0, tuning=job.tuning
+        )
         usage = await self._follow(stream, Usage)
         self._evaluated += usage.evaluated_tokens
         self.position = boundary
@@ -72,17 +54,26 @@ class Turn:
         return self.slot.entry
 
     async def answer(self) -> ModelFinished:
-        stream = self.client.chat(self.job.request, self.slot.number, reuse=self.position > 0)
+        job, sampling = self.job, self.job.request.sampling
+        # The engine rounds a slot up, and would let a reply run past the context that was set.
+        room = self.context - len(job.prompt)
+        limit = {"max_tokens": min(sampling.max_tokens or room, room)}
+        request = replace(job.request, sampling=sampling.model_copy(update=limit))
+        stream = self.client.chat(
+            request, self.slot.number, reuse=self.position > 0, tuning=job.tuning
+        )
         finished = await self._follow(stream, ModelFinished)
         usage = finished.usage
         # The last token of a reply is drawn but never read.
         reply = max(usage.output_tokens - 1, 0)
         self.slot.entry = self._entry(usage.cached_tokens, len(self.job.prompt), reply)
 
-        evaluated = self._evaluated + usage.evaluated_tokens
+        evaluated = self.start.evaluated + self._evaluated + usage.evaluated_tokens
         cached = min(self._cached or 0, usage.cached_tokens)
         usage = replace(usage, cached_tokens=cached, evaluated_tokens=evaluated)
-        return replace(finished, usage=usage, cache=self.expectation.report(self.source, cached))
+        return replace(
+            finished, usage=usage, cache=self.expectation.report(self.start.tier, cached)
+        )
 
     async def _follow(self, stream: _Stream, end: type[T]) -> T:
         """Pass a stream's events on to the caller, and return its last item."""
@@ -90,7 +81,9 @@ class Turn:
             raise Abandoned
         async with aclosing(stream):
             # Hanging up before the engine has begun would leave its task to start at any time.
+            self.slot.scales = None
             relay = asyncio.create_task(self._relay(await anext(stream), stream, end))
+            self.slot.scales = self.job.tuning.scales
             either: list[asyncio.Future[Any]] = [relay, self.job.outcome]
             try:
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -116,5 +109,5 @@ class Turn:
 
     def _entry(self, start: int, end: int, reply: int = 0) -> Entry:
         earlier = self.slot.entry.stops if self.slot.entry else None
-        stops = self.resumption.stops(earlier or (), start, end)
-        return Entry(self.job.prompt.head(end), self.owners, reply, stops)
+        stops = self.resumption.stops(earlier or (), start, end, replied=reply > 0)
+        return Entry(self.job.prompt.head(end), self.start.owners, reply, stops)

@@ -29,6 +29,13 @@ class Header:
         return str(self.metadata["general.architecture"])
 
     @property
+    def part(self) -> str:
+        """Whether it is a model, or a projector or an adapter for one."""
+        if self.architecture == "clip":
+            return "projector"
+        return "adapter" if self.metadata.get("general.type") == "adapter" else "model"
+
+    @property
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.files)
 

@@ -12,9 +12,17 @@ from hotseat.core.checksum import checksum, file_checksum
 from hotseat.core.errors import DownloadError, InputError
 from hotseat.core.home import PARTIAL, Home, replacing
 from hotseat.core.progress import LoadProgress, OnProgress, ignore_progress
+from hotseat.weights import ollama
 from hotseat.weights.header import Header, read_header
 from hotseat.weights.hub import Downloader, HubDownloader
-from hotseat.weights.sources import ALIASES, HubSource, no_such_model, parse_source
+from hotseat.weights.sources import (
+    ALIASES,
+    HubSource,
+    OllamaSource,
+    Part,
+    no_such_model,
+    parse_source,
+)
 
 _DESCRIPTION_FILES = (
     "config.json",
@@ -32,6 +40,7 @@ class Pulled:
     source: str
     path: Path
     stamp: str = ""
+    part: Part = "model"
 
 
 _PULLED = TypeAdapter(Pulled)
@@ -42,16 +51,23 @@ class Library:
         self._home = home
         self._downloader = downloader or HubDownloader()
 
-    def get(self, source: str | Path, report: OnProgress = ignore_progress) -> Header:
-        """The model that a source names, downloaded and imported first if it has to be."""
+    def get(
+        self, source: str | Path, report: OnProgress = ignore_progress, part: Part = "model"
+    ) -> Header:
+        """What a source names, downloaded and imported first if it has to be."""
         origin = _locate(source)
+        if isinstance(origin, OllamaSource):
+            return read_header(ollama.find(origin, part))
         if isinstance(origin, Path) and not origin.is_dir():
             if not origin.exists():
                 raise no_such_model(str(source))
             return read_header(origin)
 
+        if isinstance(origin, Path) and part != "model":
+            raise InputError(f"{origin} is a folder, and the {part} must be a GGUF file")
+
         stamp = _stamp(sorted(origin.iterdir())) if isinstance(origin, Path) else ""
-        record = self._record(origin)
+        record = self._record(origin, part)
         with FileLock(record.with_suffix(".lock")):
             with suppress(OSError, ValidationError, InputError):
                 pulled = _PULLED.validate_json(record.read_bytes())
@@ -59,7 +75,7 @@ class Library:
                     return read_header(pulled.path)
             for leftover in record.parent.glob(f"{record.stem}.*{PARTIAL}"):
                 leftover.unlink()
-            path = origin if isinstance(origin, Path) else self._download(origin, report)
+            path = origin if isinstance(origin, Path) else self._download(origin, part, report)
             if path.is_dir():
                 from hotseat.weights.importer import import_llama
 
@@ -68,8 +84,13 @@ class Library:
                 path = record.with_suffix(".gguf")
             header = read_header(path)
             with replacing(record) as partial:
-                partial.write_bytes(_PULLED.dump_json(Pulled(str(origin), path, stamp)))
+                partial.write_bytes(_PULLED.dump_json(Pulled(str(origin), path, stamp, part)))
             return header
+
+    def must_download(self, source: str | Path, part: Part = "model") -> bool:
+        origin = _locate(source)
+        here = {(model.source.lower(), model.part) for model in self.pulled()}
+        return isinstance(origin, HubSource) and (str(origin).lower(), part) not in here
 
     def pulled(self) -> list[Pulled]:
         """What has been downloaded or imported, and is still there."""
@@ -82,13 +103,16 @@ class Library:
     def remove(self, source: str) -> Pulled:
         """Forget a model, and delete its GGUF if we made it. Downloads are not ours to delete."""
         origin = _locate(source)
-        for model in self.pulled():
-            if model.source.lower() == str(origin).lower():
-                record = self._record(origin)
-                record.unlink(missing_ok=True)
-                record.with_suffix(".gguf").unlink(missing_ok=True)
-                return model
-        raise InputError(f"`{source}` has not been pulled: `hotseat models` lists what has")
+        if isinstance(origin, OllamaSource):
+            raise InputError(f"`{source}` is Ollama's, and only `ollama rm` deletes it")
+        parts = [model for model in self.pulled() if model.source.lower() == str(origin).lower()]
+        if not parts:
+            raise InputError(f"`{source}` has not been pulled: `hotseat models` lists what has")
+        for model in parts:
+            record = self._record(origin, model.part)
+            record.unlink(missing_ok=True)
+            record.with_suffix(".gguf").unlink(missing_ok=True)
+        return parts[0]
 
     def digest(self, header: Header) -> str:
         """A checksum of the weights, which is worked out again only when their files change."""
@@ -101,11 +125,11 @@ class Library:
             partial.write_text(digest)
         return digest
 
-    def _record(self, origin: HubSource | Path) -> Path:
+    def _record(self, origin: HubSource | Path, part: Part) -> Path:
         key = str(origin).lower() if isinstance(origin, HubSource) else str(origin)
-        return self._home.folder("models") / f"{checksum(key)}.json"
+        return self._home.folder("models") / f"{checksum(key)}-{part}.json"
 
-    def _download(self, source: HubSource, report: OnProgress) -> Path:
+    def _download(self, source: HubSource, part: Part, report: OnProgress) -> Path:
         """Fetch a GGUF and return its path, or safetensors and return their folder."""
 
         def fetch(name: str) -> Path:
@@ -116,7 +140,7 @@ class Library:
 
         with _downloading(source):
             names = self._downloader.files(source.repo)
-        if parts := source.choose_gguf(names):
+        if parts := source.choose_gguf(names, part):
             first, *_ = map(fetch, parts)
             return first
         if "config.json" not in names or not any(name.endswith(".safetensors") for name in names):
@@ -131,7 +155,7 @@ class Library:
         return config.parent
 
 
-def _locate(source: str | Path) -> HubSource | Path:
+def _locate(source: str | Path) -> HubSource | OllamaSource | Path:
     origin = parse_source(source)
     return origin.absolute() if isinstance(origin, Path) else origin
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Self
 
 from hotseat.core.errors import InputError
 from hotseat.core.settings import suggest
@@ -16,7 +17,9 @@ ALIASES = {
     "qwen3.5-4b": "hf:unsloth/Qwen3.5-4B-GGUF:Q4_K_M",
 }
 
-_DEFAULT_QUANT = "Q4_K_M"
+Part = Literal["model", "projector", "adapter"]  # one source may hold several
+
+_DEFAULT_QUANTS = {"model": "Q4_K_M", "projector": "F16", "adapter": "F16"}
 _HUB = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?", re.IGNORECASE | re.ASCII)
 
 
@@ -28,16 +31,19 @@ class HubSource:
     def __str__(self) -> str:
         return f"hf:{self.repo}:{self.quant}" if self.quant else f"hf:{self.repo}"
 
-    def choose_gguf(self, names: Sequence[str]) -> list[str]:
+    def choose_gguf(self, names: Sequence[str], part: Part = "model") -> list[str]:
         """The parts of the GGUF that is meant, or none if the safetensors are."""
         models = {
             SHARD.sub("", name)[: -len(".gguf")]: name
             for name in names
-            if name.lower().endswith(".gguf") and "mmproj" not in name.lower()
+            if name.lower().endswith(".gguf")
+            and ("mmproj" in name.lower()) == (part == "projector")
         }
+        if not models and part != "model":
+            raise InputError(f"{self.repo} has no {part} in a GGUF file")
         if not models and not self.quant:
             return []
-        quant = self.quant or _DEFAULT_QUANT
+        quant = self.quant or _DEFAULT_QUANTS[part]
         pattern = re.compile(rf"(^|[-._/]){re.escape(quant)}($|[-.])", re.IGNORECASE)
         matches = [stem for stem in models if pattern.search(stem)]
         if not self.quant and len(models) == 1:
@@ -51,12 +57,27 @@ class HubSource:
         return shard_names(models[min(sorted(matches), key=len)])
 
 
-def parse_source(source: str | Path, base: Path = Path()) -> HubSource | Path:
-    """Read an alias, a `hf:` name, or a path relative to `base`. Touches no file."""
+@dataclass(frozen=True)
+class OllamaSource:
+    name: str  # as `ollama list` prints it
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        short = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
+        return cls(short if ":" in short.rpartition("/")[2] else f"{short}:latest")
+
+    def __str__(self) -> str:
+        return f"ollama:{self.name}"
+
+
+def parse_source(source: str | Path, base: Path = Path()) -> HubSource | OllamaSource | Path:
+    """Read an alias, a `hf:` or `ollama:` name, or a path relative to `base`. Touches no file."""
     if isinstance(source, str):
         source = ALIASES.get(source.strip().lower(), source.strip())
         if match := _HUB.fullmatch(source):
             return HubSource(match[1], match[2] and match[2].upper())
+        if source.lower().startswith("ollama:"):
+            return OllamaSource.named(source.partition(":")[2])
         if not source or source.lower().startswith("hf:"):
             raise InputError(f"`{source}` is not a model: write hf:OWNER/REPO[:QUANT]")
     return base / Path(source).expanduser()

@@ -1,0 +1,149 @@
+"""Tries one local model: its engine, its memory plan, its template and its cache."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ByteSize
+
+from hotseat.app.config import Config
+from hotseat.core.errors import HotseatError
+from hotseat.core.events import CacheSource, ModelFinished
+from hotseat.core.home import Home
+from hotseat.core.messages import Message
+from hotseat.core.model import Request, Sampling
+from hotseat.core.progress import OnProgress
+from hotseat.engine import platform
+from hotseat.engine.devices import list_gpus, unused_gpu_remedy
+from hotseat.engine.launch import engine_name
+from hotseat.host.entries import WORTHWHILE
+from hotseat.host.host import ModelHost
+from hotseat.host.loading import LoadedModel
+from hotseat.host.monitor import Memory, system_memory
+from hotseat.host.settings import HostSettings
+from hotseat.weights.library import Library
+
+_AGENT = "hotseat doctor"
+_PROMPT = "Count on from here. " + " ".join(map(str, range(40)))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A `note` is a limit that stops nothing in this configuration."""
+
+    subject: str
+    status: Literal["ok", "note", "fault"]
+    detail: str
+    remedy: str = ""
+
+
+async def check_model(
+    name: str, config: Config, folder: Path, on_progress: OnProgress
+) -> AsyncIterator[Finding]:
+    label = name if name in config.models else Path(name).name
+    try:
+        settings = config.host_settings(name, folder)
+        yield await asyncio.to_thread(_engine, f"{label} engine", settings)
+        if pulls := _pulls(settings):
+            yield Finding(f"{label} weights", "fault", "they are not on this machine yet", pulls)
+            return
+        memory = system_memory()
+        async with ModelHost(**dict(settings), on_progress=on_progress) as host:
+            model = await host.open()
+            yield _memory(f"{label} memory", model, memory)
+            yield _template(f"{label} template", model, _wants_native_calls(name, config))
+            yield await _cache(f"{label} cache", host, settings)
+    except HotseatError as error:
+        yield Finding(label, "fault", str(error), "correct its settings, or use another model")
+
+
+def _engine(subject: str, settings: HostSettings) -> Finding:
+    gpus = [] if settings.gpu_layers == 0 else list_gpus(settings.binary)
+    devices = ", ".join(f"{gpu.name} ({_size(gpu.free)} free)" for gpu in gpus) or "the CPU"
+    detail = f"{engine_name(settings.binary)}, on {devices}"
+    if not gpus and settings.gpu_layers != 0 and (vendor := platform.gpu_vendor()):
+        unused = f"{detail}, though this machine has an {vendor} GPU"
+        return Finding(subject, "fault", unused, unused_gpu_remedy(vendor, settings.binary))
+    return Finding(subject, "ok", detail)
+
+
+def _pulls(settings: HostSettings) -> str:
+    """The commands that would fetch what is missing. An examination downloads nothing."""
+    library = Library(Home.find())
+    return " && ".join(
+        f"hotseat pull {source}" + f" --part {part}" * (part != "model")
+        for source, part in settings.sources
+        if library.must_download(source, part)
+    )
+
+
+def _memory(subject: str, model: LoadedModel, memory: Memory) -> Finding:
+    plan = f"{model.slots} x {model.context:,} tokens"
+    if not (need := model.estimate):
+        remedy = "set `context` to what fits, or give an `estimate`"
+        return Finding(subject, "note", f"{plan}, and what they take is unknown", remedy)
+    total = need.total(model.slots, model.context)
+    kv = total - need.weights - need.buffers
+    detail = (
+        f"{plan}: {_size(need.weights)} of weights, {_size(kv)} of KV and {_size(need.buffers)} "
+        f"of buffers, with {_size(memory.available)} of RAM available"
+    )
+    if model.offloaded_layers:
+        detail += f" and {model.offloaded_layers} of {model.layers} layers on the GPU"
+    if total * (1 - model.offloaded_layers / model.layers) > memory.available:
+        remedy = "free some memory, or use fewer `slots`, a smaller `kv_type` or a smaller model"
+        return Finding(subject, "fault", detail, remedy)
+    return Finding(subject, "ok", detail)
+
+
+def _wants_native_calls(name: str, config: Config) -> bool:
+    users = (a for a in config.agents.values() if (a.model or config.default_model) == name)
+    return any(agent.tool_call_mode == "native" for agent in users)
+
+
+def _template(subject: str, model: LoadedModel, native: bool) -> Finding:
+    if model.calls_tools:
+        return Finding(subject, "ok", "it has a format for tool calls")
+    if native:
+        remedy = 'remove `tool_call_mode = "native"`, or set a `template` that has one'
+        return Finding(subject, "fault", "it has no format for tool calls", remedy)
+    return Finding(subject, "note", "it has no format for tool calls, so they are made as JSON")
+
+
+async def _cache(subject: str, host: ModelHost, settings: HostSettings) -> Finding:
+    """A conversation goes on after a restart of the engine, and the engine says what it read."""
+    if not settings.disk_cache:
+        return Finding(subject, "note", "no KV outlives the engine", "set `disk_cache` above 0")
+    tenant, asked = secrets.token_hex(8), Message("user", _PROMPT)
+
+    async def ask(*messages: Message) -> ModelFinished:
+        request = Request(messages, Sampling(max_tokens=4, temperature=0), _AGENT, tenant=tenant)
+        async with aclosing(host.stream(request)) as events:
+            *_, finished = [event async for event in events]
+        assert isinstance(finished, ModelFinished)
+        return finished
+
+    try:
+        first = await ask(asked)
+        await host.unload()
+        second = await ask(asked, first.message, Message("user", "Go on."))
+    finally:
+        await host.unregister(_AGENT)
+    held, reused = first.usage.input_tokens, second.usage.cached_tokens
+    detail = f"after a restart, {min(reused, held)} of a prompt's {held} tokens were reused"
+    if second.cache.source is CacheSource.DISK and reused >= held - WORTHWHILE:
+        return Finding(subject, "ok", detail)
+    remedy = "update `binary`, or leave it out to use the embedded engine"
+    if not settings.binary or second.cache.miss_reason in ("evicted", "damaged"):
+        remedy = (
+            f"see that {Home.find().root / 'kv'} can be written, and that `disk_cache` has room"
+        )
+    return Finding(subject, "fault", f"{detail} ({second.cache.miss_reason})", remedy)
+
+
+def _size(count: int) -> str:
+    return ByteSize(count).human_readable(separator=" ")

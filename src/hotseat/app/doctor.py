@@ -1,0 +1,69 @@
+"""Tries each thing that a configuration relies on."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from hotseat.agents.equipment import BUILT_IN
+from hotseat.app.checkup import Finding, check_model
+from hotseat.app.config import Config
+from hotseat.app.toolshed import Toolshed
+from hotseat.core.errors import HotseatError
+from hotseat.core.progress import OnProgress
+from hotseat.sessions.store.store import Store
+from hotseat.tools.mcp.server import McpServer
+from hotseat.tools.workspace import Workspace
+
+
+async def examine(config: Config, file: Path, on_progress: OnProgress) -> AsyncIterator[Finding]:
+    """`file` is absolute. One fault never hides the next. No remote model is called."""
+    folder, agents = file.parent, config.agents.values()
+    named = (name for agent in agents for name in (agent.model, *agent.fallbacks) if name)
+    for name in dict.fromkeys([config.default_model, *named, *config.models]):
+        if name in config.local_models or name not in config.models:
+            async for finding in check_model(name, config, folder, on_progress):
+                yield finding
+    try:
+        shed = Toolshed(config, file, ())
+    except HotseatError as error:
+        yield Finding("tools", "fault", str(error), f"correct {file}")
+    else:
+        yield await _sandbox(config, shed.workspace)
+        for finding in await asyncio.gather(*map(_server, shed.servers.values())):
+            yield finding
+    yield await _store(config, folder)
+
+
+async def _sandbox(config: Config, workspace: Workspace) -> Finding:
+    try:
+        await workspace.prove()
+    except HotseatError as error:
+        fault, _, remedy = str(error).rpartition(". ")
+        needed = any(
+            agent.sandbox != "direct" and BUILT_IN.keys() & set(map(str.lower, agent.tools or ()))
+            for agent in config.agents.values()
+        )
+        return Finding("sandbox", "fault" if needed else "note", fault, remedy)
+    return Finding("sandbox", "ok", "it ran a command, and stopped a forbidden write")
+
+
+async def _server(server: McpServer) -> Finding:
+    subject, remedy = f"mcp {server.name}", "correct or disable it in the `mcp` file"
+    try:
+        tools = await server.tools()
+    except HotseatError as error:
+        return Finding(subject, "fault", str(error), remedy)
+    finally:
+        await server.close()
+    if not tools:  # an optional server that fails has none
+        return Finding(subject, "fault", "it offers no tools", remedy)
+    return Finding(subject, "ok", f"it answers, and its tools number {len(tools)}")
+
+
+async def _store(config: Config, folder: Path) -> Finding:
+    try:
+        async with Store(config.store_location(folder)) as store:
+            await store.sessions(limit=1)
+            return Finding("store", "ok", f"{store._backend.database.name} answers")
+    except HotseatError as error:
+        return Finding("store", "fault", str(error), "correct `store`, or start its server")

@@ -1,0 +1,143 @@
+"""How much memory a model takes, judged from its GGUF headers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import ByteSize, Field
+
+from hotseat.core.settings import Settings
+from hotseat.engine.options import Options
+from hotseat.weights.header import Header
+
+GRAIN = 256  # the engine rounds a cache's cells up to this
+_PROGRAM = _IMAGE_BUFFERS = 256 << 20
+_F32 = 4
+_BYTES_IN_32 = {"f32": 128, "f16": 64, "bf16": 64, "q8_0": 34, "q5_1": 24, "q5_0": 22, "q4_1": 20}
+_BYTES_IN_32 |= {"q4_0": 18, "iq4_nl": 18}
+# Where a header gives a window and no pattern, every nth layer attends to the whole context.
+_FULL_LAYER_EVERY = {"gemma2": 2, "gpt-oss": 2, "gemma3n": 5, "gemma3": 6, "plamo3": 8}
+_FULL_LAYER_EVERY |= dict.fromkeys(["afmoe", "cohere2", "exaone4", "exaone-moe", "olmo2"], 4)
+
+
+class MemoryEstimate(Settings):
+    """A model's need for memory, in bytes. As a setting, what it names replaces Hotseat's figure.
+
+    `weights` include the projector, the draft and the adapters. `per_token` is the KV of layers
+    that attend to the whole context. Each slot also has `per_slot` of sliding windows and
+    recurrent state, and `checkpoints` of those, which are always in RAM.
+    """
+
+    weights: ByteSize = Field(default=ByteSize(0), ge=0)
+    buffers: ByteSize = Field(default=ByteSize(0), ge=0)
+    per_token: ByteSize = Field(default=ByteSize(0), ge=0)
+    per_slot: ByteSize = Field(default=ByteSize(0), ge=0)
+    checkpoints: ByteSize = Field(default=ByteSize(0), ge=0)
+
+    def kv(self, slots: int, context: int) -> int:
+        return slots * (self.per_slot + context * self.per_token)
+
+    def total(self, slots: int, context: int) -> int:
+        return self.weights + self.buffers + self.kv(slots, context) + slots * self.checkpoints
+
+
+def estimate(
+    model: Header,
+    draft: Header | None,
+    others: Sequence[Header],
+    options: Options,
+    *,
+    batch: int,
+    checkpoints: int,
+    context: int,
+    override: MemoryEstimate | None = None,
+) -> MemoryEstimate | None:
+    """None if neither the headers nor the override tell the size of the KV."""
+    models = [model, *filter(None, [draft])]
+    figures = {"weights": sum(header.size for header in [*models, *others])}
+    try:
+        layers = [*_layers(model, options, batch)]
+        layers += _layers(draft, Options(mtp=options.mtp), batch) if draft else ()
+        per_token, window, state = (sum(column) for column in zip(*layers, strict=True))
+        buffers = sum(_buffers(header, options, batch, context) for header in models)
+        figures |= {
+            "buffers": _PROGRAM + buffers + _IMAGE_BUFFERS * bool(options.projector),
+            "per_token": per_token,
+            # To take back tokens that were predicted wrongly, it keeps the state after each.
+            "per_slot": window + state * (1 + options.draft_tokens * options.mtp),
+            "checkpoints": (window + state) * checkpoints,
+        }
+    except (TypeError, ValueError, LookupError):  # a header of a kind that we do not know
+        figures["buffers"] = 2 * _PROGRAM
+    figures |= override.model_dump(exclude_unset=True) if override else {}
+    known = figures.get("per_token") or figures.get("per_slot")
+    return MemoryEstimate.parse(figures) if known and min(figures.values()) >= 0 else None
+
+
+def _layers(header: Header, options: Options, batch: int) -> Iterator[tuple[int, int, int]]:
+    """For each layer: its bytes per token, those of its window, and those of its state."""
+    count = header.get("block_count")
+    trunk = count - header.get("nextn_predict_layers", 0)
+    heads = _each(header.get("attention.head_count", 0), count)
+    kv_heads = _each(header.get("attention.head_count_kv", heads), count)
+    recurrent, sliding = _recurrent(header, kv_heads, trunk), _sliding(header, count)
+    head_size = header.get("embedding_length") // max(*heads, 1)
+    cells = -(-(header.get("attention.sliding_window", 0) + batch) // GRAIN) * GRAIN
+
+    def row(layer: int, suffix: str = "") -> int:
+        # Latent attention keeps one vector, from which it works out both key and value.
+        parts = ("key",) if header.get("attention.key_length_mla") else ("key", "value")
+        lengths = (f"attention.{part}_length" for part in parts)
+        width = sum(header.get(key + suffix) or header.get(key, head_size) for key in lengths)
+        kind = options.kv_type if layer < trunk else None
+        return int(kv_heads[layer] * width * _BYTES_IN_32[kind or "f16"] // 32)
+
+    for layer in range(trunk - header.get("attention.shared_kv_layers", 0)):
+        if recurrent[layer]:
+            yield 0, 0, _state(header)
+        elif sliding[layer]:
+            yield 0, row(layer, "_swa") * cells, 0
+        else:
+            yield row(layer), 0, 0
+    if options.mtp:
+        yield from ((row(layer), 0, 0) for layer in range(trunk, count))
+
+
+def _each(value: Any, count: int) -> list[int]:
+    if not 0 < count <= 4096:
+        raise ValueError("no model has that many layers")
+    return value if isinstance(value, list) else [value] * count
+
+
+def _recurrent(header: Header, kv_heads: list[int], count: int) -> list[int]:
+    every = header.get("full_attention_interval") or 1
+    implied = [not kv_heads[layer] or (layer + 1) % every for layer in range(count)]
+    return _each(header.get("attention.recurrent_layers", implied), count)
+
+
+def _sliding(header: Header, count: int) -> list[int]:
+    """An unknown pattern counts as none, which errs on the safe side."""
+    every = _FULL_LAYER_EVERY.get(header.architecture, 1)
+    pattern = header.get("attention.sliding_window_pattern", every)
+    if not header.get("attention.sliding_window") or not pattern:
+        return [0] * count
+    return pattern if isinstance(pattern, list) else [n % pattern for n in range(1, count + 1)]
+
+
+def _state(header: Header) -> int:
+    if span := header.get("shortconv.l_cache"):
+        return int(_F32 * (span - 1) * header.get("embedding_length"))
+    kernel, inner, state = (
+        header.get(f"ssm.{k}") for k in ("conv_kernel", "inner_size", "state_size")
+    )
+    convolved = inner + 2 * header.get("ssm.group_count", 0) * state
+    return int(_F32 * ((kernel - 1) * convolved + state * inner))
+
+
+def _buffers(header: Header, options: Options, batch: int, context: int) -> int:
+    """For one batch: the logits, a few activations, and without flash attention all the scores."""
+    count = header.get("block_count")
+    widths = [header.get("embedding_length"), *_each(header.get("feed_forward_length", 0), count)]
+    row = len(header.metadata.get("tokenizer.ggml.tokens", ())) + 4 * max(widths)
+    if options.flash_attention is False:
+        row += context * max(_each(header.get("attention.head_count", 0), count))
+    return int(_F32 * batch * row)

@@ -1,0 +1,95 @@
+"""What happens in a host, for whoever is listening."""
+
+import asyncio
+import threading
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, Self
+from weakref import WeakSet
+
+from hotseat.host.entries import Entry
+
+_BACKLOG = 4096
+
+KvChange = Literal["stashed", "saved", "evicted", "invalidated"]
+
+
+@dataclass(frozen=True)
+class AgentEvent:
+    """An agent is `activated` each time one of its requests is given a slot."""
+
+    type: Literal["registered", "activated"]
+    agent: str
+
+
+@dataclass(frozen=True)
+class KvEvent:
+    """KV was `stashed` in RAM, `saved` to disk, `evicted` for room, or `invalidated` by a fault."""
+
+    type: KvChange
+    agents: tuple[str, ...]
+    tokens: int
+
+
+@dataclass(frozen=True)
+class EngineEvent:
+    """`context` is per agent, and as it is after the event."""
+
+    type: Literal["loaded", "unloaded", "resized", "restarted", "memory_critical"]
+    context: int
+    cause: str = ""
+
+
+HostEvent = AgentEvent | KvEvent | EngineEvent
+
+
+class Subscription:
+    """Yields events until the host closes. One that falls far behind loses the oldest."""
+
+    def __init__(self, tenant: str) -> None:
+        self.tenant = tenant
+        self._loop = asyncio.get_running_loop()
+        self._backlog: deque[HostEvent | None] = deque(maxlen=_BACKLOG)
+        self._arrived = asyncio.Event()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> HostEvent:
+        while not self._backlog:
+            self._arrived.clear()
+            await self._arrived.wait()
+        if not (event := self._backlog[0]):
+            raise StopAsyncIteration
+        self._backlog.popleft()
+        return event
+
+    def deliver(self, event: HostEvent | None) -> None:
+        self._backlog.append(event)
+        with suppress(RuntimeError):  # the listener's loop has closed
+            self._loop.call_soon_threadsafe(self._arrived.set)
+
+
+class Broadcast:
+    """Any thread may use it. To stop listening is to drop the subscription."""
+
+    def __init__(self) -> None:
+        self._listeners: WeakSet[Subscription] = WeakSet()
+        self._lock = threading.Lock()
+
+    def subscribe(self, tenant: str) -> Subscription:
+        with self._lock:
+            self._listeners.add(subscription := Subscription(tenant))
+        return subscription
+
+    def send(self, event: HostEvent | None, tenant: str | None = None) -> None:
+        """To one tenant's listeners, or to all. None ends their streams."""
+        with self._lock:
+            for listener in self._listeners:
+                if tenant in (None, listener.tenant):
+                    listener.deliver(event)
+
+    def moved(self, change: KvChange, entry: Entry) -> None:
+        agents = tuple(sorted({owner.agent for owner in entry.owners}))
+        self.send(KvEvent(change, agents, entry.length), entry.prompt.tenant)

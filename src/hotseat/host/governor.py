@@ -1,0 +1,144 @@
+"""Keeps a loaded model within the memory that there is, by carrying out its `Plan`."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from hotseat.engine import platform
+from hotseat.engine.supervisor import Supervisor
+from hotseat.host.events import Broadcast, EngineEvent
+from hotseat.host.monitor import Memory
+from hotseat.host.persistence import Persistence
+from hotseat.host.plan import Plan
+from hotseat.host.scheduler import Scheduler
+from hotseat.host.tiers import Tiers
+
+log = logging.getLogger(__name__)
+
+Measure = Callable[[bool], Awaitable[Memory]]  # told whether to ask the engine about its GPUs
+
+
+class Governor:
+    """Each change runs in a task of its own, which only `stop` interrupts."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        measure: Measure,
+        gpu_room: int | None,
+        offloaded: float,
+        supervisor: Supervisor,
+        scheduler: Scheduler,
+        persistence: Persistence,
+        tiers: Tiers,
+        events: Broadcast,
+    ) -> None:
+        self.plan = plan
+        self.critical = False  # there is pressure, and nothing left to give up
+        self._measure = measure
+        self._gpu_room = gpu_room  # as it would be without this model
+        self._offloaded = offloaded
+        self._supervisor = supervisor
+        self._scheduler = scheduler
+        self._persistence = persistence
+        self._tiers = tiers
+        self._events = events
+        self._needed = 0
+        self._resized_at = self._asked_gpus_at = -math.inf
+        self._change: asyncio.Future[None] | None = None
+
+    async def make_room(self, prompt: int, reply: int | None) -> None:
+        """Note what a request needs, and grow for it if that is due."""
+        context = self._supervisor.context
+        needed = prompt + min(reply or context // 8, context // 2)
+        if prompt < self.plan.limit:
+            self._needed = max(self._needed, needed)
+            if needed > context < self.plan.limit:
+                await self.check()
+
+    async def check(self) -> None:
+        await self._alone(self._check)
+
+    async def set_limit(self, limit: int) -> None:
+        """Resize at once to what fits under a new limit."""
+
+        async def change() -> None:
+            self.plan, self._supervisor.ceiling = replace(self.plan, limit=limit), None
+            await self._resize(self._fitting(await self._measure(True)), "it was asked for")
+
+        await self._alone(change)
+
+    def restarted(self, cause: str) -> None:
+        self._events.send(EngineEvent("restarted", self._supervisor.context, cause))
+        if self._supervisor.ceiling:
+            self._resized_at = time.monotonic()
+
+    async def stop(self) -> None:
+        if self._change and self._change.cancel():
+            await asyncio.wait([self._change])
+
+    async def _alone(self, change: Callable[[], Awaitable[None]]) -> None:
+        while self._change and not self._change.done():
+            await asyncio.wait([self._change])
+        self._change = asyncio.ensure_future(change())
+        await asyncio.shield(self._change)
+
+    async def _check(self) -> None:
+        policy, current = self.plan.policy, self._supervisor.context
+        # Asking about GPUs starts a process, so it is done only to grow, and not often.
+        ask = self._needed > current and time.monotonic() - self._asked_gpus_at >= policy.cooldown
+        self._asked_gpus_at = time.monotonic() if ask else self._asked_gpus_at
+        memory = await self._measure(ask)
+        pressed = self._supervisor.memory_is_short = policy.is_pressed(memory)
+        if await self._tiers.squeeze(self._scheduler.by_worth(), pressed):
+            memory = await self._measure(False)
+            if not policy.is_pressed(memory):
+                self.critical = False
+                return
+        if not self._supervisor.current:
+            return
+        current, since = self._supervisor.context, time.monotonic() - self._resized_at
+        context = policy.next_context(
+            current, self._fitting(memory), needed=self._needed, pressed=pressed, since=since
+        )
+        if context != current:
+            cause = "memory is short" if context < current else "a request needs the room"
+            await self._resize(context, cause)
+        stuck = pressed and self._supervisor.context == current
+        if stuck and not self.critical:
+            cause = f"only {memory.available >> 20:,} of {memory.total >> 20:,} MiB are available"
+            log.warning("memory is critical, and the context cannot shrink further: %s", cause)
+            self._events.send(EngineEvent("memory_critical", current, cause))
+        self.critical = stuck
+        self._needed = 0 if pressed and not stuck else self._needed
+
+    def _fitting(self, memory: Memory) -> int:
+        """The context that a load would choose now."""
+        engine, context = self._supervisor.current, self._supervisor.context
+        slots, need = len(self._scheduler.slots), self.plan.estimate
+        kv, total = (need.kv(slots, context), need.total(slots, context)) if need else (0, 0)
+        if memory.gpu is not None:
+            self._gpu_room = memory.gpu + int(total * self._offloaded)
+        in_ram = int(kv if self.plan.unified else kv * (1 - self._offloaded))
+        held = max(platform.private_memory(engine.pid) if engine else 0, in_ram)
+        available = memory.available + held + self._tiers.stashed_bytes
+        fitting = self.plan.context(Memory(memory.total, available, self._gpu_room), slots)
+        return min(fitting, self._supervisor.ceiling or fitting)
+
+    async def _resize(self, context: int, cause: str) -> None:
+        if context == (before := self._supervisor.context):
+            return
+        async with self._scheduler.paused():
+            await self._scheduler.drain()
+            await self._persistence.vacate()
+            await self._supervisor.resize(context)
+        self._resized_at = time.monotonic()
+        if (after := self._supervisor.context) < before:
+            log.warning("the context is now %s tokens and not %s: %s", after, before, cause)
+        if after == before:
+            self._needed = 0  # or a size that does not start would be tried after every cool-down
+        else:
+            self._events.send(EngineEvent("resized", after, cause))

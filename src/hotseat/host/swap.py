@@ -1,0 +1,56 @@
+"""Puts the KV that a job starts from into its slot, having saved what was there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hotseat.core.events import CacheSource, MissReason
+from hotseat.engine.client import EngineClient
+from hotseat.host.entries import Entry, Owner
+from hotseat.host.job import Job, Slot
+from hotseat.host.probe import Resumption
+from hotseat.host.tiers import Tiers
+
+
+@dataclass(frozen=True)
+class Start:
+    tier: CacheSource
+    owners: frozenset[Owner]  # of the KV that the job will leave
+    evaluated: int  # tokens that it took to prepare the slot
+
+
+async def fill(
+    slot: Slot,
+    source: Entry | None,
+    job: Job,
+    slots: Sequence[Slot],
+    tiers: Tiers,
+    client: EngineClient,
+    resumption: Resumption,
+) -> Start | MissReason:
+    """If the source's file turns out to be of no use, the slot is left empty."""
+    continues = source and source.continued_by(job.prompt, job.owner.conversation)
+    tier, evaluated = CacheSource.SLOT if source else CacheSource.NONE, 0
+    if slot.entry and not (continues and slot.entry == source):
+        await tiers.save(client, slot.number, slot.entry, keep=source)
+        slot.earlier = None
+    if source and source != slot.entry:
+        for lender in slots:
+            if lender.entry == source and not lender.job:
+                await tiers.save(client, lender.number, source)
+                lender.entry = source if source in tiers else None
+        slot.entry = slot.earlier = None
+        # A request that changes a slot's scales discards what has just been restored to it.
+        if resumption.needs_reset or (job.tuning.scales and slot.scales != job.tuning.scales):
+            slot.scales = None
+            evaluated = await client.reset(slot.number, job.tuning)
+            slot.scales = job.tuning.scales
+        restored = await tiers.restore(client, slot.number, source)
+        if isinstance(restored, MissReason):
+            return restored
+        tier = restored
+    if source:
+        tiers.touch(source, job.owner)
+    if continues and source in tiers.stashed:
+        slot.earlier = source
+    owners = frozenset({job.owner, *(source.owners if source and continues else ())})
+    return Start(tier, owners, evaluated)

@@ -1,0 +1,51 @@
+"""The models that other programs keep on this machine. They are only ever read."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hotseat.weights import ollama
+from hotseat.weights.header import shard_names
+
+
+@dataclass(frozen=True)
+class Found:
+    program: str
+    source: str  # what names it to Hotseat
+    path: Path
+
+
+def found_elsewhere() -> list[Found]:
+    found = [
+        Found("Ollama", str(source), blobs["model"])
+        for source, blobs in ollama.installed().items()
+        if "model" in blobs
+    ]
+    for program, folder in _folders():
+        with suppress(OSError):
+            files = sorted(filter(_begins_a_model, folder.rglob("*.[gG][gG][uU][fF]")))
+            found += (Found(program, str(file), file) for file in files)
+    # Revisions of one repository link to the same file, and a download may have been deleted.
+    distinct = {
+        model.path.resolve() if model.program != "Ollama" else model: model for model in found
+    }
+    return [model for model in distinct.values() if model.path.is_file()]
+
+
+def _folders() -> Iterator[tuple[str, Path]]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    for root in (Path.home() / ".lmstudio", Path.home() / ".cache/lm-studio"):
+        yield "LM Studio", root / "models"
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            moved = json.loads((root / "settings.json").read_bytes())["downloadsFolder"]
+            if Path(moved).is_absolute():
+                yield "LM Studio", Path(moved)
+    for snapshots in sorted(Path(HF_HUB_CACHE).glob("models--*/snapshots")):
+        yield "Hugging Face", snapshots
+
+
+def _begins_a_model(file: Path) -> bool:
+    return "mmproj" not in file.name.lower() and file.name == shard_names(file.name)[0]
