@@ -68,8 +68,8 @@ def hub():
 
 @pytest.fixture(scope="session")
 def postgresql():
-    with postgres.serving() as url:
-        yield url
+    with postgres.serving() as server:
+        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -77,7 +77,7 @@ def location(request, tmp_path):
     """Where a new, empty store can be."""
     if request.param == "sqlite":
         return str(tmp_path / "store.db")
-    return postgres.in_new_schema(request.getfixturevalue("postgresql"))
+    return postgres.in_new_schema(request.getfixturevalue("postgresql").url)
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from hotseat.app.cluster_config import ClusterConfig
 from hotseat.app.config import AgentConfig, Config, ModelConfig, TeamConfig
+from hotseat.app.server_config import ServerConfig
 from hotseat.core.events import Event, FinishReason, MissReason
 from hotseat.sessions.snapshot import Status
 
@@ -56,6 +58,8 @@ async def test_a_page_runs(tmp_path, monkeypatch, capsys, smol, page, printed):
         ("configuration", [k for k in keys(Config) if k not in ("models", "agents", "teams")]),
         ("configuration", keys(AgentConfig)),
         ("configuration models", keys(ModelConfig)),
+        ("server", keys(ServerConfig)),
+        ("cluster", keys(ClusterConfig)),
         ("teams", keys(TeamConfig)),
         ("commands teams", [event.type for event in Event.__args__] + list(FinishReason)),
         ("cache", list(MissReason)),

@@ -155,7 +155,7 @@ def test_a_detached_run_outlives_its_command_is_busy_and_can_be_aborted_and_resu
 
 
 def test_the_configuration_may_name_a_postgresql_store(postgresql):
-    url = postgres.in_new_schema(postgresql)
+    url = postgres.in_new_schema(postgresql.url)
     Path("hotseat.toml").write_text(f'store = "{url}"\n' + Path("hotseat.toml").read_text())
     assert hotseat("run", "-a", "talker", "--session", "s", "Go").returncode == 4
     with postgres.connected(url) as database:

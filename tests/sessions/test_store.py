@@ -183,7 +183,7 @@ async def test_a_store_that_cannot_be_opened_fails_the_turn_and_keeps_its_passwo
     tmp_path, postgresql
 ):
     (tmp_path / "notes.txt").write_text("Not a database. " * 100)
-    absent = postgresql.replace("tester@", "tester:hunter2@") + "_absent?password=hunter2"
+    absent = postgresql.url.replace("tester@", "tester:hunter2@") + "_absent?password=hunter2"
     for location, cause in ((tmp_path / "notes.txt", "not a database"), (absent, "does not exist")):
         store = Store(location)
         result = await Agent("a", ScriptedModel()).run("Go", session=Session(store=store))

@@ -6,12 +6,22 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from collections.abc import Callable
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psycopg
 import pytest
 import sqlalchemy as sa
+
+
+@dataclass
+class Server:
+    url: str
+    start: Callable
+    stop: Callable
 
 
 @contextmanager
@@ -31,11 +41,15 @@ def serving():
             subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "--username=tester", "--auth=trust", "--encoding=UTF8", "--no-sync")
-        run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -c fsync=off")
+        start = partial(
+            run, "pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -c fsync=off"
+        )
+        stop = partial(run, "pg_ctl", "stop", "--mode=immediate")
+        start()
         try:
-            yield f"postgresql://tester@127.0.0.1:{port}/postgres"
+            yield Server(f"postgresql://tester@127.0.0.1:{port}/postgres", start, stop)
         finally:
-            run("pg_ctl", "stop", "--mode=immediate")
+            stop()
 
 
 def in_new_schema(url):

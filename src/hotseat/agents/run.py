@@ -5,7 +5,6 @@ import contextvars
 import inspect
 import logging
 from collections.abc import AsyncGenerator, Callable
-from functools import partial
 from typing import Self, TypeVar
 
 from hotseat.agents.output import Shape
@@ -91,6 +90,15 @@ class Run:
         self._work.scope.previews = []
         return self._work.scope.previews
 
+    def _instead(self, work: Work) -> Self:
+        """Store the run's input as ever, but then do this."""
+        self._work.work = work
+        return self
+
+    def _known_as(self, run_id: str) -> Self:
+        self._work.scope.id = run_id
+        return self
+
     def _with_hooks(self, on_end: Hook[Result] | None, on_detach: Hook[str] | None) -> Self:
         self._work.on_end, self._on_detach = on_end, on_detach
         return self
@@ -104,7 +112,7 @@ class _Work:
     ) -> None:
         self.scope = Scope(name, session, self._deliver, shape)
         self.on_end: Hook[Result] | None = None
-        self._conduct = partial(self.scope.conduct, opening, work)
+        self.work, self._opening = work, opening
         self._context = contextvars.copy_context()
         self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
         self._task: asyncio.Task[None] | None = None
@@ -134,7 +142,7 @@ class _Work:
 
     async def _supervise(self) -> None:
         # Created in this order, the run has begun before it can be aborted, and so it has an end.
-        running = asyncio.create_task(self._conduct())
+        running = asyncio.create_task(self.scope.conduct(self._opening, self.work))
         aborting = asyncio.create_task(self.scope.aborted.wait())
         aborting.add_done_callback(lambda _: running.cancel())
         try:

@@ -182,7 +182,8 @@ class Scope:
 
     def _log_end(self, outcome: Outcome) -> None:
         """A run that found nothing to do, and ends as the last did, leaves no trace."""
-        if not self._opened or self._shares_log:
+        storage = self.session.writer.storage
+        if not self._opened or self._shares_log or (storage and storage.passed_on):
             return
         ended = Ended(outcome.finish_reason, _error_text(outcome))
         [last] = self.session.log.entries[-1:] or [Ended(FinishReason.COMPLETED)]

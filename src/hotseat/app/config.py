@@ -8,6 +8,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from hotseat.agents.settings import AgentSettings
+from hotseat.app.cluster_config import ClusterConfig
 from hotseat.app.model_config import ModelConfig, ModelEntry
 from hotseat.app.server_config import ServerConfig
 from hotseat.app.team_config import TeamConfig
@@ -38,6 +39,7 @@ class Config(Settings):
     workspace: str = "."
     sandbox: SandboxSettings = SandboxSettings()
     server: ServerConfig = ServerConfig()
+    cluster: ClusterConfig | None = None
     models: dict[str, ModelEntry] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
@@ -99,6 +101,29 @@ class Config(Settings):
             for n, agent in self.agents.items()
         }
         return self.model_copy(update={"model": name, "models": models, "agents": agents})
+
+    @property
+    def model_names(self) -> list[str]:
+        """The [models] entries, and the sources that are named in place of one."""
+        agents = self.agents.values()
+        named = (name for a in agents for name in (a.model or self.default_model, *a.fallbacks))
+        default = [self.default_model] if self.model or not (self.models or agents) else []
+        return [*dict.fromkeys([*default, *self.models, *named])]
+
+    def first_model(self, name: str | None) -> str:
+        """That of an agent, or of a team's first member."""
+        while name in self.teams:
+            name = self.teams[name].members[0]
+        return (name in self.agents and self.agents[name].model) or self.default_model
+
+    @model_validator(mode="after")
+    def _check_store(self) -> Self:
+        if self.cluster and not isinstance(self.store_location(Path()), str):
+            raise ValueError(
+                "a cluster needs a PostgreSQL `store`, such as postgresql://db/hotseat: workers on "
+                "several machines cannot share a SQLite file"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

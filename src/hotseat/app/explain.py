@@ -24,9 +24,7 @@ class Break:
 async def previews(runnable: Runnable, task: Task, state: SessionState | None) -> list[Preview]:
     """For an agent, its first request. For a team, those of the members who would speak first."""
     session = Session(task.session_id, state=state)
-    run = runnable.stream(
-        task.prompt, attachments=task.attachments, session=session, output=task.schema
-    )
+    run = task.stream(runnable, session)
     found = run._only_preview()
     result = await collect(run)
     if result.error and not found:

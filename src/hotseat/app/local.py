@@ -41,7 +41,10 @@ class _Live:
 
 
 class LocalRuns:
-    """Any number of runs share one `App`, which is built when it is first needed."""
+    """Any number of runs share one `App`, which is built when it is first needed, with `models` in
+    place of those of the same names."""
+
+    outlives_this_process = False
 
     def __init__(
         self,
@@ -53,7 +56,7 @@ class LocalRuns:
     ) -> None:
         self.origin = origin
         self.store = store
-        self._models = models
+        self.models = models
         self._on_progress = on_progress
         self._live: dict[Key, _Live] = {}  # by snapshot
         self._feeds: dict[Key, Feed[Event]] = {}  # by run
@@ -68,9 +71,7 @@ class LocalRuns:
     def app(self) -> "App":
         from hotseat.app.app import App
 
-        return App(
-            self.config, self.origin.file, models=self._models, on_progress=self._on_progress
-        )
+        return App(self.config, self.origin.file, models=self.models, on_progress=self._on_progress)
 
     @cached_property
     def _default_agent(self) -> Runnable:
@@ -84,13 +85,17 @@ class LocalRuns:
             )
         return self.app[name] if name else self._default_agent
 
-    async def start(self, task: Task) -> RunStarted:
+    async def prepare(self, task: Task) -> tuple[Run, str | None]:
+        """A run that has yet to begin, and the name of its agent."""
         last = await last_turn(task, self.store)
         name = await self._agent_of(last) if last and task.agent is None else task.agent or None
         session = self._session(task)
         assert session.writer.storage
         session.writer.storage.origin = replace(self.origin, agent=name).to_json()
-        run = task.stream(self.runnable(name), session)
+        return task.stream(self.runnable(name), session), name
+
+    async def start(self, task: Task) -> RunStarted:
+        run, _ = await self.prepare(task)
         started = await anext(run)  # a cancel here aborts the run
         assert isinstance(started, RunStarted)
         if not started.snapshot_id:

@@ -22,7 +22,11 @@ class Origin:
     async def of(cls, snapshot: Snapshot, store: Store) -> "Origin | None":
         """A turn that was run from Python has none."""
         text = await store._origin(snapshot.id)
-        return _JSON.validate_json(text) if text else None
+        return cls.from_json(text) if text else None
+
+    @staticmethod
+    def from_json(text: str) -> "Origin":
+        return _JSON.validate_json(text)
 
     def to_json(self) -> str:
         return _JSON.dump_json(self).decode()

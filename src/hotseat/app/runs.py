@@ -27,8 +27,9 @@ class Task:
     """One turn of a session: a `prompt` with its attachments, or `messages` to continue.
 
     With neither, the last turn goes on, after any `decisions`. An `agent` of None is that of the
-    last turn, or else the default agent, whose name is empty. The answer must fit `schema`. With
-    `detach`, nobody waits for the turn, so a server takes it up again after a restart.
+    last turn, or else the default agent, whose name is empty. The answer must fit `schema`.
+    `rounds`, `to` and `in_parts` are for a team. With `detach`, nobody waits for the turn, so a
+    server takes it up again after a restart.
     """
 
     session_id: str = field(default_factory=new_session_id)
@@ -39,6 +40,9 @@ class Task:
     messages: Sequence[Message] = ()
     decisions: Sequence[Decision] = ()
     schema: Json | None = None
+    rounds: int | None = None
+    to: str | None = None
+    in_parts: bool = False
     detach: bool = False
 
     def stream(self, runnable: Runnable, session: Session) -> Run:
@@ -49,6 +53,9 @@ class Task:
             attachments=self.attachments,
             session=session,
             output=self.schema,
+            rounds=self.rounds,
+            to=self.to,
+            in_parts=self.in_parts,
         )
 
 
@@ -58,6 +65,10 @@ class Runs(Protocol):
     A run goes on whether or not anybody follows it. Its session is read from the store, which is
     the same for the caller and for whatever does the work.
     """
+
+    @property
+    def outlives_this_process(self) -> bool:
+        """Whether its runs go on when this process has gone."""
 
     async def start(self, task: Task) -> RunStarted:
         """Return the first event once the input is stored, or raise why it could not be."""

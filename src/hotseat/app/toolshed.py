@@ -72,7 +72,9 @@ class Toolshed:
         changes: dict[str, Any] = {
             key: [*map(self._path, getattr(config.sandbox, key))] for key in ("read", "write")
         }
-        keys = (getattr(model, "api_key_env", None) for model in config.models.values())
+        keys = (
+            getattr(one, "api_key_env", None) for one in (*config.models.values(), config.cluster)
+        )
         changes["env"] = dict.fromkeys(filter(None, keys), "") | config.sandbox.env  # hides them
         self.workspace = Workspace(
             root,

@@ -1,14 +1,32 @@
 """Where a command's work is done."""
 
+from importlib.util import find_spec
+
+from hotseat.app.local import LocalRuns
 from hotseat.app.project import Project
 from hotseat.app.runs import Runs
+from hotseat.core.errors import InputError
 from hotseat.server.discovery import find_server
 
 
 def elsewhere(project: Project) -> Runs | None:
-    """Another process that has the project's models, so that this one need not load them."""
+    """Other processes that have the project's models, so that this one need not load them."""
     if not (address := find_server(project.local)):
-        return None
+        return cluster_of(project.local)
     from hotseat.server.client import RemoteRuns
 
     return RemoteRuns(address, project.store)
+
+
+def cluster_of(local: LocalRuns) -> Runs | None:
+    if not local.config.cluster:
+        return None
+    need_the_extra()
+    from hotseat.cluster.runs import ClusterRuns
+
+    return ClusterRuns(local)
+
+
+def need_the_extra() -> None:
+    if not find_spec("temporalio"):
+        raise InputError('a [cluster] needs the extra: pip install ".[cluster]"')

@@ -2,11 +2,12 @@
 
 import os
 import sys
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError, validators
 
 from hotseat.cli import model_commands, session_commands, terminal
 from hotseat.cli.flags import (
@@ -44,6 +45,9 @@ def run(
     config: ConfigPath = None,
     session: SessionId = None,
     schema: Path | None = None,
+    rounds: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    to: str | None = None,
+    in_parts: bool = False,
     detach: Detach = False,
     stats: Stats = False,
     json: Json = False,
@@ -53,11 +57,15 @@ def run(
     Args:
         prompt: What to ask. Piped input is attached to it, or stands in for it.
         schema: A JSON schema that the answer must fit.
+        rounds: A bound for this run, in place of the team's own.
+        to: The one member of the team who is to answer.
+        in_parts: Have the team review attachments that are longer than the window, part by part.
     """
     from hotseat.app.project import Choices
     from hotseat.cli.run import new_task, run_task
 
     task = new_task(prompt, files or [], session, schema)
+    task = replace(task, rounds=rounds, to=to, in_parts=in_parts)
     return run_task(Choices(config, agent, model), task, detach=detach, stats=stats, json=json)
 
 
@@ -123,6 +131,24 @@ def serve(
     from hotseat.cli.serve import serve_project
 
     serve_project(Choices(config, model=model), host, port)
+
+
+@app.command
+def worker(
+    *,
+    models: Annotated[list[str] | None, Parameter(("--model", "-m"))] = None,
+    slots: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    config: ConfigPath = None,
+) -> None:
+    """Host models for a cluster, and take its work.
+
+    Args:
+        models: A model to host. May be repeated. Without it, all that load on this machine.
+        slots: How many runs to take at once for each model, in place of the model's own slots.
+    """
+    from hotseat.cli.worker import work
+
+    work(config, models or [], slots)
 
 
 @app.command

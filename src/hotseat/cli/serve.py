@@ -10,6 +10,7 @@ from urllib.parse import quote
 from hotseat.app.local import LocalRuns
 from hotseat.app.project import Choices, Project
 from hotseat.cli.bars import Bar
+from hotseat.cli.destination import cluster_of
 from hotseat.cli.signals import on_stop_signals
 from hotseat.cli.terminal import note, out, write
 from hotseat.cli.usage import describe_model
@@ -34,7 +35,7 @@ async def _serve(choices: Choices, host: str | None, port: int | None) -> None:
         with listen(host, settings.port if port is None else port) as listener:
             if not ip_address(listener.getsockname()[0]).is_loopback:
                 note(f"Other machines can reach {host}, and nothing is encrypted.", "yellow")
-            server = Server(local, keys, listener, host)
+            server = Server(local, keys, listener, host, cluster_of(local))
             with bar:
                 await _load_default_model(local)
             serving = True

@@ -76,6 +76,10 @@ class StoreError(HotseatError):
     """The session store could not be opened, read or written."""
 
 
+class StoreOutageError(StoreError):
+    """A database server is out of reach, and may be back soon."""
+
+
 class BusyError(HotseatError):
     """A session already has a writer, or a model's queue is full."""
 

@@ -15,7 +15,7 @@ from hotseat.core.errors import InputError
 PARTIAL = ".partial"
 
 _Folder = Literal[
-    "models", "digests", "kv", "logs", "sessions", "index", "bench", "status", "server"
+    "models", "digests", "kv", "logs", "sessions", "index", "bench", "status", "server", "workers"
 ]
 
 

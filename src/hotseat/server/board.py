@@ -44,6 +44,7 @@ class Board:
     tell of their events, and take the detached ones up again after a restart."""
 
     def __init__(self, runs: Runs, ledger: Ledger, notifier: Notifier, max_runs: int) -> None:
+        self.outlives_this_process = runs.outlives_this_process
         self._runs = runs
         self._ledger = ledger
         self._notifier = notifier
@@ -109,10 +110,12 @@ class Board:
                 _spawn(self._resumers, self._ledger.keep(promise, store, self))
 
     async def drain(self) -> None:
-        """Take no more runs, and wait for those under way."""
+        """Take no more runs, and wait for those under way, unless they can do without a server."""
         self._draining = True
-        for resumer in self._resumers:
-            resumer.cancel()
+        for task in (
+            self._resumers | self._watchers if self.outlives_this_process else self._resumers
+        ):
+            task.cancel()
         await _ended(self._resumers | self._watchers)
 
     async def close(self) -> None:

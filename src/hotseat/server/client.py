@@ -38,6 +38,8 @@ _SILENCE = 60  # seconds; a stream is never quiet for as long, since the server 
 class RemoteRuns:
     """Deciding and aborting go through the `store` that both share, so they need no server."""
 
+    outlives_this_process = True
+
     def __init__(self, address: Address, store: Store) -> None:
         self.url = address.url
         self._key = address.key

@@ -11,9 +11,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from hotseat.app.local import LocalRuns
+from hotseat.app.runs import Runs
 from hotseat.core.errors import InputError
 from hotseat.core.home import Home
 from hotseat.core.notices import Notice
+from hotseat.core.waiting import first_of
 from hotseat.server.application import application
 from hotseat.server.board import Board
 from hotseat.server.discovery import advertise, project_of
@@ -41,9 +43,17 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server:
-    """Serves inside an `async with` block, and drains on leaving it. `host` is its name."""
+    """Serves inside an `async with` block, and drains on leaving it. `host` is its name. The
+    work is done by `runs`, or else locally."""
 
-    def __init__(self, local: LocalRuns, keys: Keys, listener: socket.socket, host: str) -> None:
+    def __init__(
+        self,
+        local: LocalRuns,
+        keys: Keys,
+        listener: socket.socket,
+        host: str,
+        runs: Runs | None = None,
+    ) -> None:
         address, port = listener.getsockname()[:2]
         address = _LOOPBACK.get(address, address)
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
@@ -55,7 +65,7 @@ class Server:
         self._notice = Notice(home)
         self._notifier = Notifier(settings.notify, local.origin.file.parent)
         ledger = Ledger(home.folder("server") / project_of(local))
-        self._board = Board(local, ledger, self._notifier, settings.max_runs)
+        self._board = Board(runs or local, ledger, self._notifier, settings.max_runs)
         config = local.config.model_copy(update={"server": settings})
         self.service = Service(config, local.app, local.store, self._board)
         self._http = _Uvicorn(application(self.service, keys))
@@ -89,12 +99,7 @@ class Server:
         await self._serving
 
     async def _until(self, deadline: float, work: Coroutine[Any, Any, object]) -> None:
-        waits = [asyncio.create_task(work), asyncio.create_task(self._hurried.wait())]
-        seconds = max(deadline - time.monotonic(), 0)
-        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        for wait in waits:
-            wait.cancel()
-        await asyncio.wait(waits)
+        await first_of(work, self._hurried.wait(), seconds=max(deadline - time.monotonic(), 0))
 
 
 async def _within(seconds: float, *work: Awaitable[object]) -> None:

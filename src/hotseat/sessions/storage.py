@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from hotseat.core.errors import HotseatError, InputError, StoreError
+from hotseat.core.errors import HotseatError, InputError, StoreError, StoreOutageError
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record
@@ -22,6 +23,9 @@ T = TypeVar("T")
 class Storage:
     """A turn is written between `open` and `close`, and `origin` is stored with it, for `Runs`.
 
+    In a cluster, a turn is `passed_on` unfinished, and a worker `adopts` it by its snapshot. That
+    worker waits out an outage of the database, so that no result of a tool is lost to one.
+
     A write is never cut short, since nobody would know whether it had happened: a cancel waits.
     """
 
@@ -32,6 +36,8 @@ class Storage:
         self.snapshot_id = snapshot_id
         self.parent_id: str | None = None  # the snapshot that the open turn began from
         self.origin: str | None = None
+        self.adopts: str | None = None
+        self.passed_on = False
         self._backend = backend
         self._journal = journal
         self._start_at = snapshot_id  # until a turn has been written; then it is the newest
@@ -56,7 +62,9 @@ class Storage:
         lease = self._backend.new_lease(stop)
         try:
             start = self.session_id, self._start_at, self._mirrored
-            self.mirror(await _whole(self._backend.do(lease.take, *start, agent, self.origin)))
+            take = partial(lease.take, *start, agent, self.origin)
+            adopt = partial(lease.adopt, self.session_id, self.adopts or "")
+            self.mirror(await _whole(self._backend.do(adopt if self.adopts else take)))
         except BaseException:
             self._backend.release(lease)
             raise
@@ -69,7 +77,7 @@ class Storage:
         """Members that finish together share one commit."""
         async with self._writing():
             if unsaved := self._unsaved():
-                status = await _whole(self._backend.do(self._lease.append, unsaved))
+                status = await self._write(partial(self._lease.append, unsaved))
                 if status is Status.ABORTING:
                     self._lease.stop()
 
@@ -83,20 +91,28 @@ class Storage:
         lease, do = self._lease, self._backend.do
         mirrored, self._mirrored = self._mirrored, None  # if this fails, the journal is read again
         try:
-            if not keep:
+            if self.passed_on or (self.adopts and isinstance(self.failure, StoreOutageError)):
+                await self._write(partial(lease.pass_on, self._unsaved()))
+                return False
+            if not (keep or self.adopts):
                 await _whole(do(lease.discard))
                 self.snapshot_id, self._mirrored = self.parent_id, mirrored
                 return False
             self._start_at = None
-            status = await _whole(do(lease.settle, self._unsaved(), reason, error))
+            status = await self._write(partial(lease.settle, self._unsaved(), reason, error))
             self._mirrored = lease.snapshot_id, lease.position
             return status is Status.ABORTED
         except StoreError as failure:
-            with suppress(HotseatError):  # there may still be room for a status
-                await _whole(do(lease.settle, [], FinishReason.FAILED, str(failure)))
+            if not (self.adopts and isinstance(failure, StoreOutageError)):  # another will go on
+                with suppress(HotseatError):  # there may still be room for a status
+                    await _whole(do(lease.settle, [], FinishReason.FAILED, str(failure)))
             raise
         finally:
             self._backend.release(lease)
+
+    async def _write(self, work: Callable[[], T]) -> T:
+        do = self._backend.patiently if self.adopts else self._backend.do
+        return await _whole(asyncio.ensure_future(do(work)))
 
     @asynccontextmanager
     async def _writing(self) -> AsyncIterator[None]:

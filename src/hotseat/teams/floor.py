@@ -110,7 +110,9 @@ class Floor:
         session = session.child(f"#{place}") if step.fresh else session
         asked = briefings.for_member(member, session.log, shared=self._shares(step))
         scope = self._scope.child(name, session)
-        scope.shape, scope.terms = shape, replace(scope.terms, quiet=step.aside)
+        in_company = scope.terms.in_company or len(self._turns) > 1
+        scope.shape = shape
+        scope.terms = replace(scope.terms, quiet=step.aside, in_company=in_company)
         work = member._work
         if isinstance(member, Agent):
             work = partial(advance, member, system=scope.terms.context, next_speakers=hints)

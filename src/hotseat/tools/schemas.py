@@ -51,11 +51,20 @@ def _misfit(schema: Json, value: Any) -> str:
     return _told((error.absolute_path, error.message) for error in validator.iter_errors(value))
 
 
-@cache
 def _dialect(uri: str) -> Any:
-    from jsonschema import Draft202012Validator, exceptions, validators
+    from jsonschema import Draft202012Validator, validators
 
-    dialect = validators.validator_for({"$schema": uri}, default=Draft202012Validator)
+    try:
+        return _with_safe_patterns(
+            validators.validator_for({"$schema": uri}, default=Draft202012Validator)
+        )
+    except ValueError:  # it is no URI
+        return _with_safe_patterns(Draft202012Validator)
+
+
+@cache
+def _with_safe_patterns(dialect: Any) -> Any:
+    from jsonschema import exceptions, validators
 
     def pattern(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
         if isinstance(value, str) and not _matcher(pattern)(value):

@@ -32,7 +32,7 @@ async def list_agents(service: Served) -> list[Offer]:
             for name, agent in config.agents.items()
         ),
         *(
-            Offer(name, "team", team.description, members=tuple(team.agents))
+            Offer(name, "team", team.description, members=tuple(team.members))
             for name, team in config.teams.items()
         ),
     ]

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from hotseat.core.errors import ClosedError
+from hotseat.core.errors import ClosedError, StoreOutageError
 from hotseat.sessions.store import workers
 from hotseat.sessions.store.database import Database
 from hotseat.sessions.store.heartbeat import Heartbeat
@@ -19,6 +21,9 @@ from hotseat.sessions.store.queries import Queries
 P = ParamSpec("P")
 T = TypeVar("T")
 
+log = logging.getLogger(__name__)
+
+OUTAGE_SECONDS = 120
 _CLOSING_SECONDS = 10
 
 
@@ -38,18 +43,32 @@ class Backend:
         except RuntimeError:
             raise ClosedError("this Store is closed: make a new one") from None
 
+    async def patiently(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """`do`, waiting out an outage of the database. The work must bear being repeated."""
+        deadline = None
+        while True:
+            try:
+                return await self.do(work, *args, **kwargs)
+            except StoreOutageError as error:
+                if deadline is None:
+                    log.warning("%s; trying again for %d s", error, OUTAGE_SECONDS)
+                    deadline = time.monotonic() + OUTAGE_SECONDS
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.5)
+
     def new_lease(self, stop: Callable[[], None]) -> Lease:
         """It has yet to be taken, and must be released even if that fails."""
         lease = Lease(self.queries, self._lease_seconds, stop)
-        workers.held.add(lease.snapshot_id)
+        workers.held.add(lease.worker)
         return lease
 
     def keep(self, lease: Lease) -> None:
         self._heartbeat.add(lease)
 
     def release(self, lease: Lease) -> None:
-        self._heartbeat.leases.pop(lease.snapshot_id, None)
-        workers.held.discard(lease.snapshot_id)
+        self._heartbeat.leases.pop(lease.worker, None)
+        workers.held.discard(lease.worker)
 
     async def close(self) -> None:
         with suppress(TimeoutError):

@@ -11,10 +11,16 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
-from hotseat.core.errors import InputError, StoreError
+from hotseat.core.errors import InputError, StoreError, StoreOutageError
 from hotseat.sessions.store.tables import REVISION, VERSION_TABLE
 
 _PATIENCE = 30  # seconds to wait for another process's write
+_OUTAGES = (
+    sa.exc.OperationalError,
+    sa.exc.InterfaceError,
+    sa.exc.InternalError,
+    sa.exc.TimeoutError,
+)
 _MIGRATION_LOCK = 0x686F7473
 
 
@@ -149,7 +155,10 @@ class Database:
         except (SQLAlchemyError, OSError) as error:
             # SQLAlchemy's own text would quote the statement, and with it the conversation.
             cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
-            raise StoreError(f"cannot {verb} the store {self.name}: {cause}") from error
+            kind = (
+                StoreOutageError if isinstance(error, _OUTAGES) and not self._file else StoreError
+            )
+            raise kind(f"cannot {verb} the store {self.name}: {cause}") from error
 
 
 _ONE_MIGRATION = threading.Lock()  # Alembic keeps the one under way in a global

@@ -23,7 +23,7 @@ _BEATS_PER_LEASE = 5
 
 class Heartbeat:
     def __init__(self, database: Database, seconds: float) -> None:
-        self.leases: dict[str, Lease] = {}
+        self.leases: dict[str, Lease] = {}  # by `worker`
         self._database = database
         self._seconds = seconds
         self._lock = threading.Lock()
@@ -32,7 +32,7 @@ class Heartbeat:
 
     def add(self, lease: Lease) -> None:
         with self._lock:
-            self.leases[lease.snapshot_id] = lease
+            self.leases[lease.worker] = lease
             if not self._thread:
                 self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
                 self._thread.start()
@@ -61,13 +61,18 @@ class Heartbeat:
                 failing = True
 
     def _listen(self, leases: dict[str, Lease]) -> None:
-        wanted = snapshots.c.id.in_(leases) & (snapshots.c.status == Status.PENDING.value)
+        wanted = _held_by(leases) & (snapshots.c.status == Status.PENDING.value)
         with self._database.reading() as connection:
-            undisturbed = set(connection.scalars(sa.select(snapshots.c.id).where(wanted)))
-        for id in leases.keys() - undisturbed:
-            leases[id].stop()
+            undisturbed = set(connection.scalars(sa.select(snapshots.c.worker).where(wanted)))
+        for worker in leases.keys() - undisturbed:
+            leases[worker].stop()
 
     def _renew(self, leases: dict[str, Lease]) -> None:
         renew = snapshots.update().values(expires=self._database.now + self._seconds)
         with self._database.writing() as connection:
-            connection.execute(renew.where(snapshots.c.id.in_(leases), LIVE))
+            connection.execute(renew.where(_held_by(leases), LIVE))
+
+
+def _held_by(leases: dict[str, Lease]) -> sa.ColumnElement[bool]:
+    ids = [lease.snapshot_id for lease in leases.values()]
+    return snapshots.c.id.in_(ids) & snapshots.c.worker.in_(leases)

@@ -1,7 +1,8 @@
 """The right to write one turn of a session.
 
-It is that turn's snapshot, for as long as its status is live. Every write begins by updating that
-row on that condition, so a worker whose turn has been taken over can write nothing.
+It is that turn's snapshot, for as long as its status is live and it names the holder. Every write
+begins by updating that row on that condition, so a worker whose turn has been taken over can write
+nothing.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,14 +10,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hotseat.core.errors import SessionBusyError, StoreError
+from hotseat.core.errors import NotFoundError, SessionBusyError, StoreError
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record, decode, encode
 from hotseat.sessions.snapshot import Status, status_after
-from hotseat.sessions.store.queries import Point, Queries, Reading, new_snapshot_id
+from hotseat.sessions.store.queries import (
+    Point,
+    Queries,
+    Reading,
+    Row,
+    busy,
+    is_held,
+    new_snapshot_id,
+)
 from hotseat.sessions.store.tables import entries, sessions, snapshots
-from hotseat.sessions.store.workers import this_worker
+from hotseat.sessions.store.workers import new_name
 
 LIVE = (snapshots.c.status == Status.PENDING.value) | (snapshots.c.status == Status.ABORTING.value)
 
@@ -26,8 +35,10 @@ class Lease:
 
     def __init__(self, queries: Queries, seconds: float, stop: Callable[[], None]) -> None:
         self.snapshot_id = new_snapshot_id()
+        self.worker = new_name()
         self.stop = stop
         self.position = 0  # of the last entry on this branch
+        self._length = 0  # of the whole log
         self.saved = 0  # how many records this turn has written
         self._queries = queries
         self._database = queries.database
@@ -55,11 +66,7 @@ class Lease:
             parent_id = start_at or session.head
             parent = queries.row(connection, parent_id) if parent_id else None
             reading = queries.reading(connection, parent, known) if parent else Reading(session_id)
-            last = sa.select(sa.func.max(entries.c.position)).where(
-                entries.c.session == session.key
-            )
-            self._session, self._length = session, connection.scalar(last) or 0
-            self.position = reading.position
+            self._begin(connection, session, reading)
             inherited = parent if agent is None else None  # by a decision, which runs nothing
             connection.execute(
                 snapshots.insert().values(
@@ -72,14 +79,36 @@ class Lease:
                     status=Status.PENDING.value,
                     created=now,
                     updated=now,
-                    worker=this_worker(),
+                    worker=self.worker,
                     expires=now + self._seconds,
                 )
             )
             self._set_head(connection, self.snapshot_id)
         return reading
 
+    def adopt(self, session_id: str, snapshot_id: str) -> Reading:
+        """Go on with a turn that is queued, provided that nobody else is at it."""
+        queries = self._queries
+        with self._database.writing() as connection:
+            session = queries.lock(connection, session_id)
+            turn = queries.locked_row(connection, snapshot_id)
+            if not (session and turn and Status(turn.status).live):
+                raise NotFoundError(f"turn {snapshot_id} of session {session_id} is over")
+            if is_held(turn):
+                raise busy(turn)
+            self.snapshot_id = snapshot_id
+            taken = snapshots.update().where(snapshots.c.id == snapshot_id)
+            connection.execute(taken.values(worker=self.worker, queued=True))
+            self._fence(connection)
+            self._begin(connection, session, reading := queries.reading(connection, turn, None))
+        return reading
+
+    def pass_on(self, records: Sequence[Record]) -> Status:
+        """Leave the turn pending, for a worker to adopt."""
+        return self.append(records, worker=None, queued=True)
+
     def append(self, records: Sequence[Record], **changes: Any) -> Status:
+        """If this fails with its outcome unknown, it may be called again with the same records."""
         rows = [
             {
                 "session": self._session.key,
@@ -95,7 +124,7 @@ class Lease:
         with self._database.writing() as connection:
             status = self._fence(connection, **changes).status
             if rows:
-                connection.execute(entries.insert(), rows)
+                connection.execute(self._database.insert_unless_there(entries), rows)
         if rows:
             self.position = self._length = changes["position"]
             self.saved += len(rows)
@@ -129,6 +158,11 @@ class Lease:
             if not self._session.head:
                 connection.execute(sessions.delete().where(sessions.c.key == self._session.key))
 
+    def _begin(self, connection: sa.Connection, session: Row, reading: Reading) -> None:
+        last = sa.select(sa.func.max(entries.c.position)).where(entries.c.session == session.key)
+        self._session, self._length = session, connection.scalar(last) or 0
+        self.position = reading.position
+
     def _set_head(self, connection: sa.Connection, head: str | None) -> None:
         connection.execute(
             sessions.update().where(sessions.c.key == self._session.key).values(head=head)
@@ -136,7 +170,8 @@ class Lease:
 
     def _fence(self, connection: sa.Connection, **changes: Any) -> sa.Row[Any]:
         now = self._database.now
-        update = snapshots.update().where(snapshots.c.id == self.snapshot_id, LIVE)
+        ours = (snapshots.c.id == self.snapshot_id) & (snapshots.c.worker == self.worker)
+        update = snapshots.update().where(ours, LIVE)
         update = update.values(updated=now, expires=now + self._seconds, **changes)
         if row := connection.execute(update.returning(snapshots)).first():
             return row

@@ -66,7 +66,7 @@ class Queries:
                 return self.reading(
                     connection, self.row(connection, snapshot_id, session_id), known
                 )
-            head = connection.scalar(sa.select(sessions.c.head).where(_named(session_id)))
+            head = connection.scalar(sa.select(sessions.c.head).where(named(session_id)))
             return (
                 self.reading(connection, self.row(connection, head), known)
                 if head
@@ -74,16 +74,14 @@ class Queries:
             )
 
     def abort(self, snapshot_id: str) -> Status | None:
-        """A silent worker cannot settle its turn, so that is settled here, which also fences it."""
+        """A turn that no worker is at is settled here, which also fences one that is silent."""
         with self.database.writing() as connection:
-            row = connection.execute(
-                self._select(snapshot_id=snapshot_id).with_for_update(of=snapshots)
-            ).first()
+            row = self.locked_row(connection, snapshot_id)
             before = row and status_of(row)
             change = snapshots.update().where(snapshots.c.id == snapshot_id)
-            if before is Status.PENDING:
+            if row and Status(row.status).live and is_held(row):
                 connection.execute(change.values(status=Status.ABORTING.value))
-            elif row and before is Status.EXPIRED and Status(row.status).live:
+            elif row and Status(row.status).live:
                 connection.execute(
                     change.values(
                         status=Status.ABORTED.value, finish_reason=FinishReason.ABORTED.value
@@ -95,7 +93,7 @@ class Queries:
         with self.database.writing() as connection:
             row, head = self.row(connection, snapshot_id), new_snapshot_id()
             if (status := status_of(row)).live:
-                raise _busy(row)
+                raise busy(row)
             add = self.database.insert_unless_there(sessions).returning(sessions.c.key)
             key = connection.scalar(add.values(tenant=current_tenant(), id=session_id, head=head))
             if key is None:
@@ -135,17 +133,20 @@ class Queries:
 
     def lock(self, connection: sa.Connection, session_id: str) -> Row | None:
         """Not its key, which a writer that holds the snapshot needs for every entry it adds."""
-        query = sessions.select().where(_named(session_id)).with_for_update(key_share=True)
+        query = sessions.select().where(named(session_id)).with_for_update(key_share=True)
         return connection.execute(query).first()
 
     def idle_head(self, connection: sa.Connection, session: Row) -> None:
         """Refuse if the session has a writer. One that has died or fallen silent is fenced off."""
-        query = self._select(snapshot_id=session.head or "").with_for_update(of=snapshots)
-        if (head := connection.execute(query).first()) and Status(head.status).live:
+        if (head := self.locked_row(connection, session.head or "")) and Status(head.status).live:
             if status_of(head).live:
-                raise _busy(head)
+                raise busy(head)
             expire = snapshots.update().values(status=Status.EXPIRED.value)
             connection.execute(expire.where(snapshots.c.id == head.id))
+
+    def locked_row(self, connection: sa.Connection, snapshot_id: str) -> Row | None:
+        query = self._select(snapshot_id=snapshot_id).with_for_update(of=snapshots)
+        return connection.execute(query).first()
 
     def row(self, connection: sa.Connection, snapshot_id: str, session_id: str = "") -> Row:
         if not (row := connection.execute(self._select(snapshot_id=snapshot_id)).first()):
@@ -184,7 +185,7 @@ class Queries:
         silent = (snapshots.c.expires < self.database.now).label("silent")
         query = sa.select(snapshots, sessions.c.id.label("session_id"), silent).join(sessions)
         if session_id is not None:
-            query = query.where(_named(session_id))
+            query = query.where(named(session_id))
         if snapshot_id is not None:
             query = query.where(_is(snapshots.c.id, snapshot_id))
         return query.where(sessions.c.tenant == current_tenant())
@@ -206,7 +207,11 @@ class Queries:
 
 def status_of(row: Row) -> Status:
     status = Status(row.status)
-    return Status.EXPIRED if status.live and (row.silent or is_gone(row.worker, row.id)) else status
+    return Status.EXPIRED if status.live and not (row.queued or is_held(row)) else status
+
+
+def is_held(row: Row) -> bool:
+    return row.worker is not None and not (row.silent or is_gone(row.worker))
 
 
 def _snapshot(row: Row) -> Snapshot:
@@ -225,7 +230,7 @@ def _snapshot(row: Row) -> Snapshot:
     )
 
 
-def _named(session_id: str) -> sa.ColumnElement[bool]:
+def named(session_id: str) -> sa.ColumnElement[bool]:
     return (sessions.c.tenant == current_tenant()) & _is(sessions.c.id, session_id)
 
 
@@ -234,10 +239,10 @@ def _is(column: sa.ColumnElement[str], id: str) -> sa.ColumnElement[bool]:
     return column == id if id.isprintable() else sa.false()
 
 
-def _busy(row: Row) -> SessionBusyError:
+def busy(row: Row) -> SessionBusyError:
+    where = "the cluster" if row.queued else f"process {row.worker.split()[0]}"
     return SessionBusyError(
-        f"session {row.session_id} is busy in process {row.worker.split()[0]}: "
-        "let its run finish, or abort it"
+        f"session {row.session_id} is busy in {where}: let its run finish, or abort it"
     )
 
 

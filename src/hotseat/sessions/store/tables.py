@@ -1,6 +1,16 @@
 """The schema as it is today. A change to it, or to what an entry holds, needs a migration."""
 
-from sqlalchemy import Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
 
 REVISION = "1"
 VERSION_TABLE = "hotseat_version"
@@ -44,4 +54,28 @@ snapshots = Table(
     Column("updated", Double, nullable=False),
     Column("worker", Text),
     Column("expires", Double),
+    # A cluster's turn. It stays pending without a writer, since some worker will take it up.
+    Column("queued", Boolean, nullable=False, default=False),
+)
+
+# For a cluster: which worker has the KV of a session, or of the `part` of it that a member is.
+seats = Table(
+    "hotseat_seats",
+    metadata,
+    Column("session", ForeignKey(sessions.c.key, ondelete="CASCADE"), primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("part", Text, primary_key=True),
+    Column("worker", Text, nullable=False),
+)
+
+# For a cluster: events and requests on their way between machines. Nothing here is kept for long.
+letters = Table(
+    "hotseat_letters",
+    metadata,
+    Column("channel", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("session", ForeignKey(sessions.c.key, ondelete="CASCADE"), index=True),
+    Column("writer", Text, nullable=False),
+    Column("items", Text, nullable=False),
+    Column("written", Double, nullable=False),
 )

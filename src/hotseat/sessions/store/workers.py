@@ -1,6 +1,7 @@
 """Who holds a lease, and whether that process is certainly gone."""
 
 import os
+import secrets
 import socket
 from contextlib import suppress
 from functools import cache
@@ -8,20 +9,21 @@ from pathlib import Path
 
 from hotseat.core.processes import birth, has_died
 
-held: set[str] = set()  # the snapshots that this process is writing
+held: set[str] = set()  # the names under which this process is writing
 
 
-def this_worker() -> str:
-    return f"{os.getpid()} {birth(os.getpid())} {_machine()}"
+def new_name() -> str:
+    """For one lease."""
+    return f"{os.getpid()} {birth(os.getpid())} {secrets.token_hex(4)} {_machine()}"
 
 
-def is_gone(worker: str, snapshot_id: str) -> bool:
+def is_gone(worker: str) -> bool:
     """Of a process on another machine, or in another container, nothing is certain."""
-    pid, mark, machine = worker.split(" ", 2)
+    pid, mark, _, machine = worker.split(" ", 3)
     if machine != _machine():
         return False
     ours = int(pid) == os.getpid()
-    return has_died(int(pid), int(mark), drift=2) or (ours and snapshot_id not in held)
+    return has_died(int(pid), int(mark), drift=2) or (ours and worker not in held)
 
 
 @cache

@@ -1,0 +1,117 @@
+"""Throughput of 1 and 4 workers, and 1,000 queued runs: `python -m benchmarks.cluster`.
+
+It starts Temporal and PostgreSQL as the tests do. Each worker is a process with one slot, and a
+scripted model that takes a fixed time and notes every prompt that it answers.
+"""
+
+import asyncio
+import multiprocessing
+import tempfile
+import time
+import uuid
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from hotseat import Message, ModelFinished, Store
+from hotseat.app.config import Config
+from hotseat.app.local import LocalRuns
+from hotseat.app.origin import Origin
+from hotseat.app.runs import Task
+from hotseat.cli.signals import on_stop_signals
+from hotseat.cluster.runs import ClusterRuns
+from hotseat.cluster.worker import Hosted, Worker
+from tests.support import postgres
+from tests.support.temporal import Temporal
+
+LATENCY, RUNS_EACH, BACKLOG = 1.0, 30, 1000
+
+
+class Steady:
+    context = 8192
+
+    def __init__(self, seconds, tally):
+        self._seconds, self._tally = seconds, tally
+
+    async def count(self, request):
+        return 1
+
+    async def stream(self, request):
+        await asyncio.sleep(self._seconds)
+        with self._tally.open("a") as tally:
+            tally.write(f"{time.time()} {request.messages[-1].content}\n")
+        yield ModelFinished(Message("assistant", "Done"))
+
+
+def work(file, seconds, seat):
+    async def until_stopped():
+        config = Config.read(file)
+        async with Store(config.store) as store:
+            model = Steady(seconds, file.with_name("tally"))
+            worker = Worker(config, file, store, {"steady": Hosted(model, 1)}, seat)
+            with on_stop_signals(worker.stop):
+                await worker.work()
+
+    asyncio.run(until_stopped())
+
+
+@contextmanager
+def workers(count, file, seconds):
+    spawn = multiprocessing.get_context("spawn").Process
+    processes = [spawn(target=work, args=(file, seconds, f"w{n}")) for n in range(count)]
+    for process in processes:
+        process.start()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.join()
+
+
+async def measure(temporal, url, count, runs, seconds):
+    """Runs a second, from the first answer to the last. All are queued before any worker starts."""
+    with tempfile.TemporaryDirectory() as folder:
+        url, file = postgres.in_new_schema(url), Path(folder, "hotseat.toml")
+        file.write_text(f"""
+            store = "{url}"
+            cluster = {{temporal = "{temporal.address}", queue = "{uuid.uuid4()}"}}
+            models.steady.source = "steady.gguf"
+        """)
+        async with Store(url) as store:
+            cluster = ClusterRuns(LocalRuns(Origin(file), store))
+            queued = [await cluster.start(Task(str(n), prompt=str(n))) for n in range(runs)]
+            with workers(count, file, seconds):
+                ends = [await store.wait(started.snapshot_id) for started in queued]
+        times, prompts = zip(
+            *map(str.split, file.with_name("tally").read_text().splitlines()), strict=True
+        )
+    assert Counter(end.status for end in ends) == {"completed": runs}
+    assert Counter(prompts) == Counter(map(str, range(runs))), "a run was lost or repeated"
+    return (runs - count) / (float(times[-1]) - float(times[count - 1]))
+
+
+def transactions(url):
+    with postgres.connected(url) as database:
+        return int(database.scalar(sa.text("SELECT pg_current_xact_id()::text")))
+
+
+async def main(temporal, url):
+    one, four = [await measure(temporal, url, n, n * RUNS_EACH, LATENCY) for n in (1, 4)]
+    print(f"1 worker: {one:.2f} runs a second; 4 workers: {four:.2f}, {four / one:.2f}x")
+    before = transactions(url)
+    rate = await measure(temporal, url, 4, BACKLOG, 0)
+    print(f"{BACKLOG:,} queued runs each finished once, at {rate:.0f} a second with no latency")
+    print(f"{(transactions(url) - before) / BACKLOG:.1f} write transactions for each")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as state, postgres.serving() as server:
+        temporal = Temporal(Path(state)).start()
+        try:
+            asyncio.run(main(temporal, server.url))
+        finally:
+            temporal.kill()

@@ -1,0 +1,105 @@
+"""A model call that one process asks for, and a worker answers.
+
+The request is the first letter of the call's channel, and the reply's events follow it.
+"""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import cast
+
+from pydantic import TypeAdapter
+from temporalio.client import WorkflowHandle
+from temporalio.exceptions import TemporalError
+
+from hotseat.agents.scope import describe
+from hotseat.cluster.errand import Dispatch, Errand
+from hotseat.cluster.letters import Outbox
+from hotseat.cluster.link import Link
+from hotseat.core import errors
+from hotseat.core.errors import ContextOverflowError, HotseatError
+from hotseat.core.events import ModelEvent, ModelFinished, ModelRetried
+from hotseat.core.messages import Json
+from hotseat.core.model import Model, Request
+from hotseat.wire.events import read_event
+
+_REQUEST = TypeAdapter(Request)
+
+
+class Call:
+    """`worker` is the one that took it, and `context` that worker's window."""
+
+    def __init__(self, link: Link, model: str, request: Request, seat: str | None) -> None:
+        self.worker: str | None = None
+        self.context = 0
+        self._link = link
+        self._model = model
+        self._request = request
+        session_id = request.session.partition("/")[0]
+        self._errand = link.errand("call", secrets.token_hex(8), session_id, model, seat)
+
+    async def stream(self) -> AsyncGenerator[ModelEvent, None]:
+        link, errand = self._link, self._errand
+        asked = {"request": _REQUEST.dump_python(self._request, mode="json")}
+        await link.letters.write(errand.id, 0, "", [asked], errand.session_id)
+        workflow: WorkflowHandle[Dispatch, None] | None = await link.temporal.send(errand)
+        try:
+            async with aclosing(link.letters.follow(errand.id)) as items:
+                async for item in items:
+                    if isinstance(event := self._read(item), ModelFinished):
+                        workflow = None
+                    if event:
+                        yield event
+                    if not workflow:
+                        return
+        finally:
+            await asyncio.shield(self._clean_up(workflow))
+
+    def _read(self, item: Json) -> ModelEvent | None:
+        match item:
+            case {"worker": str(worker), "context": int(context)}:
+                lost, self.worker, self.context = self.worker, worker, context
+                if lost:
+                    return ModelRetried(self._model, f"worker {lost} was lost", 1, 0, discard=True)
+            case {"error": str()}:
+                raise _error_in(item)
+            case {"type": str()}:
+                return cast(ModelEvent, read_event(item))
+        return None
+
+    async def _clean_up(self, unfinished: WorkflowHandle[Dispatch, None] | None) -> None:
+        """What a cancel or an outage leaves is swept up later."""
+        with suppress(TemporalError, HotseatError, TimeoutError):
+            async with asyncio.timeout(2):
+                if unfinished:
+                    await unfinished.cancel()
+                await self._link.letters.burn(self._errand.id)
+
+
+async def answer(link: Link, errand: Errand, model: Model, seat: str) -> None:
+    async with Outbox(link.letters, errand.id, errand.session_id) as outbox:
+        if not outbox.earlier:  # its caller has given up
+            return
+        request = _REQUEST.validate_python(outbox.earlier[0]["request"])
+        outbox.put({"worker": seat, "context": model.context})
+        try:
+            async with aclosing(model.stream(request)) as events:
+                async for event in events:
+                    outbox.put(event.to_dict())
+        except Exception as error:
+            outbox.put({"error": describe(error), "kind": type(error).__name__, **_numbers(error)})
+
+
+def _numbers(error: Exception) -> Json:
+    return {key: value for key, value in vars(error).items() if isinstance(value, int | float)}
+
+
+def _error_in(item: Json) -> HotseatError:
+    """Its kind decides whether the call is retried, sent in another form, or made smaller."""
+    kind = getattr(errors, item["kind"], HotseatError)
+    if kind is ContextOverflowError:
+        return ContextOverflowError(item["tokens"], item["context"])
+    error: HotseatError = kind(item["error"])
+    vars(error).update({key: item[key] for key in vars(error) if key in item})
+    return error

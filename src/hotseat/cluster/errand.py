@@ -1,0 +1,69 @@
+"""The one workflow. It gets an errand to a worker, and knows nothing of what that then does."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Literal
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError
+
+Kind = Literal["turn", "call", "forget"]
+
+SILENCE = timedelta(seconds=10)  # after which a worker is taken for dead
+_LONGEST = timedelta(days=365)
+_UNTIL_DONE = RetryPolicy(timedelta(seconds=0.5), maximum_interval=timedelta(seconds=2))
+_ONCE = RetryPolicy(maximum_attempts=1)
+
+
+@dataclass(frozen=True)
+class Errand:
+    """Only ids: `id` is a turn's snapshot, or the channel that has a call's request.
+
+    The worker at `seat` has `patience` seconds to take it before any other may. With None, no other
+    may. Temporal keeps errands across upgrades, so a new field needs a default.
+    """
+
+    kind: Kind
+    id: str
+    tenant: str
+    session_id: str
+    queue: str
+    seat: str | None = None
+    patience: float | None = None
+
+
+def queue_of(prefix: str, kind: Kind, model: str) -> str:
+    """Calls have queues of their own, or turns that wait for calls could take every slot."""
+    return f"{prefix}/{'turns' if kind == 'turn' else 'calls'}/{model}"
+
+
+def at_seat(queue: str, seat: str | None) -> str:
+    return f"{queue}@{seat}" if seat else queue
+
+
+@workflow.defn(name="hotseat", sandboxed=False)
+class Dispatch:
+    @workflow.run
+    async def run(self, errand: Errand) -> None:
+        """A worker returns a seat if the errand is pinned to that one."""
+        while True:
+            patience = errand.patience if errand.seat else None
+            try:
+                seat = await workflow.execute_activity(
+                    errand.kind,
+                    errand,
+                    task_queue=at_seat(errand.queue, errand.seat),
+                    schedule_to_start_timeout=timedelta(seconds=patience) if patience else None,
+                    start_to_close_timeout=_LONGEST,
+                    heartbeat_timeout=SILENCE,
+                    retry_policy=_ONCE if patience else _UNTIL_DONE,
+                )
+            except ActivityError as error:
+                if not patience or isinstance(error.cause, CancelledError):
+                    raise
+                seat = None
+            else:
+                if not seat:
+                    return
+            errand = replace(errand, seat=seat)

@@ -1,0 +1,123 @@
+"""`Runs` on a cluster."""
+
+import secrets
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+from hotseat.agents.result import Outcome
+from hotseat.agents.run import collect
+from hotseat.agents.scope import Scope
+from hotseat.app.config import Config
+from hotseat.app.local import LocalRuns
+from hotseat.app.runs import ABORT_SECONDS, Task
+from hotseat.cluster.link import Link
+from hotseat.cluster.model import ClusterModel
+from hotseat.core.errors import NotFoundError, StoppedError
+from hotseat.core.events import Event, FinishReason, ModelFinished, RunFinished, RunStarted, Usage
+from hotseat.providers.settings import RemoteSettings
+from hotseat.sessions.entries import Decision
+from hotseat.sessions.session import Session
+from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.wire.events import read_event
+
+
+class ClusterRuns:
+    """`local` has the configuration and the store, and runs nothing. A run is known by its
+    snapshot's id."""
+
+    outlives_this_process = True
+
+    def __init__(self, local: LocalRuns) -> None:
+        assert local.config.cluster
+        self._local = local
+        self._store = local.store
+        self._link = Link(local.config.cluster, local.origin.file.parent, local.store)
+        config = local.config
+        local.models = {  # for a gateway, which would otherwise load them here
+            name: ClusterModel(self._link, name, context_of(config, name))
+            for name in (config.default_model, *config.model_names)
+            if not isinstance(config.models.get(name), RemoteSettings)
+        }
+
+    async def start(self, task: Task) -> RunStarted:
+        await self._store._backend.patiently(
+            self._store._backend.queries.newest, 1, task.session_id
+        )
+        run, name = await self._local.prepare(task)
+        result = await collect(run._instead(partial(self._hand_over, name)))
+        if result.error or not result.snapshot_id:
+            raise result.error or StoppedError("the run was aborted before it began")
+        return _started(await self._turn(result.snapshot_id))
+
+    async def follow(self, run_id: str, after: int = -1) -> AsyncGenerator[Event, None]:
+        last: Event = _started(await self._turn(run_id))
+        usage = Usage()
+        if after < 0:
+            yield last
+        async with aclosing(self._link.letters.follow(run_id, of_a_turn=True)) as items:
+            async for item in items:
+                if not (event := read_event(item)):
+                    continue
+                last = event
+                usage += event.usage if isinstance(event, ModelFinished) else Usage()
+                if event.seq > after:
+                    yield event
+                if isinstance(event, RunFinished) and not event.parent_run_id:
+                    return
+        if last.seq + 1 > after:
+            yield await self._end(await self._turn(run_id), usage, last.seq + 1)
+
+    async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
+        await self._local.decide(session_id, decisions)
+
+    async def abort(self, snapshot_id: str) -> Status | None:
+        return await self._store.abort(snapshot_id, wait=ABORT_SECONDS)
+
+    async def delete(self, session_id: str) -> None:
+        """Each worker that has some of its KV is told, now or when it is next up."""
+        seats = await self._link.seats.of(session_id)
+        await self._local.delete(session_id)
+        for model, seat in {(model, seat) for (model, _), seat in seats.items()}:
+            errand = self._link.errand("forget", secrets.token_hex(8), session_id, model, seat)
+            await self._link.temporal.send(errand)
+
+    async def close(self) -> None:
+        await self._link.letters.close()
+
+    async def _hand_over(self, name: str | None, scope: Scope) -> Outcome:
+        """The input is stored. If Temporal cannot be told, the turn fails, and can be resumed."""
+        session, model = scope.session, self._local.config.first_model(name)
+        assert session.snapshot_id and session.writer.storage
+        seat = (await self._link.seats.of(session.id)).get((model, ""))
+        errand = self._link.errand("turn", session.snapshot_id, session.id, model, seat)
+        await self._link.temporal.warn_if_unserved(errand.queue, model)
+        await self._link.temporal.send(errand)
+        session.writer.storage.passed_on = True
+        return Outcome(FinishReason.ABORTED)
+
+    async def _turn(self, snapshot_id: str) -> Snapshot:
+        backend = self._store._backend
+        if not (turn := await backend.patiently(backend.queries.snapshot, snapshot_id)):
+            raise NotFoundError(f"there is no run `{snapshot_id}`")
+        return turn
+
+    async def _end(self, turn: Snapshot, usage: Usage, seq: int) -> RunFinished:
+        """That of a turn that no worker has told of: it was aborted in the queue, say."""
+        reason = turn.finish_reason or FinishReason.FAILED
+        session = await Session(store=self._store, snapshot_id=turn.id).load()
+        answered = turn.status is Status.COMPLETED and not turn.error
+        output = "".join(
+            m.content for m in session.messages[-1:] if answered and m.role == "assistant"
+        )
+        envelope: dict[str, Any] = {"seq": seq, "run_id": turn.id, "agent": turn.agent}
+        return RunFinished(reason, output, turn.session_id, usage, turn.error, turn.id, **envelope)
+
+
+def context_of(config: Config, model: str) -> int | None:
+    return config.models[model].context if model in config.models else None
+
+
+def _started(turn: Snapshot) -> RunStarted:
+    return RunStarted(turn.session_id, snapshot_id=turn.id, run_id=turn.id, agent=turn.agent)

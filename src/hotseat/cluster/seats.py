@@ -1,0 +1,64 @@
+"""Which worker holds the KV of a conversation."""
+
+import re
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+from sqlalchemy.dialects.postgresql import insert
+
+from hotseat.core.home import Home
+from hotseat.sessions.store.queries import named
+from hotseat.sessions.store.store import Store
+from hotseat.sessions.store.tables import seats, sessions
+
+
+class Seats:
+    """A `part` is a member's path inside its session, or empty for the session itself."""
+
+    def __init__(self, store: Store) -> None:
+        self._do = store._backend.patiently
+        self._database = store._backend.database
+
+    async def of(self, session_id: str) -> dict[tuple[str, str], str]:
+        """By model and part."""
+        return await self._do(self._read, session_id)
+
+    async def note(self, session_id: str, model: str, part: str, worker: str) -> None:
+        await self._do(self._write, session_id, model, part, worker)
+
+    def _read(self, session_id: str) -> dict[tuple[str, str], str]:
+        with self._database.reading() as connection:
+            rows = connection.execute(seats.select().join(sessions).where(named(session_id)))
+            return {(row.model, row.part): row.worker for row in rows}
+
+    def _write(self, session_id: str, model: str, part: str, worker: str) -> None:
+        row = sa.select(sessions.c.key, *map(sa.literal, (model, part, worker))).where(
+            named(session_id)
+        )
+        add = insert(seats).from_select([*seats.columns], row)
+        with self._database.writing() as connection:
+            connection.execute(
+                add.on_conflict_do_update(seats.primary_key, set_={"worker": worker})
+            )
+
+
+@contextmanager
+def own_seat(home: Home) -> Iterator[str]:
+    """A name that no other worker has. Like the KV on disk, it outlasts a restart."""
+    for number in count(1):
+        file = home.folder("workers") / str(number)
+        try:
+            lock = FileLock(file.with_suffix(".lock"), blocking=False).acquire()
+        except Timeout:
+            continue
+        with lock:
+            if not (file.exists() and (name := file.read_text("utf-8"))):
+                host = re.sub(r"[^\w.-]", "", socket.gethostname())[:40]
+                file.write_text(name := f"{host}-{secrets.token_hex(3)}", "utf-8")
+            yield name
+        return

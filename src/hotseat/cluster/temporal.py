@@ -1,0 +1,125 @@
+"""The connection to Temporal."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeVar
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowHandle
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
+
+from hotseat.app.cluster_config import ClusterConfig
+from hotseat.cluster.errand import Dispatch, Errand
+from hotseat.core.errors import HotseatError, InputError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_OUTAGE = 60  # seconds
+_BRIEFLY = timedelta(seconds=5)
+_PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+)
+_ASK_AGAIN = 30  # seconds, about a queue's workers
+_LONGEST_POLL = 70  # seconds: a worker that has been quiet for longer has gone, or has no room
+_FORGET_WITHIN = timedelta(days=30)
+
+
+class Temporal:
+    """Paths in the settings start at `folder`."""
+
+    def __init__(self, settings: ClusterConfig, folder: Path) -> None:
+        self.settings = settings
+        self._tls = _tls(settings, folder)
+        self._key = os.environ.get(settings.api_key_env or "", "").strip() or None
+        if settings.api_key_env and not self._key:
+            raise InputError(f"set {settings.api_key_env} to the key for Temporal")
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        self._asked: dict[str, float] = {}
+
+    async def client(self) -> Client:
+        async with self._connecting:
+            self._client = self._client or await self._patiently(self._connect)
+            return self._client
+
+    async def send(self, errand: Errand) -> WorkflowHandle[Dispatch, None]:
+        """Sending it again, while it is under way, changes nothing."""
+        client = await self.client()
+        return await self._patiently(
+            lambda: client.start_workflow(
+                Dispatch.run,
+                errand,
+                id=f"{errand.kind}-{errand.id}",
+                task_queue=self.settings.queue,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                execution_timeout=_FORGET_WITHIN if errand.kind == "forget" else None,
+                rpc_timeout=_BRIEFLY,
+            )
+        )
+
+    async def warn_if_unserved(self, queue: str, model: str) -> None:
+        """Work for a model that no worker has would wait in silence."""
+        if time.monotonic() < self._asked.get(queue, 0):
+            return
+        self._asked[queue], client = time.monotonic() + _ASK_AGAIN, await self.client()
+        question = DescribeTaskQueueRequest(
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        with suppress(RPCError):
+            found = await client.workflow_service.describe_task_queue(question, timeout=_BRIEFLY)
+            since = time.time() - _LONGEST_POLL
+            if not any(poller.last_access_time.seconds > since for poller in found.pollers):
+                log.warning("no worker with the model %s is free, so the work waits for one", model)
+
+    async def _connect(self) -> Client:
+        settings = self.settings
+        try:
+            return await Client.connect(
+                settings.temporal, namespace=settings.namespace, api_key=self._key, tls=self._tls
+            )
+        except ValueError as error:
+            raise InputError(
+                f"`{settings.temporal}` is not Temporal's HOST:PORT: {error}"
+            ) from None
+
+    async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
+        deadline, where = None, f"Temporal at {self.settings.temporal}"
+        while True:
+            try:
+                return await ask()
+            except (RPCError, RuntimeError) as error:  # a failure to connect is a RuntimeError
+                if isinstance(error, RPCError) and error.status not in _PASSING:
+                    raise HotseatError(f"{where} refused: {error}") from error
+                if deadline is None:
+                    log.warning("cannot reach %s; trying again for %d s", where, _OUTAGE)
+                    deadline = time.monotonic() + _OUTAGE
+                if time.monotonic() > deadline:
+                    raise HotseatError(f"cannot reach {where}: {error}") from error
+            await asyncio.sleep(1)
+
+
+def _tls(settings: ClusterConfig, folder: Path) -> TLSConfig | bool:
+    names = settings.tls_ca, settings.tls_cert, settings.tls_key
+    try:
+        ca, cert, key = (name and (folder / Path(name).expanduser()).read_bytes() for name in names)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+    if any(names):
+        return TLSConfig(ca or None, client_cert=cert or None, client_private_key=key or None)
+    return bool(settings.api_key_env) if settings.tls is None else settings.tls

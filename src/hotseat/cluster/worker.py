@@ -1,0 +1,195 @@
+"""A process that hosts models, and takes the turns and calls that are meant for them."""
+
+import asyncio
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio import activity, worker
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from hotseat.agents.runnable import Runnable
+from hotseat.app.app import App
+from hotseat.app.config import Config
+from hotseat.app.origin import Origin
+from hotseat.cluster.calls import answer
+from hotseat.cluster.errand import SILENCE, Dispatch, Errand, Kind, at_seat, queue_of
+from hotseat.cluster.link import Link
+from hotseat.cluster.model import ClusterModel
+from hotseat.cluster.runs import context_of
+from hotseat.cluster.turns import Turns
+from hotseat.core.errors import HotseatError
+from hotseat.core.model import Model
+from hotseat.core.tenant import tenant
+from hotseat.core.waiting import first_of
+from hotseat.host.host import ModelHost
+from hotseat.sessions.store.store import Store
+
+_BEAT = SILENCE / 5
+_LAST_WORDS = 3  # seconds
+_SWEEP_EVERY = 600  # seconds
+
+
+@dataclass(frozen=True)
+class Hosted:
+    """A model, and how many turns or calls for it are taken at once from each queue."""
+
+    model: Model
+    slots: int
+
+
+class Worker:
+    def __init__(
+        self, config: Config, file: Path, store: Store, hosted: Mapping[str, Hosted], seat: str
+    ) -> None:
+        assert config.cluster
+        self._config, self._file, self._hosted, self._seat = config, file, hosted, seat
+        self._link = Link(config.cluster, file.parent, store)
+        self._turns = Turns(self._link, seat, self._runnable)
+        self._apps: dict[str | None, App] = {}  # by the model that all agents are put on
+        self._stopping, self._hurried, self._cut = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._app(None)  # a fault in the configuration is told of now
+
+    def stop(self) -> None:
+        """Drain. A second call cuts that short."""
+        (self._hurried if self._stopping.is_set() else self._stopping).set()
+
+    async def work(self, on_ready: Callable[[], object] = lambda: None) -> None:
+        """Until it is stopped."""
+        client = await self._link.temporal.client()
+        turns, calls = self._pollers(client, "turn"), self._pollers(client, "call")
+        dispatcher = worker.Worker(
+            client, task_queue=self._link.settings.queue, workflows=[Dispatch], identity=self._seat
+        )
+        polling = [asyncio.create_task(poller.run()) for poller in (dispatcher, *turns, *calls)]
+        upkeep = asyncio.create_task(self._sweep())
+        try:
+            on_ready()
+            await first_of(
+                self._stopping.wait(), asyncio.wait(polling, return_when="FIRST_COMPLETED")
+            )
+            await self._drain(turns, calls)
+            # Neither this nor the last reports of its work can wait long for Temporal to be back.
+            await first_of(_shut_down([dispatcher, *turns, *calls]), seconds=_LAST_WORDS)
+        finally:
+            for task in (upkeep, *polling):
+                task.cancel()
+            await asyncio.wait([upkeep, *polling], timeout=_LAST_WORDS)
+            await self._link.letters.close()
+            for app in self._apps.values():
+                await app.close()
+        for task in polling:
+            if task.done() and not task.cancelled() and (error := task.exception()):
+                raise HotseatError(f"Temporal does not let this worker work: {error}") from error
+
+    async def _drain(self, turns: Sequence[worker.Worker], calls: Sequence[worker.Worker]) -> None:
+        """Calls are taken for as long as this worker's own turns may need them."""
+
+        async def finish() -> None:
+            await _shut_down(turns)
+            await self._turns.finished()
+            await _shut_down(calls)
+
+        await first_of(finish(), self._hurried.wait(), seconds=self._link.settings.drain_seconds)
+        self._turns.pass_all_on()
+        await self._turns.finished()
+        self._cut.set()
+
+    def _pollers(self, client: Client, kind: Kind) -> list[worker.Worker]:
+        """For each model, one at the queue that all share, and one at this worker's own."""
+        return [
+            worker.Worker(
+                client,
+                task_queue=at_seat(queue_of(self._link.settings.queue, kind, name), seat),
+                activities=[
+                    self._activity("turn", name, self._turn),
+                    self._activity("call", name, self._call),
+                    self._activity("forget", name, self._forget),
+                ],
+                identity=self._seat,
+                max_concurrent_activities=hosted.slots,
+                max_heartbeat_throttle_interval=_BEAT,
+                graceful_shutdown_timeout=timedelta(days=1),  # `_cut` ends them
+            )
+            for name, hosted in self._hosted.items()
+            for seat in (None, self._seat)
+        ]
+
+    def _activity(
+        self, kind: Kind, model: str, do: Callable[[Errand, str], Coroutine[None, None, str | None]]
+    ) -> Callable[[Errand], Awaitable[str | None]]:
+        @activity.defn(name=kind)
+        async def attend(errand: Errand) -> str | None:
+            with tenant(errand.tenant):
+                work = asyncio.create_task(do(errand, model))
+            try:
+                while not work.done() and not self._cut.is_set():
+                    await first_of(asyncio.wait([work]), self._cut.wait(), seconds=_BEAT.seconds)
+                    activity.heartbeat()
+                if not work.done():
+                    raise _not_now("the worker is stopping")
+                return work.result()
+            finally:
+                work.cancel()
+                await asyncio.wait([work])
+
+        return attend
+
+    async def _turn(self, errand: Errand, model: str) -> str | None:
+        if errand.patience is None and not errand.seat:  # an earlier attempt may have pinned it
+            seat = (await self._link.seats.of(errand.session_id)).get((model, ""), self._seat)
+            if seat != self._seat:
+                return seat
+        if not await self._turns.take(errand, model):
+            raise _not_now("the turn is not over")
+        return None
+
+    async def _call(self, errand: Errand, model: str) -> None:
+        await answer(self._link, errand, self._hosted[model].model, self._seat)
+
+    async def _forget(self, errand: Errand, model: str) -> None:
+        if isinstance(host := self._hosted[model].model, ModelHost):
+            await host.forget(errand.session_id)
+
+    async def _sweep(self) -> None:
+        while True:
+            with suppress(HotseatError):
+                await self._link.letters.sweep()
+            await asyncio.sleep(_SWEEP_EVERY)
+
+    def _runnable(self, origin: Origin) -> Runnable:
+        app = self._app(origin.model)
+        return app[origin.agent] if origin.agent else app.default_agent
+
+    def _app(self, model: str | None) -> App:
+        if model not in self._apps:
+            config = self._config if model is None else self._config.with_model(model)
+            models = {
+                name: self._model(config, name)
+                for name in (config.default_model, *config.model_names)
+            }
+            self._apps[model] = App(config, self._file, models=models)
+        return self._apps[model]
+
+    def _model(self, config: Config, name: str) -> Model:
+        own = self._hosted[name].model if name in self._hosted else None
+        return ClusterModel(self._link, name, context_of(config, name), own, self._seat)
+
+
+def _not_now(why: str) -> ApplicationError:
+    """Has Temporal try again."""
+    return ApplicationError(why, category=ApplicationErrorCategory.BENIGN)
+
+
+async def _shut_down(pollers: Iterable[worker.Worker]) -> None:
+    await asyncio.gather(*(poller.shutdown() for poller in pollers))

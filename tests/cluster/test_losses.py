@@ -1,0 +1,109 @@
+"""Workers that are killed, frozen or drained, and servers that go down."""
+
+import asyncio
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from hotseat import Session
+from hotseat.sessions.history import UNKNOWN_OUTCOME
+from tests.support.running import of_type, results
+from tests.support.talking import eventually
+
+OTHER = {"x": "y", "y": "x"}
+
+
+async def outcomes(cluster):
+    return [text for _, text in results(await Session("s", store=cluster.store).load())]
+
+
+def assert_whole(events):
+    """One stream, in which every start has an end."""
+    assert [event.seq for event in events] == list(range(len(events)))
+    count = Counter(event.type for event in events)
+    for subject in ("run", "model", "round"):
+        assert count[f"{subject}_started"] == count[f"{subject}_finished"]
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=str)
+async def test_a_lost_workers_run_goes_on_elsewhere_and_repeats_no_call(cluster, blow):
+    cluster.configure("drain_seconds = 0.5")
+    cluster.hire(x="one", y="one")
+    started = await cluster.start("handy", "work")
+    worker = cluster.workers[lost := await cluster.busy_one()]
+    worker.send_signal(blow)
+    events = await cluster.events(started)
+    assert (events[-1].output, events[-1].usage.input_tokens in (3, 4)) == (OTHER[lost], True)
+    assert_whole(events)
+    if blow is signal.SIGSTOP:
+        Path("go").touch()
+        worker.send_signal(signal.SIGCONT)
+        worker.terminate()
+    assert worker.wait() == (-9 if blow is signal.SIGKILL else 0)
+    assert Path("lines").read_text() == "one\ntwo\n"
+    assert (await outcomes(cluster))[1] == UNKNOWN_OUTCOME
+    assert [turn.status for turn in await cluster.store.snapshots("s")] == ["completed"]
+    assert await cluster.events(started) == events
+
+
+async def test_a_draining_worker_finishes_what_it_has_and_takes_no_more(cluster):
+    cluster.hire(x="one")
+    started = await cluster.start("handy", "work")
+    await cluster.busy_one()
+    cluster.workers["x"].terminate()
+    await cluster.start("a", "hello", "t")
+    Path("go").touch()
+    assert (await cluster.events(started))[-1].output == "x"
+    assert cluster.workers["x"].wait() == 0
+    assert (await outcomes(cluster))[1] == "slept"
+    assert (await cluster.store.latest("t")).status == "pending"
+
+
+async def test_a_team_whose_worker_dies_in_mid_reply_ends_with_one_whole_stream(cluster):
+    cluster.hire(x="one", y="one")
+    started = await cluster.start("pair", "hang")
+    async for event in cluster.runs.follow(started.run_id):
+        if event.type == "text_delta" and len([*Path().glob("begun-*")]) == 2:
+            break
+    cluster.workers["x"].kill()
+    Path("go").touch()
+    events = await cluster.events(started)
+    assert events[-1].output == "## a\n\ny\n\n## b\n\ny"
+    assert_whole(events)
+    assert any(event.discard for event in of_type(events, "model_retried"))
+
+
+async def test_a_pinned_session_waits_for_its_own_worker(cluster):
+    cluster.configure("pin = true, patience = 0.1, drain_seconds = 0")
+    cluster.hire(x="one", y="one")
+    started = await cluster.start("handy", "work")
+    cluster.workers[own := await cluster.busy_one()].terminate()
+    cluster.workers[own].wait()
+    for number in range(3):
+        assert (await cluster.run("a", "hello", str(number)))[-1].output == OTHER[own]
+    cluster.hire(**{own: "one"})
+    assert (await cluster.events(started))[-1].output == own
+
+
+@pytest.mark.parametrize("server", ["temporal", "postgresql"])
+async def test_an_outage_delays_work_and_loses_none(cluster, temporal, postgresql, server, caplog):
+    stop, start = {
+        "temporal": (temporal.kill, temporal.start),
+        "postgresql": (postgresql.stop, postgresql.start),
+    }[server]
+    cluster.hire(x="one")
+    first, queued = await cluster.start("handy", "work"), await cluster.start("a", "hello", "t")
+    await cluster.busy_one()
+    following = asyncio.gather(cluster.events(first), cluster.events(queued))
+    stop()
+    try:
+        Path("go").touch()
+        late = asyncio.ensure_future(cluster.run("a", "hello", "u"))
+        await eventually(lambda: "trying again" in caplog.text, 60)
+    finally:
+        await asyncio.to_thread(start)
+    assert [events[-1].output for events in [*await following, await late]] == ["x"] * 3
+    assert (await outcomes(cluster))[1] == "slept"
+    assert Path("lines").read_text() == "one\ntwo\n"

@@ -1,0 +1,164 @@
+"""Where work goes, with real Temporal, PostgreSQL and worker processes."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+from temporalio.client import Client
+
+from hotseat import BusyError, InputError, NotFoundError, Session, load, tenant
+from tests.support import tiny
+from tests.support.command import COMMAND, events, hotseat
+from tests.support.running import of_type
+from tests.support.serving import serve_command
+
+
+async def test_a_session_returns_to_its_worker_unless_that_is_too_busy(cluster):
+    cluster.hire(x="one", y="one")
+    first = await cluster.run("a", "hello")
+    assert [event.seq for event in first] == list(range(len(first)))
+    seat = first[-1].output
+    assert of_type(first, "text_delta")[0].text == seat
+    assert [(await cluster.run(None, "again"))[-1].output for _ in range(4)] == [seat] * 4
+    for neighbour in map(str, itertools.count()):
+        if (await cluster.run("a", "hello", neighbour))[-1].output == seat:
+            break
+    await cluster.start("a", "hang", neighbour)
+    assert await cluster.busy_one() == seat
+    assert (await cluster.run(None, "again"))[-1].output != seat
+
+
+async def test_temporal_is_told_only_ids(cluster, temporal):
+    cluster.hire(x="one")
+    started = await cluster.start("pair", "SECRET")
+    await cluster.events(started)
+    client, told = await Client.connect(temporal.address), b""
+    async for found in client.list_workflows():
+        history = await client.get_workflow_handle(found.id).fetch_history()
+        told += b"".join(event.SerializeToString() for event in history.events)
+    assert (started.snapshot_id.encode() in told, b"SECRET" in told) == (True, False)
+
+
+async def test_work_goes_only_to_a_worker_with_the_model_and_waits_for_one(cluster, caplog):
+    cluster.hire(x="one")
+    waiting = await cluster.start("other", "hello", "t")
+    assert "no worker with the model two" in caplog.text
+    assert (await cluster.run("a", "hello"))[-1].output == "x"
+    assert (await cluster.store.latest("t")).status == "pending"
+    with pytest.raises(BusyError, match="is busy"):
+        await cluster.start("other", "more", "t")
+    cluster.hire(y="two")
+    assert (await cluster.events(waiting))[-1].output == "y"
+    mixed = await cluster.run("mixed", "hello", "u")
+    assert [event.text for event in of_type(mixed, "answer_given")] == ["x", "y"]
+    refused = await cluster.run("mixed", "overflow", "v")
+    assert refused[-1].finish_reason == "rejected"
+
+
+async def test_a_parallel_teams_members_spread_and_then_keep_their_workers(cluster):
+    cluster.hire(x="one", y="one")
+    said = [
+        {
+            event.speaker: event.text
+            for event in of_type(await cluster.run("pair", prompt), "answer_given")
+        }
+        for prompt in ("meet", "again", "again")
+    ]
+    assert sorted(said[0].values()) == ["x", "y"]
+    assert said[0] == said[1] == said[2]
+
+
+async def test_a_run_that_waits_for_approval_holds_no_worker(cluster):
+    cluster.hire(x="one")
+    paused = await cluster.run("handy", "ask")
+    assert (paused[-1].finish_reason, len(of_type(paused, "approval_requested"))) == ("paused", 1)
+    assert (await cluster.run("a", "hello", "t"))[-1].output == "x"
+    [call] = (await Session("s", store=cluster.store).load()).pending
+    assert (await cluster.run(None, decisions=[call.approve()]))[-1].output == "x"
+    assert Path("lines").read_text() == "approved\n"
+
+
+async def test_an_abort_ends_a_run_that_is_queued_and_one_that_is_under_way(cluster):
+    cluster.hire(x="one")
+    running = await cluster.start("handy", "work")
+    await cluster.busy_one()
+    queued = await cluster.start("handy", "work", "t")
+    for started in (queued, running):
+        assert await cluster.runs.abort(started.snapshot_id) == "pending"
+        assert (await cluster.events(started))[-1].finish_reason == "aborted"
+    assert (await cluster.run("a", "hello", "u"))[-1].output == "x"
+    assert Path("lines").read_text() == "one\n"
+
+
+async def test_a_run_is_its_tenants_alone(cluster):
+    cluster.hire(x="one")
+    with tenant("ours"):
+        started = await cluster.start("a", "hello")
+        assert (await cluster.events(started))[-1].output == "x"
+    with pytest.raises(NotFoundError):
+        await cluster.events(started)
+
+
+async def test_a_worker_that_lacks_the_agent_fails_the_turn_with_the_reason(cluster):
+    cluster.hire(x="one")
+    cluster.configure(agents='models.one.source = "one.gguf"\nagents.new = {}')
+    end = (await cluster.run("new", "hello"))[-1]
+    assert (end.finish_reason, "worker x cannot run this: no agent" in end.error) == (
+        "failed",
+        True,
+    )
+
+
+async def test_the_commands_and_the_server_use_workers_with_real_engines(cluster, tmp_path):
+    tiny.write_model(tmp_path / "one.gguf")
+    sampling = ", ".join(f"{token} = 100" for token in tiny.IN_WORDS["logit_bias"])
+    cluster.configure(
+        "patience = 60",
+        f"""models = {{one = {{source = "one.gguf"}}, absent = {{source = "absent.gguf"}}}}
+        agents.a = {{max_tokens = 8, temperature = 0, logit_bias = {{{sampling}}}}}""",
+    )
+    homes = [tmp_path / name for name in "xy"]
+    for worker in [cluster.spawn(h, [*COMMAND, "worker"], HOTSEAT_HOME=str(h)) for h in homes]:
+        assert worker.stdout.readline().endswith(" has one\n")
+    (tmp_path / "one.gguf").rename(tmp_path / "elsewhere.gguf")  # no other process can load it
+
+    assert hotseat("run", "-a", "a", "--session", "s", "--detach", tiny.words(500)).returncode == 0
+    assert "completed (length)" in hotseat("sessions", "show", "s", "--wait").stdout
+    for _ in range(2):
+        *_, finished, end = events(hotseat("run", "--session", "s", "--json", "More"))
+        assert (finished["cache"]["source"], end["usage"]["evaluated_tokens"] < 32) == (
+            "slot",
+            True,
+        )
+
+    with serve_command() as server:
+        run = server.http.post("/api/runs", json={"session_id": "s", "prompt": "More"}).json()
+        assert '"source": "slot"' in server.http.get(f"/api/runs/{run['run_id']}/events").text
+        chat = {
+            "model": "one",
+            "max_tokens": 4,
+            "messages": [{"role": "user", "content": tiny.words(300, 1)}],
+        }
+        for cached in (0, 300):
+            usage = server.http.post("/v1/chat/completions", json=chat).json()["usage"]
+            assert cached <= usage["prompt_tokens_details"]["cached_tokens"] < cached + 32
+
+    for worker in cluster.workers.values():
+        worker.terminate()
+    assert [worker.wait() for worker in cluster.workers.values()] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('cluster.temporal = "host:1"', "cannot share a SQLite file"),
+        (
+            'store = "postgresql://db"\ncluster = {temporal = "host:1", tls_key = "k"}',
+            "go together",
+        ),
+    ],
+)
+def test_a_cluster_that_cannot_work_is_refused(tmp_path, text, message):
+    (tmp_path / "hotseat.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "hotseat.toml")
