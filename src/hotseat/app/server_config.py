@@ -18,6 +18,7 @@ class ServerConfig(Settings):
     aliases: dict[str, str] = Field(default_factory=dict)  # a name or a glob, to one of ours
     tenants: dict[_Name, Annotated[tuple[str, ...], ONE_OR_MANY]] = Field(default_factory=dict)
     notify: Annotated[tuple[str, ...], _WORDS] = ()
+    trace_content: bool = False
     max_body: ByteSize = Field(default=ByteSize(32 << 20), ge=1)
     max_runs: int = Field(default=1024, ge=1)
     drain_seconds: float = Field(default=30, ge=0)

@@ -152,6 +152,15 @@ def worker(
 
 
 @app.command
+def top(*, config: ConfigPath = None) -> None:
+    """Watch a running server's slots, RAM and disk, and what each turn reuses."""
+    from hotseat.app.project import Choices
+    from hotseat.cli.top import show_top
+
+    show_top(Choices(config))
+
+
+@app.command
 def init(
     *, model: Annotated[str | None, Parameter(("--model", "-m"))] = None, prompts: bool = False
 ) -> None:

@@ -4,7 +4,8 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request, Response
 
-from hotseat.server import api, gateway, refusals
+from hotseat.server import api, gateway, pages, refusals
+from hotseat.server.api.monitoring import read_metrics
 from hotseat.server.guard import Guard
 from hotseat.server.keys import Keys
 from hotseat.server.service import Served, Service
@@ -18,6 +19,12 @@ def application(service: Service, keys: Keys) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         default_response_class=refusals.AsciiJson,
+        # Its logs may quote a request, and the console's polling would bury the runs' traces.
+        telemetry={
+            "logs": False,
+            "operation_spans": False,
+            "exclude": lambda scope: scope.get("method") != "POST",
+        },
     )
     app.state.service = service
     open_only = [Depends(_check_open)]
@@ -25,9 +32,11 @@ def application(service: Service, keys: Keys) -> FastAPI:
     app.head("/health", dependencies=open_only, include_in_schema=False)(health)
     app.include_router(gateway.router, dependencies=open_only)
     app.include_router(api.router)
+    app.include_router(pages.router)
+    app.get("/metrics", include_in_schema=False)(read_metrics)
     for kind in refusals.EXPECTED:
         app.add_exception_handler(kind, _handle)
-    app.add_middleware(Guard, keys, service.config.server, {"/health"}, _answer)
+    app.add_middleware(Guard, keys, service.config.server, {"/health", *pages.FILES}, _answer)
     return app
 
 

@@ -13,6 +13,7 @@ from hotseat.core.errors import BusyError, ClosedError, HotseatError, NotFoundEr
 from hotseat.core.events import Event, RunStarted
 from hotseat.core.tenant import current_tenant, tenant
 from hotseat.server.ledger import Ledger, Promise
+from hotseat.server.monitoring.monitor import Monitor, Watch
 from hotseat.server.notifier import Notifier, awaits_a_person
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.snapshot import Status
@@ -43,11 +44,14 @@ class Board:
     """`Runs` that wraps another. It follows each run that it starts, to limit how many there are,
     tell of their events, and take the detached ones up again after a restart."""
 
-    def __init__(self, runs: Runs, ledger: Ledger, notifier: Notifier, max_runs: int) -> None:
+    def __init__(
+        self, runs: Runs, ledger: Ledger, notifier: Notifier, monitor: Monitor, max_runs: int
+    ) -> None:
         self.outlives_this_process = runs.outlives_this_process
         self._runs = runs
         self._ledger = ledger
         self._notifier = notifier
+        self._monitor = monitor
         self._max_runs = max_runs
         self._live: defaultdict[str, dict[str, LiveRun]] = defaultdict(dict)  # by tenant
         # Numbered from the clock, so that a reader who returns after a restart sees a gap.
@@ -142,7 +146,8 @@ class Board:
         live[id] = LiveRun.of(started)
         try:
             await self._hand_over(task, started, begun)
-            await self._relay(started)
+            with self._monitor.watch_run(task) as watch:
+                await self._relay(started, watch)
         finally:
             run = live.pop(id)
         if run.detached and not self._cut:
@@ -164,11 +169,12 @@ class Board:
         if unwanted or self._cut:
             await self._cut_short(self.find(started.run_id))
 
-    async def _relay(self, started: RunStarted) -> None:
+    async def _relay(self, started: RunStarted, watch: Watch) -> None:
         """Calls are told of only at the end, since no decision can be recorded before it."""
         waiting = []
         async for event in self._runs.follow(started.run_id):
             self.news.append((started.run_id, event))
+            watch.see(event)
             if awaits_a_person(event):
                 waiting.append(event)
         self._notifier.tell(started.session_id, waiting, event)

@@ -32,9 +32,14 @@ def advertise(notice: Notice, local: LocalRuns, url: str, key: str) -> None:
     notice.post({"server": asdict(Address(url, key, project_of(local), _settings(local)))})
 
 
-def find_server(local: LocalRuns) -> Address | None:
+def servers_of(local: LocalRuns) -> list[Address]:
+    """Those of this configuration file, as it is now or as it was."""
     posted = (Address(**one["server"]) for _, one in notices(Home.find()) if "server" in one)
-    related = [address for address in posted if address.project == project_of(local)]
+    return [address for address in posted if address.project == project_of(local)]
+
+
+def find_server(local: LocalRuns) -> Address | None:
+    related = servers_of(local)
     for address in related:
         if address.settings == _settings(local):
             return address

@@ -21,6 +21,7 @@ from hotseat.server.board import Board
 from hotseat.server.discovery import advertise, project_of
 from hotseat.server.keys import Keys, new_key
 from hotseat.server.ledger import Ledger
+from hotseat.server.monitoring.monitor import Monitor
 from hotseat.server.notifier import Notifier
 from hotseat.server.service import Service
 
@@ -65,9 +66,10 @@ class Server:
         self._notice = Notice(home)
         self._notifier = Notifier(settings.notify, local.origin.file.parent)
         ledger = Ledger(home.folder("server") / project_of(local))
-        self._board = Board(runs or local, ledger, self._notifier, settings.max_runs)
+        monitor = Monitor(local.config)
+        self._board = Board(runs or local, ledger, self._notifier, monitor, settings.max_runs)
         config = local.config.model_copy(update={"server": settings})
-        self.service = Service(config, local.app, local.store, self._board)
+        self.service = Service(config, local.app, local.store, self._board, monitor)
         self._http = _Uvicorn(application(self.service, keys))
 
     def stop(self) -> None:

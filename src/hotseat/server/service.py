@@ -10,6 +10,7 @@ from hotseat.app.app import App
 from hotseat.app.config import Config
 from hotseat.app.models import Models
 from hotseat.server.board import Board
+from hotseat.server.monitoring.monitor import Monitor
 from hotseat.sessions.store.store import Store
 
 
@@ -21,6 +22,7 @@ class Service:
     app: App
     store: Store
     runs: Board
+    monitor: Monitor
     # So that two decisions about one session do not find each other busy, or both leave it paused.
     deciding: asyncio.Lock = field(default_factory=asyncio.Lock)
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
-from hotseat.server.api import agents, decisions, runs, sessions
+from hotseat.server.api import agents, decisions, monitoring, runs, sessions, transcripts
 from hotseat.server.refusals import Refusal
 
 router = APIRouter(
@@ -12,5 +12,5 @@ router = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # only described here: the guard checks
     responses={"4XX": {"model": Refusal}, 503: {"model": Refusal}},
 )
-for part in (agents, runs, decisions, sessions):
+for part in (agents, runs, decisions, sessions, transcripts, monitoring):
     router.include_router(part.router)

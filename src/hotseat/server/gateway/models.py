@@ -23,6 +23,7 @@ from hotseat.resilience.failover import Failover
 from hotseat.resilience.settings import ResilienceSettings
 from hotseat.server.gateway import echoes
 from hotseat.server.gateway.relay import Answer, Working
+from hotseat.server.monitoring.monitor import Monitor
 from hotseat.sessions.history import checked_messages
 from hotseat.tools.schemas import check_schema, misfit
 from hotseat.wire.arguments import loads
@@ -39,7 +40,7 @@ async def count(model: Model, ask: Ask) -> int:
     return await _caller(model).count(await _request(model, ask))
 
 
-async def answer(model: Model, ask: Ask) -> Answer:
+async def answer(model: Model, ask: Ask, monitor: Monitor) -> Answer:
     request = await _request(model, ask)
     # A model that is free to call tools may not be held to a schema too, so its words must wait.
     tentative = request.schema is not None and bool(request.tools) and request.tool_choice != "none"
@@ -47,7 +48,7 @@ async def answer(model: Model, ask: Ask) -> Answer:
     attempts = [request, replace(request, tool_choice="none")] if tentative else [request]
     usage = Usage()
     for attempt in attempts:
-        async with aclosing(_attempt(model, attempt, ask, live=live)) as steps:
+        async with aclosing(_attempt(model, attempt, ask, monitor, live=live)) as steps:
             async for step in steps:
                 if isinstance(step, Reply):
                     # Clients measure their window by the input, so that is only counted once.
@@ -71,10 +72,10 @@ async def answer(model: Model, ask: Ask) -> Answer:
 
 
 async def _attempt(
-    model: Model, request: Request, ask: Ask, *, live: bool
+    model: Model, request: Request, ask: Ask, monitor: Monitor, *, live: bool
 ) -> AsyncGenerator[Working | Words | Reply, None]:
     spoken = False
-    async with aclosing(_caller(model).stream(request)) as events:
+    async with aclosing(monitor.stream(_caller(model), request)) as events:
         async for event in events:
             if isinstance(event, ModelFinished):
                 yield _reply(event, ask)
@@ -90,7 +91,7 @@ async def _attempt(
                 yield Working()
 
 
-def _caller(model: Model) -> Model:
+def _caller(model: Model) -> Failover:
     return Failover([JsonTools(model, fallback=True)], _ONCE_MORE)
 
 

@@ -85,4 +85,4 @@ def _relay(ask: Ask, writer: Writer, service: Service) -> Response:
     found = Catalogue(service).find(ask.name)
     if isinstance(found, Runnable):
         return Relay(agents.answer(service.runs, found.name, ask), writer, stream=ask.stream)
-    return Relay(models.answer(found, ask), writer, stream=ask.stream)
+    return Relay(models.answer(found, ask, service.monitor), writer, stream=ask.stream)

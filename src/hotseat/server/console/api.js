@@ -1,0 +1,73 @@
+// Calls to the server. Addresses are relative, so that a proxy may put it under any path.
+
+import { key } from "./key.js";
+
+const PATIENCE = 15_000; // for a read; a write may carry large files
+
+/** `status` is 0 if the server did not answer. */
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** A tag for addresses: path`sessions/${id}` escapes the id. */
+export function path(parts, ...values) {
+  return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
+}
+
+export const get = (address) => call("GET", address, { signal: AbortSignal.timeout(PATIENCE) });
+export const post = (address, body = {}) => call("POST", address, { body: JSON.stringify(body) });
+export const remove = (address) => call("DELETE", address);
+
+export const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
+
+/** A run's events up to its end, picking up again after a break. Throws if they are gone. */
+export async function* follow(runId, signal) {
+  let after = -1;
+  while (!signal.aborted) {
+    try {
+      const response = await send("GET", path`runs/${runId}/events?after=${after}`, { signal });
+      for await (const line of lines(response.body)) {
+        if (!line.startsWith("data:")) continue;
+        const event = JSON.parse(line.slice("data:".length));
+        after = event.seq ?? after;
+        yield event;
+        if (event.type === "run_finished" && event.run_id === runId) return;
+      }
+    } catch (error) {
+      if (error.status >= 400 && error.status < 500) throw error;
+    }
+    await pause(1000);
+  }
+}
+
+async function call(method, address, options) {
+  const response = await send(method, address, options);
+  return response.status === 204 ? null : response.json().catch(unreachable);
+}
+
+async function send(method, address, options) {
+  const headers = { "x-api-key": key.get() ?? "" };
+  const request = { method, headers, ...options };
+  const response = await fetch(`api/${address}`, request).catch(unreachable);
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, error ?? `the server answered ${response.status}`);
+}
+
+function unreachable() {
+  throw new Refusal(0, "the server does not answer: see that `hotseat serve` is running");
+}
+
+async function* lines(body) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let read; !(read = await reader.read()).done; ) {
+    const parts = read.value.split("\n");
+    parts[0] = rest + parts[0];
+    rest = parts.pop();
+    yield* parts;
+  }
+}

@@ -1,0 +1,62 @@
+// Each model call, with what it reused, what it read, and why it missed.
+
+import { h } from "../dom.js";
+import { count, seconds, words } from "../format.js";
+import { nameTag } from "../names.js";
+import { links } from "../routes.js";
+import { empty } from "../states.js";
+
+const SOURCES = { slot: "a slot", ram: "RAM", disk: "disk", provider: "the provider" };
+const MISSES = {
+  first_use: "No stored prompt began like this one.",
+  prefix_changed: "The conversation differs from its last request.",
+  evicted: "Its KV was given up to keep within the bounds.",
+  model_changed: "Its KV is from other weights, another engine or another slot count.",
+  not_resumable: "This kind of model cannot resume at that point.",
+  not_restorable: "Its KV had to leave its slot, and this engine cannot bring it back.",
+  slot_busy: "Its tokens were only in a slot that was answering another request.",
+  damaged: "Its file was damaged, and has been deleted.",
+  engine_restarted: "Its KV was in a slot when the engine died.",
+};
+
+export function timeline(calls) {
+  if (!calls.length) {
+    return empty("No turns yet", "Each call of a model shows here, from an agent or any client.");
+  }
+  const widest = Math.max(1, ...calls.map((call) => call.usage.input_tokens));
+  return h("ol.timeline", { "aria-label": "Turns" }, calls.map((call) => turn(call, widest)));
+}
+
+function turn(call, widest) {
+  const { input_tokens: total, cached_tokens: reused, evaluated_tokens: read } = call.usage;
+  const source = SOURCES[call.cache.source];
+  const part = (kind, tokens) => h(`span.${kind}`, { "--share": tokens / (total || 1) });
+  const waited = call.time_to_first_token;
+  const from = source ? ` from ${source}` : "";
+  const figures = `${count(reused)} reused${from} · ${count(read)} read`;
+  const parts = [part("reused", reused), part("read", read)];
+  return h(
+    `li.from-${call.cache.source}`,
+    h("time.figure", new Date(call.started * 1000).toLocaleTimeString([], { hour12: false })),
+    who(call),
+    h(".track", h(".bar", { "--share": total / widest }, parts)),
+    h("span.figure.tokens", figures),
+    h("span.figure.wait", waited !== null && `first token ${seconds(waited)}`),
+    h("span.cause", cause(call)),
+  );
+}
+
+/** A raw model's client has no stored session to go to. */
+function who({ agent, model, session_id: id }) {
+  const href = agent !== "gateway" && links.session(id.split("/")[0]);
+  return h("a.who", { href, title: `${id} on ${model}` }, nameTag(agent));
+}
+
+function cause({ stage, finish_reason: reason, cache: { miss_reason: miss, changed_at: at } }) {
+  if (stage !== "ended") return h("span.status.pending", stage);
+  if (reason !== "completed" && reason !== "length") return h("span.status.failed", words(reason));
+  if (!miss) return "";
+  const name = words(miss) + (at === null ? "" : ` at token ${count(at)}`);
+  const kind = miss === "first_use" ? "" : ".costly";
+  return [h(`span.miss${kind}`, { title: MISSES[miss] }, name), h("small", MISSES[miss])];
+}

@@ -1,0 +1,51 @@
+// Builds elements. A string is always text: nothing in the console parses HTML.
+
+/** `h("a.quiet", {href}, "Text")`. Children may be nested lists, and false ones are left out. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  if (classes.length) element.classList.add(...classes);
+  const options = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(options)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (value === true) element.setAttribute(name, "");
+    else if (value !== false && value != null) element.setAttribute(name, value);
+  }
+  return fill(element, children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+export function button(label, onclick, kind = "plain") {
+  return h(`button.${kind}`, { type: "button", onclick }, label);
+}
+
+/** Like `fill`, but keeps focus, selection and transitions. It does not carry listeners over. */
+export function morph(element, ...children) {
+  morphChildren(element, fill(h("div"), children));
+}
+
+function morphChildren(old, fresh) {
+  const [present, wanted] = [[...old.childNodes], [...fresh.childNodes]];
+  wanted.forEach((node, at) => (present[at] ? morphNode(present[at], node) : old.append(node)));
+  for (const node of present.slice(wanted.length)) node.remove();
+}
+
+function morphNode(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  if (old instanceof Text) return void (old.data = fresh.data);
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (name === "style") old.style.cssText = value; // the policy forbids setting the attribute
+    else old.setAttribute(name, value);
+  }
+  morphChildren(old, fresh);
+}

@@ -1,0 +1,19 @@
+// The console's addresses, which are all in the fragment.
+
+import { path } from "./api.js";
+
+export const links = {
+  talk: (agent = "") => path`#/talk/${agent}`,
+  session: (id, snapshot = "") => path`#/session/${id}/${snapshot}`,
+  inbox: "#/inbox",
+  cache: "#/cache",
+};
+
+/** The name of the view, and then its arguments. */
+export function route() {
+  try {
+    return location.hash.split("/").slice(1).map(decodeURIComponent);
+  } catch {
+    return [];
+  }
+}

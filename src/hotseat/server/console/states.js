@@ -1,0 +1,36 @@
+// How things stand: loading, empty, failed, or the state of a turn.
+
+import { button, h } from "./dom.js";
+import { words } from "./format.js";
+
+const STANDINGS = {
+  pending: "running",
+  aborting: "stopping",
+  aborted: "stopped",
+  paused: "needs you",
+  expired: "interrupted",
+  length: "cut off",
+};
+
+export const loading = (what) => h("p.state.loading", { role: "status" }, `Loading ${what}`);
+
+export const empty = (title, ...text) => h(".state", h("h2", title), h("p", text));
+
+export function failure(error, retry) {
+  const title = { 0: "No connection", 404: "Not found" }[error.status] ?? "That did not work";
+  const advice = h("p", sentence(error.message));
+  return h(".state", { role: "alert" }, h("h2", title), advice, button("Try again", retry));
+}
+
+/** A turn's status, or its finish reason if that says more. */
+export function standing({ status, finish_reason }) {
+  const state = finish_reason ?? status;
+  const tone = status === "completed" && state !== status ? "short" : status;
+  return h(`span.status.${tone}`, STANDINGS[state] ?? words(state));
+}
+
+/** One of the server's messages, which begin in lower case and put names in backticks. */
+export function sentence(message) {
+  const whole = message.charAt(0).toUpperCase() + message.slice(1).replace(/(?<![.?!])$/, ".");
+  return whole.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+}

@@ -1,0 +1,175 @@
+// One session: reads it, starts its turns, and follows them.
+
+import { follow, get, path, post } from "../api.js";
+import { approval } from "../approval.js";
+import { button, fill, h } from "../dom.js";
+import { isTeam } from "../names.js";
+import { refresh, sessions } from "../pulse.js";
+import { links } from "../routes.js";
+import { failure, loading } from "../states.js";
+import { Composer } from "./composer.js";
+import { narrator } from "./live.js";
+import { ending, note, prompt } from "./parts.js";
+import { Thread } from "./thread.js";
+
+const TOO_LONG = /the prompt is .* tokens and the window/;
+const RESUMABLE = ["expired", "aborted", "failed", "paused"];
+
+export class Conversation {
+  thread = new Thread();
+  next = h(".next"); // what a person can do now
+  composer = new Composer({ onsend: (draft) => this.#send(draft), onstop: () => this.#stop() });
+  #id;
+  #snapshot; // an earlier turn that is being looked at
+  #session;
+  #busy = false; // reading or following
+  #signal;
+  #onread;
+
+  /** Without an `id`, the first prompt makes the session. `onread` is given each state of it. */
+  constructor(signal, { id, snapshot }, onread) {
+    [this.#signal, this.#id, this.#snapshot, this.#onread] = [signal, id, snapshot, onread];
+    if (id) {
+      this.thread.add(loading("the session"));
+      this.#open();
+    }
+    sessions.watch((all) => this.#keepUp(all), signal);
+  }
+
+  async #open() {
+    this.#busy = true;
+    try {
+      const runs = this.#snapshot ? [] : await get("runs");
+      const session = await this.#read();
+      const lines = await get(path`sessions/${session.snapshot_id}/transcript`);
+      const run = runs.find((one) => one.snapshot_id === session.snapshot_id);
+      const agents = new Map(session.snapshots.map((turn) => [turn.snapshot_id, turn.agent]));
+      this.composer.agent = session.agent;
+      this.thread.clear();
+      this.thread.recall(run ? before(run, lines) : lines, (id) => agents.get(id) ?? session.agent);
+      if (run) return await this.#follow(run);
+      // A refused turn is taken out of the history, and only its snapshot tells of it.
+      if (session.finish_reason === "rejected") this.thread.add(ending(session));
+      this.#offerNext();
+    } catch (error) {
+      this.#fail(error);
+    }
+    this.#busy = false;
+  }
+
+  async #read() {
+    this.#session = await get(path`sessions/${this.#snapshot || this.#id}`);
+    this.#onread(this.#session);
+    return this.#session;
+  }
+
+  /** Another tab, a command or a restarted server may have moved the session on. */
+  async #keepUp(all) {
+    const state = (turn) => [turn?.snapshot_id, turn?.status, turn?.updated].join();
+    const listed = all.find((one) => one.session_id === this.#id);
+    if (!listed || this.#busy || this.#snapshot || state(listed) === state(this.#session)) return;
+    const now = await get(path`sessions/${this.#id}`).catch(() => this.#session);
+    if (!this.#busy && state(now) !== state(this.#session)) this.#open();
+  }
+
+  async #send(draft) {
+    const run = await this.#start(draft);
+    this.composer.clear();
+    this.thread.add(prompt(draft.prompt, draft.files.map((file) => file.name)));
+    this.thread.element.lastChild.scrollIntoView();
+    this.#follow(run, draft);
+  }
+
+  async #start(fields) {
+    const from = { session_id: this.#id, snapshot_id: this.#snapshot || undefined };
+    const run = await post("runs", { ...fields, ...from, detach: true });
+    if (!this.#id) this.thread.clear();
+    [this.#id, this.#snapshot] = [run.session_id, undefined];
+    if (!this.#signal.aborted) history.replaceState(null, "", links.session(this.#id));
+    return run;
+  }
+
+  #stop() {
+    return post(path`sessions/${this.#id}/abort`).then(refresh);
+  }
+
+  async #follow(run, draft) {
+    const tell = narrator(this.thread);
+    let [missed, last] = [false, null];
+    this.#busy = this.composer.running = true;
+    fill(this.next);
+    refresh();
+    try {
+      await this.#read().catch(() => {}); // only for the heading
+      for await (last of follow(run.run_id, this.#signal)) {
+        missed ||= last.type === "events_missed";
+        tell(last);
+      }
+      if (this.#signal.aborted) return;
+      await this.#read();
+      if (missed) return this.#open();
+      this.#offerNext();
+      if (draft && last.finish_reason === "rejected") this.#offerAgain(draft, last.error);
+    } catch (error) {
+      if (error.status === 404) return this.#open(); // the server has been restarted
+      this.#fail(error);
+    }
+    this.#busy = false;
+    refresh();
+  }
+
+  #offerNext() {
+    const { status, pending, finish_reason, snapshot_id, snapshots } = this.#session;
+    const live = status === "pending" || status === "aborting";
+    const earlier = this.#snapshot && snapshot_id !== snapshots.at(-1).snapshot_id;
+    this.composer.running = live;
+    if (earlier) {
+      const newest = h("a", { href: links.session(this.#id) }, "Go to the newest.");
+      fill(this.next, note("This is an earlier turn, so a prompt starts a branch. ", newest));
+    } else if (live) {
+      fill(this.next, note("This turn is running in another process."));
+    } else if (pending.length) {
+      fill(this.next, pending.map((call) => approval(this.#id, call, (it) => this.#decided(it))));
+    } else if (RESUMABLE.includes(status) && finish_reason !== "rejected") {
+      const resume = () => this.composer.attempt(() => this.#resume());
+      const why = status === "expired" && note("This turn was interrupted. Nothing is lost.");
+      fill(this.next, why, button("Resume", resume));
+    } else fill(this.next);
+  }
+
+  async #resume() {
+    this.#follow(await this.#start({}));
+    this.composer.focus();
+  }
+
+  #offerAgain(draft, error) {
+    this.composer.restore(draft);
+    if (!draft.files.length || !TOO_LONG.test(error)) return;
+    const inParts = { ...draft, to: undefined, in_parts: true };
+    const send = () => this.composer.attempt(() => this.#send(inParts));
+    const offer = isTeam(draft.agent)
+      ? button("Read it in parts", send, "primary")
+      : note("A team can read a long document in parts: choose one below, and send it again.");
+    fill(this.next, offer);
+  }
+
+  #decided({ run }) {
+    this.#snapshot = undefined;
+    this.composer.focus();
+    run ? this.#follow(run) : this.#read().then(() => this.#offerNext(), (e) => this.#fail(e));
+  }
+
+  #fail(error) {
+    if (!this.#session) this.thread.clear();
+    this.#session = undefined; // so that the next news of it has it read again
+    this.composer.running = false;
+    fill(this.next, failure(error, () => this.#open()));
+  }
+}
+
+/** A transcript without what a run has added to it, since its events tell that from the start. */
+function before(run, lines) {
+  const isEarlier = ({ asked, ending }) =>
+    asked || (ending && ending.snapshot_id !== run.snapshot_id);
+  return lines.slice(0, lines.findLastIndex(isEarlier) + 1);
+}

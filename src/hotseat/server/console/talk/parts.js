@@ -1,0 +1,62 @@
+// The pieces of a conversation that look the same live and stored.
+
+import { fill, h } from "../dom.js";
+import { words } from "../format.js";
+import { sentence } from "../states.js";
+import { argumentList, shown, visible } from "../text/arguments.js";
+
+const ENDINGS = {
+  length: "Cut off at the limit of tokens",
+  aborted: "Stopped",
+  rejected: "Refused",
+  goal_unmet: "The goal was not met",
+  unable: "Gave up",
+  loop: "Stopped in a loop",
+};
+
+export const fold = (title, ...content) => h("details.fold", h("summary", title), content);
+
+export const note = (...text) => h("p.note", text);
+
+/** `attached` is a list of names, or the text of the files as the model got it. */
+export function prompt(text, attached) {
+  const files = Array.isArray(attached)
+    ? h(".chips", attached.map((name) => h("span.chip", name)))
+    : attached && fold(attachmentTitle(attached), h("pre.wrapped", attached));
+  return h("section.prompt", { "aria-label": "You" }, files, text && h("p", text));
+}
+
+function attachmentTitle(text) {
+  const names = [...text.matchAll(/^Attachment (.{1,200}?)(?::\n`| is an image\.$)/gm)];
+  return names.map(([, name]) => name).join(", ") || "Attachments";
+}
+
+/** How a run ended, if that needs saying. */
+export function ending({ finish_reason: reason, error }) {
+  if (reason === "paused" || (reason === "completed" && !error)) return "";
+  const title = ENDINGS[reason] ?? words(reason);
+  const kind = reason === "aborted" || reason === "length" ? "mild" : "grave";
+  return h(`.ending.${kind}`, h("strong", title), error && h("p", sentence(error)));
+}
+
+export class ToolCall {
+  inside = h(".inside"); // a sub-agent's run
+  #status = h("span.status");
+  #result = h(".result");
+
+  constructor(name, values) {
+    const gist = shown(Object.values(values)[0] ?? "").slice(0, 200);
+    const title = [h("code", visible(name)), h("span.gist", gist), this.#status];
+    this.element = h(".call", fold(title, argumentList(values), this.#result), this.inside);
+  }
+
+  mark(status, text) {
+    this.#status.className = `status ${status}`;
+    this.#status.textContent = text;
+  }
+
+  finish(ok, content) {
+    this.mark(ok ? "completed" : "failed", ok ? "done" : "failed");
+    fill(this.#result, h("pre.wrapped", { tabindex: 0 }, content));
+  }
+}

@@ -1,0 +1,100 @@
+// One run in the conversation: an agent's replies and calls, or a team's rounds.
+
+import { receipt } from "../cache/receipt.js";
+import { fill, h } from "../dom.js";
+import { count, percent } from "../format.js";
+import { isTeam, nameTag } from "../names.js";
+import { Prose } from "../text/prose.js";
+import { ending, fold } from "./parts.js";
+import { Rounds } from "./rounds.js";
+
+export class Voice {
+  body = h(".body");
+  #header = h("header");
+  #stage = h("span.stage-of");
+  #ending = h(".end");
+  #reply = {}; // the parts of the model call under way, by kind
+  #rounds;
+
+  constructor(name) {
+    this.name = name;
+    fill(this.#header, nameTag(name), this.#stage, expander(name));
+    const kind = isTeam(name) ? ".of-team" : "";
+    this.element = h(`section.voice${kind}`, this.#header, this.body, this.#ending);
+  }
+
+  get rounds() {
+    return (this.#rounds ??= new Rounds(this.body));
+  }
+
+  /** Says what it is busy with. */
+  doing(text) {
+    this.element.setAttribute("aria-busy", true);
+    fill(this.#stage, h("span.status.pending", text));
+  }
+
+  reading({ total, processed }) {
+    this.doing(`reading ${percent(processed / total)} of ${count(total)}`);
+  }
+
+  beginReply() {
+    this.#reply = {};
+  }
+
+  say(text) {
+    this.#drop("draft");
+    this.#part("text", () => new Prose()).add(text);
+  }
+
+  think(text) {
+    this.#part("reasoning", () => plain((pre) => fold("Reasoning", pre))).add(text);
+  }
+
+  /** A reply that has yet to pass its schema. */
+  draft(text) {
+    this.#part("draft", () => plain((pre) => h(".draft", pre))).add(text);
+  }
+
+  takeBack() {
+    for (const kind of Object.keys(this.#reply)) this.#drop(kind);
+  }
+
+  /** What a mode says of an answer, such as its layer. */
+  label(metadata) {
+    for (const [name, value] of Object.entries(metadata)) {
+      const text = typeof value === "object" || value === true ? name : `${name} ${value}`;
+      this.#stage.before(h("span.chip", text));
+    }
+  }
+
+  end(outcome) {
+    this.element.removeAttribute("aria-busy");
+    this.#rounds?.close();
+    if (outcome.usage) fill(this.#stage, receipt(outcome.usage));
+    fill(this.#ending, ending(outcome));
+  }
+
+  #part(kind, make) {
+    if (!this.#reply[kind]) this.body.append((this.#reply[kind] = make()).element);
+    return this.#reply[kind];
+  }
+
+  #drop(kind) {
+    this.#reply[kind]?.element.remove();
+    delete this.#reply[kind];
+  }
+}
+
+/** For a member that is one of many, and so has little room. */
+function expander(name) {
+  const onclick = ({ target }) => {
+    target.ariaExpanded = target.closest(".voice").classList.toggle("whole");
+  };
+  const options = { onclick, "aria-label": `All of ${name}'s answer`, "aria-expanded": "false" };
+  return h("button.quiet.expand", options, "↕");
+}
+
+function plain(wrap) {
+  const pre = h("pre.wrapped");
+  return { element: wrap(pre), add: (text) => pre.append(text) };
+}

@@ -1,0 +1,20 @@
+// A call's arguments, shown so that a person can tell what would run.
+
+import { h } from "../dom.js";
+
+/** The text with each character that would not show, or would reorder others, spelt out. */
+export function visible(text) {
+  const spelt = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
+  return text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, spelt);
+}
+
+export const shown = (value) =>
+  visible(typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+export function argumentList(values) {
+  const rows = Object.entries(values).map(([name, value]) => [
+    h("dt", visible(name)),
+    h("dd", shown(value)),
+  ]);
+  return rows.length > 0 && h("dl.arguments", rows);
+}

@@ -1,0 +1,41 @@
+// A model's text, which may still be growing.
+
+import { h, morph } from "../dom.js";
+import { markdown } from "./markdown.js";
+
+const SHORTEST_REST = 40; // milliseconds
+
+export class Prose {
+  element = h(".prose");
+  #text = "";
+  #resting = false;
+
+  constructor(text = "") {
+    if (text) this.add(text);
+  }
+
+  add(text) {
+    this.#text += text;
+    if (!this.#resting) this.#draw();
+  }
+
+  /** Rests in proportion to the work, so that a long answer does not freeze the page. */
+  #draw() {
+    const [text, began] = [this.#text, performance.now()];
+    morph(this.element, json(text) ?? markdown(text));
+    this.#resting = true;
+    const wake = () => (text === this.#text ? (this.#resting = false) : this.#draw());
+    setTimeout(wake, SHORTEST_REST + 4 * (performance.now() - began));
+  }
+}
+
+/** A structured answer is shown as it was written: parsing it again could change its numbers. */
+function json(text) {
+  if (!/^\s*[[{]/.test(text)) return;
+  try {
+    JSON.parse(text);
+    return h("pre.wrapped", text);
+  } catch {
+    return;
+  }
+}

@@ -1,0 +1,85 @@
+"""One tenant's latest model calls."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from hotseat.core.events import (
+    CacheReport,
+    Delta,
+    DraftDelta,
+    Event,
+    FinishReason,
+    ModelFinished,
+    ModelSwitched,
+    PromptProgress,
+    Usage,
+)
+from hotseat.host.picture import Picture
+
+_KEPT = 100
+
+
+@dataclass(frozen=True)
+class Call:
+    """A model call, as far as it has come. `started` is a Unix time, and the others are seconds."""
+
+    number: int
+    agent: str
+    session_id: str
+    model: str
+    started: float
+    stage: Literal["waiting", "reading", "writing", "ended"] = "waiting"
+    usage: Usage = field(default_factory=Usage)
+    cache: CacheReport = field(default_factory=CacheReport)
+    time_to_first_token: float | None = None
+    duration: float | None = None
+    finish_reason: FinishReason | None = None
+
+    def after(self, event: Event, now: float) -> "Call":
+        match event:
+            case PromptProgress(total, cached, processed) if self.stage != "writing":
+                usage = Usage(total, cached, evaluated_tokens=processed - cached)
+                return replace(self, stage="reading", usage=usage)
+            case ModelSwitched(to=model):
+                return replace(self, stage="waiting", model=model)
+            case ModelFinished(_, reason, usage, cache):
+                waited = event.time_to_first_token or self.time_to_first_token
+                ended = replace(self, stage="ended", usage=usage, cache=cache, finish_reason=reason)
+                return replace(ended, time_to_first_token=waited, duration=now - self.started)
+        if self.stage != "writing" and isinstance(event, Delta | DraftDelta):
+            return replace(self, stage="writing", time_to_first_token=now - self.started)
+        return self
+
+
+@dataclass(frozen=True)
+class CacheView:
+    """The local `models` of the server's own process, and the latest `calls` of any model, newest
+    first. `usage` is that of all calls since the server started."""
+
+    models: list[Picture]
+    calls: list[Call]
+    usage: Usage
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self._calls: dict[int, Call] = {}
+        self._begun = 0
+
+    @property
+    def calls(self) -> list[Call]:
+        return [*reversed(self._calls.values())]
+
+    def begin(self, agent: str, session_id: str, model: str, tokens: int, now: float) -> Call:
+        self._begun += 1
+        call = Call(self._begun, agent, session_id, model, now, usage=Usage(tokens))
+        self._calls[call.number] = call
+        self._calls.pop(call.number - _KEPT, None)
+        return call
+
+    def update(self, call: Call) -> None:
+        if call.number in self._calls:
+            self._calls[call.number] = call
+        if call.stage == "ended":
+            self.usage += call.usage

@@ -1,0 +1,229 @@
+"""The console in Chromium, against a real server."""
+
+import asyncio
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from hotseat import Message
+from hotseat.core.errors import ProviderError
+from hotseat.testing import ScriptedModel
+from tests.support.running import call, never
+from tests.support.serving import serving
+from tests.support.tiny import words
+
+CONFIG = """
+model = "m"
+[agents.worker]
+tools = ["tools.py:put", "tools.py:echo"]
+approve = ["put"]
+[agents.ann]
+[agents.bob]
+[teams.duel]
+mode = "debate"
+agents = ["ann", "bob"]
+rounds = 2
+[teams.panel]
+agents = ["ann", "bob"]
+[server]
+max_runs = 1
+drain_seconds = 0
+"""
+TOOLS = """
+import pathlib
+from hotseat import Artifact, ToolContext
+
+def put(text: str):
+    with pathlib.Path(__file__).with_name("lines").open("a") as file:
+        file.write(text)
+
+def echo(text: str, context: ToolContext):
+    context.session.add_artifact(Artifact("page.html", text))
+    return text
+"""
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def console(tmp_path):
+    """A page that is signed in. Leaving it fails if a script threw, or the policy had to act."""
+    chromium = shutil.which("chromium") or pytest.skip("install Chromium to test the console")
+    (tmp_path / "tools.py").write_text(TOOLS)
+
+    @asynccontextmanager
+    async def console(*steps, config=CONFIG, context=8192):
+        models = {"m": ScriptedModel(*steps, context=context)} if steps else None
+        async with serving(tmp_path, config, models=models) as served, async_playwright() as driver:
+            browser = await driver.chromium.launch(executable_path=chromium)
+            page, faults = await browser.new_page(), []
+            page.on("pageerror", lambda error: faults.append(error.stack))
+            page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
+            page.served = served
+            await page.goto(f"{served.url}/#key={served.key}")
+            try:
+                yield page
+            finally:
+                await browser.close()
+                assert faults == []
+
+    return console
+
+
+def press(page, name):
+    return page.get_by_role("button", name=name, exact=True).click()
+
+
+async def send(page, agent, prompt, file=None):
+    await page.get_by_label("Agent or team").select_option(agent)
+    if file:
+        upload = {"name": "notes.txt", "mimeType": "text/plain", "buffer": file.encode()}
+        await page.set_input_files("input[type=file]", upload)
+        await expect(page.get_by_label("Remove notes.txt")).to_be_visible()
+    await page.get_by_label("Prompt").fill(prompt)
+    await page.get_by_label("Prompt").press("Enter")
+
+
+async def test_a_chat_is_rendered_survives_a_reload_and_can_be_stopped_and_branched(console):
+    text = "# Plan\n1. **Mix** `flour`\n   - slowly\n2. Bake\n\n|a|b|\n|-|-|\n|1|2|\n```\nx<y\n```"
+    async with console(Message("assistant", text, "Let me see"), never, "Another way") as page:
+        await send(page, "ann", "Bake it", file="Flour 🌾")
+        assert page.served.key not in page.url
+        thread = page.locator(".thread")
+        await expect(thread.locator(".prose pre")).to_have_text("x<y")
+        await expect(thread.locator("ol > li strong, ol > li li, td")).to_have_text(
+            ["Mix", "slowly", "1", "2"]
+        )
+        await expect(thread.get_by_text("Let me see")).to_be_hidden()
+        await thread.get_by_text("Reasoning").click()
+        await expect(thread.get_by_text("Let me see")).to_be_visible()
+
+        await expect(page.get_by_role("button", name="Send")).to_be_visible()
+        await send(page, "ann", "And then?")
+        await expect(thread.get_by_text("waiting for the model")).to_be_visible()
+        await page.reload()
+        await expect(thread.locator(".prompt > p")).to_have_text(["Bake it", "And then?"])
+        await expect(thread.locator(".prompt pre")).to_contain_text("Flour 🌾")
+        await expect(thread.get_by_text("waiting for the model")).to_be_visible()
+        await press(page, "Stop")
+        await expect(thread.locator(".ending")).to_have_text("Stopped")
+
+        await page.get_by_role("button", name="Turns").click()
+        await page.get_by_role("link", name="Turn 1").click()
+        await expect(page.get_by_text("a prompt starts a branch")).to_be_visible()
+        await send(page, "ann", "Or else?")
+        await expect(thread.get_by_text("Another way")).to_be_visible()
+        await page.reload()
+        await expect(thread.locator(".prompt > p")).to_have_text(["Bake it", "Or else?"])
+
+
+async def test_a_call_waits_until_it_is_decided_in_the_chat_or_the_inbox(console, tmp_path):
+    steps = [call("put", text="one\u202e"), call("put", text="two"), "Done"]
+    async with console(*steps) as page:
+        await send(page, "worker", "Put them")
+        await expect(page.locator(".approval dd")).to_have_text("one\\u{202e}")
+        await page.get_by_label("Reason, if you deny it").fill("Not that one")
+        await press(page, "Deny")
+        await expect(page.locator(".call .result").first).to_contain_text("Not that one")
+        await expect(page.locator(".approval dd")).to_have_text("two")
+        assert not (tmp_path / "lines").exists()
+
+        await page.get_by_role("link", name="Inbox 1").click()
+        await expect(page.locator(".inbox dd")).to_have_text("two")
+        await press(page, "Approve")
+        await expect(page.get_by_text("Nothing needs you")).to_be_visible()
+        await page.go_back()
+        await expect(page.locator(".prose")).to_have_text("Done")
+        await expect(page.locator(".call .status")).to_have_text(["failed", "done"])
+        assert (tmp_path / "lines").read_text() == "two"
+
+
+async def test_model_and_tool_text_stays_text_and_its_images_are_not_fetched(console):
+    # Of the server's own origin, which the policy would let through.
+    markup = '<img src="/leak" onerror="document.title=1"><script>document.title=1</script>'
+
+    def reply(_):
+        image = f"![cat]({page.served.url}/leak)"
+        return f"{markup}\n\n{image} ![dog](/leak) [go](javascript:alert(1)) [us](mailto:a@b.c)"
+
+    async with console(call("echo", text=markup), reply) as page:
+        fetched = []
+        page.on("request", lambda request: fetched.append(request.url))
+        await send(page, "worker", markup)
+        for _ in ("live", "stored"):
+            await expect(page.locator(".prose a")).to_have_text(["Image: cat", "us"])
+            await expect(
+                page.locator(".prompt, .call dd, .result, .prose p:first-child")
+            ).to_have_text([markup] * 4)
+            await expect(page.locator(".prose")).to_contain_text("[go](javascript:alert(1))")
+            await page.get_by_role("button", name="Artifacts 1").click()
+            await expect(page.locator("dialog pre")).to_have_text(markup)
+            await expect(page.locator(":is(main, dialog) :is(img, script)")).to_have_count(0)
+            await page.reload()
+        assert [url for url in fetched if "leak" in url] == []
+
+
+async def test_a_team_shows_its_rounds_its_failures_and_a_goal_that_it_did_not_meet(console):
+    steps = ["Tea is best", "Coffee wins", "Tea is still best", ProviderError("it is down")]
+    async with console(*steps) as page:
+        await send(page, "duel", "Which drink?")
+        await expect(page.locator(".agreement").first).to_contain_text("0% agreement, of 75%")
+        for _ in ("live", "stored"):
+            await expect(page.locator(".of-team > .end")).to_contain_text("The goal was not met")
+            second = page.locator(".round").nth(1).locator(".voice")
+            await expect(second).to_contain_text(["Tea is still best", "It is down"])
+            await page.reload()
+
+
+async def test_a_refusal_keeps_the_draft_and_a_long_document_is_offered_in_parts(console):
+    release = asyncio.Event()
+
+    async def held(_):
+        await release.wait()
+        return "At last"
+
+    async with console(held, *["Fine"] * 40, context=2000) as page:
+        other = await page.served.start(agent="ann", prompt="Wait")
+        await send(page, "panel", "Review it", file="Word after word.\n" * 800)
+        await expect(page.locator(".composer .problem")).to_contain_text("The server is busy")
+        release.set()
+        await page.served.events(other)
+        await press(page, "Send")
+        await expect(page.get_by_role("button", name="Read it in parts")).to_be_visible()
+
+
+async def test_a_wrong_key_is_asked_for_again_and_a_lost_server_is_told_of(console):
+    async with console("Unused") as page:
+        await press(page, "Sign out")
+        for key, expected in [("wrong", "That key is wrong."), (page.served.key, "None yet.")]:
+            await page.get_by_label("The server's key").fill(key)
+            await page.keyboard.press("Enter")
+            await expect(page.get_by_text(expected)).to_be_visible()
+        await page.context.set_offline(True)
+        await expect(page.locator(".banner")).to_contain_text("does not answer")
+        await page.context.set_offline(False)
+        await expect(page.locator(".banner")).to_be_empty()
+
+
+async def test_the_cache_view_follows_the_engine(console, dense):
+    config = f"""
+    models.m = {{source = "{dense}", slots = 1}}
+    agents.ann = {{instructions = "{words(200, 1)}", max_tokens = 1}}
+    agents.bob = {{instructions = "{words(200, 2)}", max_tokens = 1}}
+    """
+    async with console(config=config) as page:
+        await page.get_by_role("navigation").get_by_role("link", name="Cache").click()
+        await expect(page.get_by_text("No turns yet")).to_be_visible()
+        for name in ("ann", "bob", "ann"):
+            *_, end = await page.served.run(agent=name, session_id=name, prompt="Go")
+            await expect(page.get_by_label("Slots").locator(".name")).to_have_text(name)
+        await expect(page.get_by_label("RAM").get_by_text("bob")).to_be_visible()
+        reused, read = end["usage"]["cached_tokens"], end["usage"]["evaluated_tokens"]
+        turns = page.get_by_label("Turns").get_by_role("listitem")
+        assert reused > 200
+        await expect(turns).to_contain_text(
+            [f"{reused} reused from RAM · {read} read", "first use", "first use"]
+        )
+        await page.served.service.models.hosts["m"].unload()
+        await expect(page.get_by_label("Disk").get_by_text("ann")).to_be_visible()
