@@ -190,7 +190,8 @@ async def test_a_refusal_keeps_the_draft_and_a_long_document_is_offered_in_parts
         release.set()
         await page.served.events(other)
         await press(page, "Send")
-        await expect(page.get_by_role("button", name="Read it in parts")).to_be_visible()
+        await press(page, "Read it in parts")
+        await expect(page.locator(".tasks .status").last).to_have_text("done")
 
 
 async def test_a_wrong_key_is_asked_for_again_and_a_lost_server_is_told_of(console):
@@ -204,6 +205,25 @@ async def test_a_wrong_key_is_asked_for_again_and_a_lost_server_is_told_of(conso
         await expect(page.locator(".banner")).to_contain_text("does not answer")
         await page.context.set_offline(False)
         await expect(page.locator(".banner")).to_be_empty()
+
+
+async def test_a_run_whose_events_are_missed_or_gone_is_read_from_its_session(console):
+    missed = 'data: {"type": "events_missed"}\n\n'
+
+    async def with_a_gap(route):
+        *_, end = (await (await route.fetch()).text()).strip().split("\n\n")
+        await route.fulfill(body=f"{missed}{end}\n\n")
+
+    async def gone(route):
+        await route.fetch()
+        await route.fulfill(status=404)
+
+    async with console(Message("assistant", "One", "Stored"), "Two") as page:
+        for stream, shown in [(with_a_gap, ".fold:has-text('Stored')"), (gone, "text=Two")]:
+            await page.route("**/events?*", stream)
+            await expect(page.get_by_role("button", name="Send")).to_be_visible()
+            await send(page, "ann", "Go")
+            await expect(page.locator(".thread").locator(shown)).to_be_visible()
 
 
 async def test_the_cache_view_follows_the_engine(console, dense):

@@ -48,8 +48,9 @@ export class Conversation {
       this.thread.clear();
       this.thread.recall(run ? before(run, lines) : lines, (id) => agents.get(id) ?? session.agent);
       if (run) return await this.#follow(run);
-      // A refused turn is taken out of the history, and only its snapshot tells of it.
-      if (session.finish_reason === "rejected") this.thread.add(ending(session));
+      // A refused turn may be taken out of the history, and then only its snapshot tells of it.
+      const told = lines.at(-1)?.ending?.finish_reason === "rejected";
+      if (session.finish_reason === "rejected" && !told) this.thread.add(ending(session));
       this.#offerNext();
     } catch (error) {
       this.#fail(error);

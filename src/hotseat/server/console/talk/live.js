@@ -49,6 +49,7 @@ export function narrator(thread) {
     },
     artifact_added: (voice, { name }) => voice.body.append(note("Artifact: ", h("code", name))),
     round_started: (voice, { round }) => voice.rounds.open(round),
+    speaker_chosen: (voice, event) => voice.rounds.cue(event),
     answer_given({ rounds }, event) {
       const member = rounds.release(event.speaker);
       member ? member.label(event.metadata) : seatAnswer(rounds, event);

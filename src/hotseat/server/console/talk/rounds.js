@@ -9,7 +9,7 @@ const TASK_TONES = { claimed: "pending", done: "completed", failed: "failed", re
 export class Rounds {
   #body;
   #rounds = new Map();
-  #current;
+  #cues = new Map(); // the round of each member's next turn: a pool's rounds overlap
   #tasks = new Map();
   #checklist = h(".tasks");
   #latest = new Map(); // each member's latest voice
@@ -25,13 +25,16 @@ export class Rounds {
       this.#rounds.set(number, { gauge, seats });
       this.#body.append(h(".round", h("h3.label", `Round ${number}`, gauge), seats));
     }
-    return (this.#current = this.#rounds.get(number));
+    return this.#rounds.get(number);
+  }
+
+  cue({ speaker, round }) {
+    this.#cues.set(speaker, round);
   }
 
   seat(voice) {
-    (this.#current ?? this.open(1)).seats.append(voice.element);
+    this.open(this.#cues.get(voice.name) ?? 1).seats.append(voice.element);
     this.#latest.set(voice.name, voice);
-    return voice;
   }
 
   /** The voice whose turn has just ended, unless that turn had no run that we saw. */

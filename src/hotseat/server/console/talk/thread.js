@@ -77,7 +77,7 @@ export class Thread {
 
 export function seatAnswer(rounds, answer) {
   const voice = new Voice(answer.speaker);
-  rounds.open(answer.round);
+  rounds.cue(answer);
   rounds.seat(voice);
   rounds.release(answer.speaker);
   if (answer.text) voice.say(answer.text);
