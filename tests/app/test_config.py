@@ -53,7 +53,8 @@ async def test_a_configuration_becomes_agents_and_teams_on_a_replaced_model(load
         app = load(text, models={"local": model})
         assert (await app["pitch"].run("Go")).output == "4"
     assert list(app) == ["writer", "critic", "pitch"]
-    assert (app["pitch"].mode, app["pitch"].settings.transcript) == (RoundRobin(2), "shared")
+    assert (app["pitch"].mode, app["pitch"].settings.rounds) == (RoundRobin(), 2)
+    assert app["pitch"].settings.transcript == "shared"
     assert (app["writer"].instructions, app["writer"].sampling.max_tokens) == (
         "Draft it.\nBriefly.",
         4,
@@ -86,7 +87,7 @@ async def test_agents_share_one_host_whose_paths_start_from_the_file(load, dense
         ("slots = 3", "slots = 3\nSlots = 4", "`slots` is set twice"),
         ("1MiB", "1 bucket", "models.local.stash"),
         ('source = "weights/model.gguf"', "", "models.local.source: Field required"),
-        ("round_robin", "circle", "teams.pitch.mode: .*round_robin"),
+        ("round_robin", "circle", "teams.pitch: .*round_robin"),
         ('"critic"]', '"Critic"]', "no agent `Critic`: did you mean `critic`"),
         ("teams.pitch", "teams.critic", "both an agent and a team"),
         ('model = "local"', 'model = "locl"', "no model `locl`.*did you mean `local`"),

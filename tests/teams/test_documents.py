@@ -8,7 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from hotseat import Agent, Attachment, EngineError, Hierarchical, InputError, Team
+from hotseat import (
+    Agent,
+    Attachment,
+    EngineError,
+    Hierarchical,
+    InputError,
+    Ralph,
+    RoundRobin,
+    Task,
+    Team,
+)
 from hotseat.teams.documents.pages import Pages
 from hotseat.testing import ScriptedModel
 from tests.support.pdf import write_pdf
@@ -113,3 +123,18 @@ def test_cuts_leave_out_nothing_and_lines_are_numbered(text, most):
         first = re.search(r"lines? (\d+)", pages.stretch(start, end).name)
         assert int(first[1]) == text.count("\n", 0, start) + 1
         start = end
+
+
+async def test_findings_are_never_dropped_in_silence(book):
+    wordy = reader("a", lambda found: "word " * 150)
+    result = await Team("t", [wordy], mode=RoundRobin()).run(
+        "TASK", attachments=[book], in_parts=True
+    )
+    assert (result.finish_reason, "more than fits" in str(result.error)) == ("goal_unmet", True)
+    assert result.text.count("word") == 150 * len(wordy.model.requests)
+
+
+async def test_a_fresh_turn_goes_on_from_the_findings_too(book, tmp_path):
+    a, mode = reader("a", workspace=tmp_path), Ralph([Task("t", check="false")], 1)
+    await Team("t", [a], mode=mode).run("TASK", attachments=[book], in_parts=True)
+    assert ("checklist" in seen(a), secrets(seen(a))) == (True, secrets(" ".join(PAGES)))

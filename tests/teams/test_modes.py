@@ -241,3 +241,18 @@ async def test_a_mistake_in_a_mode_is_named(move, message):
             yield move
 
     assert message in str((await Team("t", numbered("a"), mode=Faulty()).run("TASK")).error)
+
+
+async def test_a_team_of_several_answers_cannot_make_a_modes_decision():
+    chair = Team("chair", [member(name, *picks("a")) for name in "xy"])
+    result = await Team("t", [chair, member("a")], mode=Moderated("chair")).run("TASK")
+    assert "the mode needs one decision" in str(result.error)
+
+
+async def test_a_bug_in_a_mode_is_told_with_its_place():
+    class Buggy(Mode):
+        def play(self, members, rounds):
+            yield members["nobody"]
+
+    result = await Team("t", numbered("a"), mode=Buggy()).run("TASK")
+    assert "failed in test_modes.py, line" in str(result.error)

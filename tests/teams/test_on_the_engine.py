@@ -27,11 +27,8 @@ OWN_MODE = """
 from hotseat import Ending, Mode, Step
 
 class Once(Mode):
-    def __init__(self, rounds):
-        self.rounds = rounds
-
     def play(self, members, rounds):
-        return Ending((yield Step(["b"], self.rounds)))
+        return Ending((yield Step(["b"], rounds)))
 """
 
 

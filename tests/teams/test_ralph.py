@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from hotseat import Ralph, Task, Team, tool
+from hotseat import EngineError, Ralph, Task, Team, tool
 from tests.support.running import call, collect, of_type, results
 from tests.support.teams import member, seen
 
@@ -167,3 +167,36 @@ async def test_a_worker_can_be_asked_about_what_it_did(project):
     session = (await team.run("TASK")).session
     assert (await team.run("Why?", session=session, to="coder")).output == "Because"
     assert "I FIXED IT" in seen(agent)
+
+
+async def test_a_resumed_run_does_not_rely_on_its_last_checks(project):
+    agent = coder(project, "Gave up")
+    team = Team("t", [agent], mode=Ralph([FIXED], 1))
+    session = (await team.run("TASK")).session
+    (project / "code").write_text("fixed")
+    assert (await team.run(session=session)).goal_met
+
+    slow = Task("slow", check="test -e go || sleep 60")
+    team = Team("t", [coder(project, "No")], mode=Ralph([FIXED, slow], 1))
+    async for event in (run := team.stream("TASK")):
+        if event.type == "task_updated":
+            run.abort()
+    (project / "code").write_text("broken")
+    (project / "go").touch()
+    assert (await team.run(session=run.result.session)).finish_reason == "goal_unmet"
+
+
+async def test_a_reviewer_is_told_of_every_changed_file_and_its_failure_is_no_refusal(project):
+    git(project, "init", "-q")
+    hide = "echo fixed > code; seq 9999 | tee a > z; touch hidden m; "
+    hide += "printf 'hidden\\n.gitignore' > .gitignore"
+    reviewer = member("reviewer", EngineError("down"), verdict(True, ""))
+    team = Team(
+        "t",
+        [coder(project, shell(hide), "Done"), reviewer],
+        mode=Ralph([FIXED], reviewer="reviewer"),
+    )
+    result = await team.run("TASK")
+    assert (result.finish_reason, str(result.error)) == ("failed", "down")
+    assert all(text in seen(reviewer) for text in ("A\tm\n", "A\t.gitignore\n", "+hidden"))
+    assert (await team.run(session=result.session)).goal_met

@@ -41,3 +41,10 @@ class Shape:
         if fault := misfit(self.schema, value):
             raise ValueError(fault)
         return value
+
+    def fits(self, text: str) -> bool:
+        try:
+            self.read(text)
+        except ValueError:
+            return False
+        return True

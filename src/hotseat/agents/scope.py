@@ -222,15 +222,15 @@ class Scope:
             self._snapshot_id,
             (records := self.session.journal.records, len(records)),
         )
-        reason, error = outcome.finish_reason, _error_text(outcome)
         self.emit(
             RunFinished(
-                reason,
+                outcome.finish_reason,
                 outcome.text,
                 self.session.id,
                 result.usage,
-                error,
+                _error_text(outcome),
                 result.snapshot_id,
+                type(outcome.error).__name__ if outcome.error else None,
                 outcome.goal_met,
                 outcome.score,
             )

@@ -1,11 +1,13 @@
 """The mode that a [teams] entry stands for."""
 
+import inspect
 import logging
 from collections.abc import Callable
 
 from hotseat.app.team_config import TeamConfig
 from hotseat.app.toolshed import Toolshed
 from hotseat.core.errors import InputError
+from hotseat.core.settings import suggest
 from hotseat.teams.mode import Mode
 from hotseat.teams.modes.debate import Debate
 from hotseat.teams.modes.ensemble import Ensemble
@@ -19,31 +21,33 @@ from hotseat.teams.tasks import Task
 
 log = logging.getLogger(__name__)
 
-# Each with what it calls the bound that `rounds` sets.
-_MODES: dict[str, tuple[Callable[..., Mode], str | None]] = {
-    "parallel": (Parallel, "rounds"),
-    "round_robin": (RoundRobin, "rounds"),
-    "moderated": (Moderated, "rounds"),
-    "hierarchical": (Hierarchical, None),
-    "debate": (Debate, "max_rounds"),
-    "ralph": (Ralph, "max_iterations"),
-    "task_pool": (TaskPool, "max_attempts"),
-    "ensemble": (Ensemble, None),
+_MODES: dict[str, Callable[..., Mode]] = {
+    "parallel": Parallel,
+    "round_robin": RoundRobin,
+    "moderated": Moderated,
+    "hierarchical": Hierarchical,
+    "debate": Debate,
+    "ralph": Ralph,
+    "task_pool": TaskPool,
+    "ensemble": Ensemble,
 }
 
 
 def mode_of(team: TeamConfig, shed: Toolshed) -> Mode:
-    make, bound = (shed.modes[team.mode], "rounds") if team.own_mode else _MODES[team.mode]
-    options = team.mode_options
+    name, options = team.mode.lower().replace("-", "_"), team.mode_options
+    make = shed.modes[team.mode] if team.own_mode else _MODES.get(name)
+    if not (make and callable(make)):
+        raise InputError(f"there is no mode `{team.mode}`: {suggest(name, _MODES)}")
+    taken = inspect.signature(make).parameters
+    for key in sorted(options.keys() - taken.keys()):
+        raise InputError(f"the mode {team.mode} has no `{key}`")
+    for key, parameter in taken.items():
+        if parameter.default is parameter.empty and key not in options:
+            raise InputError(f"the mode {team.mode} needs `{key}`")
     if team.tasks:
         options["tasks"] = [Task(**dict(task)) for task in team.tasks]
     if team.protected:
         options["protected"] = [*map(shed.in_workspace, team.protected)]
-    if team.rounds and bound:
-        options[bound] = team.rounds
-    elif team.rounds:
-        log.warning("the mode %s has no rounds, so `rounds` is ignored", team.mode)
-    try:
-        return make(**options)
-    except TypeError as error:
-        raise InputError(f"cannot make the mode {team.mode}: {error}") from error
+    if team.rounds and make in (Hierarchical, Ensemble):
+        log.warning("the mode %s has no rounds, so `rounds` is ignored", name)
+    return make(**options)

@@ -45,6 +45,7 @@ _NOTHING_TO_RESUME = (
     FinishReason.COMPLETED,
     FinishReason.LENGTH,
     FinishReason.UNABLE,
+    FinishReason.GOAL_UNMET,
     FinishReason.REJECTED,
 )
 

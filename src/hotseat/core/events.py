@@ -366,8 +366,8 @@ class TaskUpdated(_Envelope):
 
 @dataclass(frozen=True)
 class RunFinished(_Envelope):
-    """The last event of every run. `usage` includes that of the runs inside it. `goal_met` and
-    `score` are a team's, if its mode has them."""
+    """The last event of every run. `usage` includes that of the runs inside it. `error_type`
+    names the error's class. `goal_met` and `score` are a team's, if its mode has them."""
 
     type = "run_finished"
     finish_reason: FinishReason
@@ -376,6 +376,7 @@ class RunFinished(_Envelope):
     usage: Usage
     error: str | None = None
     snapshot_id: str | None = None
+    error_type: str | None = None
     goal_met: bool | None = None
     score: float | None = None
 

@@ -27,17 +27,13 @@ def shaped(play: Moves[Ending], members: Members, shape: Shape | None) -> Moves[
     if ending.goal_met is False:
         return ending
     if isinstance(report := ending.output, str):
-        if not shape or _fits(report, shape):
+        if not shape or shape.fits(report):
             return ending
         instruction = f"The work is over:\n{fenced(report)}\n\n{_CLOSE}"
         [closing] = yield Step([*members][:1], instruction=instruction, fresh=True, final=True)
         return replace(ending, output=closing)
     final = {answer.speaker: answer for answer in _final(ending)}
-    loose = [
-        name
-        for name, answer in final.items()
-        if answer.ok and not _fits(answer.text, shape or members[name].shape)
-    ]
+    loose = [name for name, answer in final.items() if lacks_shape(answer, members, shape)]
     if loose:
         closings = yield Step(
             loose, final[loose[0]].round, instruction=_CLOSE, hears="none", final=True
@@ -46,6 +42,11 @@ def shaped(play: Moves[Ending], members: Members, shape: Shape | None) -> Moves[
         one = isinstance(ending.output, Answer)
         return replace(ending, output=closings[0] if one else [*final.values()])
     return ending
+
+
+def lacks_shape(answer: Answer, members: Members, shape: Shape | None) -> bool:
+    wanted = shape or members[answer.speaker].shape
+    return answer.ok and wanted is not None and not wanted.fits(answer.text)
 
 
 def conclude(
@@ -95,7 +96,7 @@ def _output(
     def value(answer: Answer) -> tuple[Any] | None:
         member = members[answer.speaker]
         own = shape or member.shape or (Shape({}) if member._structured else None)
-        return (own.read(answer.text),) if own and _fits(answer.text, own) and answer.ok else None
+        return (own.read(answer.text),) if own and own.fits(answer.text) and answer.ok else None
 
     if isinstance(output, str):
         return output, (shape.read(output),) if shape else None
@@ -117,11 +118,3 @@ def _plain(answer: Answer, structured: bool) -> Any:
 def _section(answer: Answer, members: Members) -> str:
     body = answer.text if answer.ok else f"(No answer: {answer.error})"
     return f"## {members[answer.speaker].display_name}\n\n{body}"
-
-
-def _fits(text: str, shape: Shape | None) -> bool:
-    try:
-        shape and shape.read(text)
-    except ValueError:
-        return False
-    return True

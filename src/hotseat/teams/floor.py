@@ -10,7 +10,7 @@ from hotseat.agents.loop import advance
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.scope import Scope, describe
-from hotseat.core.errors import InputError, StoppedError
+from hotseat.core.errors import InputError, OutputError, StoppedError
 from hotseat.core.events import (
     AnswerGiven,
     FinishReason,
@@ -123,6 +123,9 @@ class Floor:
         self._scope.session.writer.check()  # a store that is down is no failure of a member
         if reason is FinishReason.PAUSED:
             return
+        if step.schema and result.text and not error and not Shape(step.schema).fits(result.text):
+            why = f"{name} is a team that gives several answers, and the mode needs one decision"
+            reason, error = FinishReason.FAILED, OutputError(why)
         if reason is FinishReason.ABORTED:
             self.halt = self.halt or Outcome(reason, error=error)
         elif (

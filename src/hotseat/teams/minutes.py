@@ -1,19 +1,16 @@
 """What a team's turn has logged so far, against which its mode is played again."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import cast
 
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
-from hotseat.sessions.entries import Answer, Cued, Ended, Observed, Withdrawn, exchanges
+from hotseat.sessions.entries import Answer, Cued, Ended, Entry, Observed, Withdrawn, exchanges
 from hotseat.sessions.session import Session
 
-_NOT_FOR_FAILING = (
-    FinishReason.COMPLETED,
-    FinishReason.LENGTH,
-    FinishReason.PAUSED,
-    FinishReason.ABORTED,
-)
+_FINISHED = (FinishReason.COMPLETED, FinishReason.LENGTH)
+_INTERRUPTED = (FinishReason.PAUSED, FinishReason.ABORTED)
 
 
 class Minutes:
@@ -21,7 +18,8 @@ class Minutes:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._withdraw_last_failures()
+        if (stale := _to_do_again(session.log.turn)) is not None:
+            session.append(Withdrawn(stale))
         turn = session.log.turn
         self._ahead = deque(at for at, entry in turn.items() if isinstance(entry, Cued | Observed))
         self._given = {place: given for place, (_, given) in exchanges(turn).items()}
@@ -57,20 +55,30 @@ class Minutes:
         self._given[step][answer.speaker] = len(self._session.log.entries)
         await self._session.commit(answer)
 
-    def _withdraw_last_failures(self) -> None:
-        """If the last run came to nothing, the turns that failed after its last good one are taken
-        again. The model may have been down for all of them."""
-        first, came_to_nothing = None, False
-        for place, entry in self._session.log.turn.items():
-            if isinstance(entry, Answer):
-                first, came_to_nothing = None if entry.ok else first or place, False
-            elif isinstance(entry, Ended):
-                came_to_nothing = entry.finish_reason not in _NOT_FOR_FAILING
-        if first and came_to_nothing:
-            self._session.append(Withdrawn(first))
-
     def _changed(self) -> InputError:
         return InputError(
             f"the team has changed since this turn of session {self._session.id} began: "
             "restore its members and its mode, or give a new prompt"
         )
+
+
+def _to_do_again(turn: Mapping[int, Entry]) -> int | None:
+    """The place from which a turn that is resumed does not rely on its log.
+
+    What was observed since anyone last spoke may no longer be so. And if the last run came to
+    nothing, the failures after its last answer get another try: the model may have been down.
+    """
+    failing = looking = end = None
+    for place, entry in turn.items():
+        match entry:
+            case Answer():
+                failing, looking, end = None if entry.ok else failing or place, None, None
+            case Cued():
+                looking = end = None
+            case Observed():
+                looking = looking or place
+            case Ended(reason):
+                end = reason
+    if end in _FINISHED:
+        return None
+    return failing if failing and end not in (None, *_INTERRUPTED) else looking

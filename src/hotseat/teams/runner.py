@@ -1,10 +1,13 @@
 """The one runner for all modes. It plays a mode from its start, and does what the log lacks."""
 
+import traceback
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
-from hotseat.agents.scope import Scope
-from hotseat.core.errors import InputError
+from hotseat.agents.scope import Scope, describe
+from hotseat.core.errors import HotseatError, InputError
 from hotseat.core.events import (
     ConvergenceMeasured,
     FinishReason,
@@ -25,10 +28,10 @@ class _Halted(Exception):
 
 
 class Runner:
-    def __init__(self, team: "Team", members: Members, scope: Scope) -> None:
+    def __init__(self, team: "Team", members: Members, scope: Scope, shape: Shape | None) -> None:
         self._members = members
         self._scope = scope
-        self._shape = scope.shape or team.shape
+        self._shape = shape
         self._minutes = Minutes(scope.session)
         self._floor = Floor(team, members, scope, self._minutes, self._shape)
         self._begun: list[int] = []  # the steps whose answers the mode has yet to be sent
@@ -52,6 +55,12 @@ class Runner:
             except StopIteration as over:
                 ending: Ending = over.value
                 return ending
+            except HotseatError:
+                raise
+            except Exception as error:  # a mode is anyone's code
+                at = traceback.extract_tb(error.__traceback__)[-1]
+                where = f"{Path(at.filename).name}, line {at.lineno}"
+                raise HotseatError(f"the mode failed in {where}: {describe(error)}") from error
             reply = await self._make(move)
 
     async def _make(self, move: Move) -> Any:

@@ -8,6 +8,7 @@ from hotseat.core.settings import ANY_CASE, Settings
 
 
 class TeamSettings(Settings):
+    rounds: int | None = Field(default=None, ge=1)
     context: str = ""
     description: str = ""
     display_name: str = ""

@@ -123,12 +123,16 @@ class Team(Runnable):
     ) -> Opening:
         if to is not None and to not in self._members:
             raise InputError(f"team {self.name} has no member `{to}`: {suggest(to, self._members)}")
+        if in_parts and self.settings.transcript == "shared":
+            raise InputError("`in_parts` needs a private transcript, for each member's findings")
         return turn.opening(prompt, files, shape, rounds, to, in_parts)
 
     async def _work(self, scope: Scope) -> Outcome:
         members, log = self._members, scope.session.log
         scope.terms = self._terms(scope)
-        outcome = await Runner(self, members, scope).run(turn.play(self.mode, members, log))
+        shape = scope.shape or self.shape
+        play = turn.play(self.mode, members, log, self.settings.rounds, shape)
+        outcome = await Runner(self, members, scope, shape).run(play)
         return turn.with_advice(outcome, log)
 
     def _terms(self, scope: Scope) -> Terms:

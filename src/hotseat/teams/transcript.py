@@ -1,7 +1,7 @@
 """What a member is told when its turn comes, derived from the team's log and its own."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hotseat.agents.agent import Agent
@@ -17,10 +17,24 @@ from hotseat.prompt.layout import (
     teammate_message,
     with_schema,
 )
-from hotseat.sessions.entries import Added, Answer, Asked, Cued, Entry, Replaced, Replied, exchanges
+from hotseat.sessions.entries import Added, Answer, Asked, Replaced, Replied
 from hotseat.sessions.log import Log
 from hotseat.teams.documents.search import Shelf
+from hotseat.teams.hearing import Unheard, unheard
 from hotseat.teams.mode import Members, Step
+
+
+@dataclass
+class _Briefing:
+    """`earlier` is history, with its own roles. `news` becomes the one message that follows."""
+
+    earlier: list[Message] = field(default_factory=list)
+    news: list[Message] = field(default_factory=list)
+
+    def add_history(self, *messages: Message) -> None:
+        if messages:
+            self.earlier += [*self.news, *messages]
+            self.news = []
 
 
 class Briefings:
@@ -34,76 +48,65 @@ class Briefings:
         self._step = step
         self._place = place
         self._schema = shape.schema if shape else None
+        self._since: dict[int, list[Unheard]] = {}
 
     def for_member(self, member: Runnable, own: Log, *, shared: bool) -> Asked | None:
         """All that its history lacks, and then the cue to speak. None if it has had that."""
         heard = own.asked.heard if own.asked else 0
         if heard == self._place + 1:
             return None
+        material, items = self._step.material, self._unheard(heard)
+        briefing = _Briefing(news=[task_message("", [material])] if material else [])
+        for item in items:
+            if isinstance(item.entry, Replaced) and heard:
+                raise InputError(
+                    "a team cannot go on from a history that was replaced after it spoke"
+                )
+            self._tell(briefing, item, member, shared)
+        tasks = {item.place: item.entry for item in items if isinstance(item.entry, Asked)}
+        findings = [] if material else self._findings(tasks, member.name)
+        news = [*briefing.news, *findings, *self._cue(member, own, shared)]
+        cue = joined(news or [Message("user", "Go on.")])
+        return Asked(
+            cue, member.name, self._place + 1, (*briefing.earlier,), self._schema, not tasks
+        )
+
+    def _unheard(self, heard: int) -> list[Unheard]:
         if self._step.fresh:
-            unheard = [(at, entry, False) for at, entry in self._tasks[-1:]]
-        else:
-            unheard = [item for item in self._audible if item[0] >= heard]
-        earlier: list[Message] = []
-        news = [task_message("", [self._step.material])] if self._step.material else []
-        for place, entry, is_kept in unheard:
-            match entry:
-                case Asked(task, earlier=before) if self._is_told(member, entry):
-                    if before:
-                        earlier, news = [*earlier, *news, *before], []
-                    if task.role == "tool":
-                        earlier.append(task)
-                    else:
-                        news += self._task(place, entry, member, shared)
-                case Added(messages):
-                    earlier, news = [*earlier, *news, *messages], []
-                case Replaced() if not heard:
-                    earlier, news = entry.messages, []
-                case Replaced():
-                    raise InputError(
-                        "a team cannot go on from a history that was replaced after it spoke"
-                    )
-                case Replied(reply) if reply.content:
-                    news.append(teammate_message("An assistant", reply.content))
-                case Answer(speaker) if not (is_kept and (shared or speaker == member.name)):
-                    news.append(teammate_message(self._label(speaker), entry.text))
-        tasks = [entry for _, entry, _ in unheard if isinstance(entry, Asked)]
-        if any(task.documents for task in tasks) and not self._step.fresh:
-            news += self._shelf.findings(None if shared else member.name, tasks[-1].message.content)
-        cue = joined([*news, *self._cue(member, own, shared)] or [Message("user", "Go on.")])
-        return Asked(cue, member.name, self._place + 1, tuple(earlier), self._schema, not tasks)
+            return [Unheard(*next(iter(self._team.turn.items())))]
+        if heard not in self._since:
+            self._since[heard] = unheard(self._team, heard, self._place, self._step.hears)
+        return self._since[heard]
 
-    @cached_property
-    def _before(self) -> dict[int, Entry]:
-        return {place: entry for place, entry in self._team.standing.items() if place < self._place}
+    def _tell(self, briefing: _Briefing, item: Unheard, member: Runnable, shared: bool) -> None:
+        match item.entry:
+            case Asked(task, earlier=earlier) as asked if self._is_told(member, asked):
+                if task.role == "tool":
+                    briefing.add_history(*earlier, task)
+                else:
+                    briefing.add_history(*earlier)
+                    briefing.news += self._task(item.place, asked, member, shared)
+            case Added(messages):
+                briefing.add_history(*messages)
+            case Replaced(messages=messages):
+                briefing.earlier, briefing.news = messages, []
+            case Replied(reply) if reply.content:
+                briefing.news.append(teammate_message("An assistant", reply.content))
+            case Answer(speaker, text=text) if item.afresh or not (
+                shared or speaker == member.name
+            ):
+                briefing.news.append(teammate_message(self._label(speaker), text))
 
-    @cached_property
-    def _tasks(self) -> list[tuple[int, Entry]]:
-        return [(place, entry) for place, entry in self._before.items() if isinstance(entry, Asked)]
+    def _findings(self, tasks: dict[int, Asked], reader: str) -> Iterator[Message]:
+        for place, task in tasks.items():
+            if task.documents:
+                latest = tasks[max(tasks)]
+                prompt = None if latest is task else latest.message.content
+                yield from self._shelf.findings(reader, place, prompt)
 
     @cached_property
     def _shelf(self) -> Shelf:
-        return Shelf(self._before)
-
-    @cached_property
-    def _audible(self) -> list[tuple[int, Entry, bool]]:
-        """Entries with their places, and whether an answer is in its speaker's own history. Who
-        finished first must not change what is heard, so answers follow their steps, in order."""
-        steps = {at: step for at, step in exchanges(self._before).items() if not step[0].aside}
-        heard = {"all": [*steps], "last_step": [*steps][-1:], "none": []}[self._step.hears]
-        audible: dict[int, list[tuple[int, Entry, bool]]] = {
-            place: [(place, entry, True)]
-            for place, entry in self._before.items()
-            if isinstance(entry, Asked | Added | Replaced | Replied)
-        }
-        audible |= {place: [*self._answers(*steps[place])] for place in heard}
-        return [item for place in sorted(audible) for item in audible[place]]
-
-    def _answers(self, step: Cued, given: dict[str, int]) -> Iterator[tuple[int, Entry, bool]]:
-        for place in (given[name] for name in step.speakers if name in given):
-            answer = self._before[place]
-            if isinstance(answer, Answer) and answer.ok and "part" not in answer.metadata:
-                yield place, answer, not step.fresh
+        return Shelf({at: entry for at, entry in self._team.standing.items() if at < self._place})
 
     def _is_told(self, member: Runnable, task: Asked) -> bool:
         return task.to in (None, member.name) or self._step.hears == "all"

@@ -42,7 +42,9 @@ def opening(
     return asked
 
 
-def play(mode: Mode, members: Members, log: Log) -> Moves[Ending]:
+def play(
+    mode: Mode, members: Members, log: Log, rounds: int | None, shape: Shape | None
+) -> Moves[Ending]:
     if not (asked := log.asked):
         raise InputError("a team needs a prompt")
     if asked.to:
@@ -51,8 +53,8 @@ def play(mode: Mode, members: Members, log: Log) -> Moves[Ending]:
         [answer] = yield Step([asked.to], hears="none" if apart else "all", final=True)
         return Ending(answer)
     if asked.documents:
-        return (yield from review.in_parts(mode, members, asked))
-    return (yield from mode.play(members, asked.rounds))
+        return (yield from review.in_parts(mode, members, asked, asked.rounds or rounds, shape))
+    return (yield from mode.play(members, asked.rounds or rounds))
 
 
 def with_advice(outcome: Outcome, log: Log) -> Outcome:

@@ -29,12 +29,14 @@ _OUTPUT = 2000  # characters of a failing check's
 _CANNOT_RUN = (126, 127)  # a shell's exit codes for a command that is missing or not a program
 _CACHES = ("__pycache__", ".pytest_cache")
 # Stores the files as a tree, new ones included, through a copy of the index: the user's is left be.
+# A .gitignore is stored even if it ignores itself, or it could hide a change without a trace.
 _TREE = """
     set -e; exec 2>/dev/null
     index=$(git rev-parse --git-path index); scratch=$(mktemp -d); trap 'rm -r "$scratch"' EXIT
     cp -p "$index" "$scratch" || true
     export GIT_INDEX_FILE=$scratch/index
     git add --all --ignore-errors -- . ':(exclude,glob)**/__pycache__/**' || true
+    git add --force -- ':(glob)**/.gitignore' ':(exclude,glob)**/.*_cache/**' || true
     tree=$(git write-tree)
 """
 
@@ -84,19 +86,35 @@ def tree() -> Observe:
     return Observe("tree", look)
 
 
-def diff(since: str, most: int, *, final: bool) -> Observe:
-    """At `most` so much of the changes since a tree. The `final` one is an artifact too, whole."""
+def diff(since: str) -> Observe:
+    """All that has changed since a tree, as it is now. It becomes an artifact too."""
 
     async def look(scope: Scope, members: Members) -> str:
-        compare = f'git diff --no-ext-diff --no-textconv --no-color {shlex.quote(since)} "$tree"'
-        done = await _execute(f"{_TREE} {compare}", scope, members)
-        if done.exit_code or done.limit:
-            return f"(git could not make the diff: {done.limit or f'exit code {done.exit_code}'})"
-        if final and scope.session.journal.artifacts.get(DIFF) != Artifact(DIFF, done.output):
-            scope.session.add_artifact(Artifact(DIFF, done.output))
-        return abridged(done.output, most)
+        changes = Artifact(DIFF, await _compare(since, "--patch", scope, members))
+        if scope.session.journal.artifacts.get(DIFF) != changes:
+            scope.session.add_artifact(changes)
+        return changes.content
 
-    return Observe("diff", look, kept=not final)
+    return Observe("diff", look, kept=False)
+
+
+def changes(since: str, most: int) -> Observe:
+    """For a prompt: the files that have changed, and at `most` so much of how."""
+
+    async def look(scope: Scope, members: Members) -> str:
+        shown = [
+            await _compare(since, form, scope, members) for form in ("--name-status", "--patch")
+        ]
+        return "\n".join(abridged(text, most) for text in shown).strip()
+
+    return Observe("changes", look)
+
+
+async def _compare(since: str, form: str, scope: Scope, members: Members) -> str:
+    compare = f'git diff {form} --no-ext-diff --no-textconv --no-color {shlex.quote(since)} "$tree"'
+    done = await _execute(f"{_TREE} {compare}", scope, members)
+    fault = done.limit or (done.exit_code and f"exit code {done.exit_code}")
+    return f"(git could not make the diff: {fault})" if fault else done.output
 
 
 async def _execute(command: str, scope: Scope, members: Members) -> Execution:

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from hotseat.app.runs import Runs, Task, attend
-from hotseat.core.errors import InputError, StoppedError
+from hotseat.core.errors import BusyError, InputError, StoppedError
 from hotseat.core.events import (
     ApprovalRequested,
     CacheReport,
@@ -122,7 +122,7 @@ class _Story:
                 f"decide in the console, or see `hotseat sessions show {id}`"
             )
         # Not 409, which clients retry.
-        status = _STATUSES.get(reason, 422)
+        status = 429 if end.error_type == BusyError.__name__ else _STATUSES.get(reason, 422)
         return Problem(status, f"{why} (session {id})", reason.value, repeatable=not self._acted)
 
     def _say(self, text: str) -> TextDelta:

@@ -6,10 +6,13 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
+from hotseat.agents.output import Shape
 from hotseat.core.events import TaskUpdated
 from hotseat.sessions.entries import Answer, Asked
+from hotseat.teams.conclusion import lacks_shape
 from hotseat.teams.documents import division
 from hotseat.teams.documents.pages import Pages
+from hotseat.teams.documents.search import size_of
 from hotseat.teams.mode import Ending, Members, Mode, Moves, Observe, Step
 from hotseat.teams.modes.parallel import Parallel
 from hotseat.wire.arguments import dumps
@@ -17,7 +20,9 @@ from hotseat.wire.arguments import dumps
 _REVIEW = "You are shown one part of it. Report what you find in this part, and say where."
 
 
-def in_parts(mode: Mode, members: Members, asked: Asked) -> Moves[Ending]:
+def in_parts(
+    mode: Mode, members: Members, asked: Asked, rounds: int | None, shape: Shape | None
+) -> Moves[Ending]:
     """A parallel team's output is its merged findings. Any other mode goes on from them."""
     readers, at_once = mode._panel(members), isinstance(mode, Parallel)
     documents = [*map(Pages, asked.documents)]
@@ -41,12 +46,16 @@ def in_parts(mode: Mode, members: Members, asked: Asked) -> Moves[Ending]:
         yield TaskUpdated(
             f"part {number} of {len(divided['parts'])}", part.name, "done" if whole else "failed"
         )
-    if at_once or not any(answer.ok for answer in findings):
-        notes = [_blank(pages) for pages in documents if pages.blank]
-        own = ([answer for answer in findings if answer.speaker == name] for name in readers)
-        ending = Ending([_merged(answers, notes) for answers in own], goal_met=True)
-    else:
-        ending = yield from mode.play(members, asked.rounds)
+    notes = [_blank(pages) for pages in documents if pages.blank]
+    own = {name: [answer for answer in findings if answer.speaker == name] for name in readers}
+    merged = [_merged(answers, notes) for answers in own.values()]
+    ending = Ending(merged, goal_met=True)
+    to_go_on = (a.speaker for a in merged if not at_once or lacks_shape(a, members, shape))
+    if crowded := [name for name in to_go_on if size_of(own[name]) > divided["size"]]:
+        why = f"{', '.join(crowded)} found more than fits a window to go on from: raise `context`"
+        return replace(ending, goal_met=False, why=why)
+    if not at_once and any(answer.ok for answer in findings):
+        ending = yield from mode.play(members, rounds)
     if gaps := [f"{a.speaker} in {a.metadata['part']}" for a in findings if not a.ok]:
         return replace(ending, goal_met=False, why=f"there are no findings of {'; '.join(gaps)}")
     return ending

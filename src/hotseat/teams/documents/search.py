@@ -1,6 +1,6 @@
-"""What bears on a later prompt, out of documents and findings that are too long to show whole."""
+"""What bears on a prompt, out of documents and findings that are too long to show whole."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hotseat.core.messages import Message
 from hotseat.prompt.attachments import Attachment
@@ -14,50 +14,67 @@ _PASSAGES = 4  # about so many are shown
 
 
 class Shelf:
-    """The documents of a team's log. Passages and findings each get a third of a part's room."""
+    """The documents of a team's log. For a later prompt, passages and findings each get a third of
+    the room of a part."""
 
     def __init__(self, entries: Mapping[int, Entry]) -> None:
         self._entries = entries
-        self._room = 0
+        self._part = 0  # characters
         self._found: dict[int, list[Message]] = {}
         for entry in entries.values():
             if isinstance(entry, Observed) and entry.name == division.NAME:
-                self._room = max(entry.value["size"] // 3, 8 * _PASSAGES)
+                self._part = entry.value["size"]
 
     def passages(self, place: int, prompt: str) -> list[Message]:
         """For the prompt at that place, from the documents before it."""
-        if self._room and place not in self._found:
+        if self._part and place not in self._found:
             passages = [*self._passages(place)]
-            best = _best(passages, relevance([p.text for p in passages], prompt), self._room)
+            best = _best(passages, relevance([p.text for p in passages], prompt), self._part // 3)
             self._found[place] = [task_message("", best)] if best else []
         return self._found.get(place, [])
 
-    def findings(self, reader: str | None, prompt: str) -> list[Message]:
-        """Those of one reader, or else of all."""
-        findings = [
-            Attachment(f"{entry.speaker}'s findings in {entry.metadata['part']}", entry.text)
-            for entry in self._entries.values()
-            if isinstance(entry, Answer) and entry.ok and "part" in entry.metadata
-            if reader in (None, entry.speaker)
-        ]
-        scores = [1 + score for score in relevance([found.text for found in findings], prompt)]
-        best = _best(findings, scores, self._room)
+    def findings(self, reader: str, place: int, prompt: str | None) -> list[Message]:
+        """In the documents that came at that place: all, or those that bear on a later prompt."""
+        findings = []
+        for entry in (entry for at, entry in self._entries.items() if at > place):
+            if isinstance(entry, Asked):
+                break
+            if isinstance(entry, Answer) and entry.speaker == reader:
+                findings += _as_findings([entry])
+        best = findings
+        if prompt is not None:
+            scores = [1 + score for score in relevance([found.text for found in findings], prompt)]
+            best = _best(findings, scores, self._part // 3)
         rest = len(findings) - len(best)
-        note = f"The findings in {rest} more parts are left out, for lack of room." * bool(rest)
+        note = f"Your findings in {rest} more parts are left out, for lack of room." * bool(rest)
         return [task_message(note, best)] if findings else []
 
     def _passages(self, before: int) -> Iterator[Attachment]:
         for place, entry in self._entries.items():
             if isinstance(entry, Asked) and place < before:
                 for document in entry.documents:
-                    yield from Pages(document).passages(self._room // _PASSAGES)
+                    yield from Pages(document).passages(max(self._part // 3 // _PASSAGES, 1))
+
+
+def size_of(answers: Iterable[Answer]) -> int:
+    """The characters that they take as findings."""
+    return sum(map(_size, _as_findings(answers)))
+
+
+def _as_findings(answers: Iterable[Answer]) -> list[Attachment]:
+    of_parts = (answer for answer in answers if answer.ok and "part" in answer.metadata)
+    return [Attachment(f"of your findings in {a.metadata['part']}", a.text) for a in of_parts]
+
+
+def _size(text: Attachment) -> int:
+    return len(text.name) + len(text.text)
 
 
 def _best(texts: Sequence[Attachment], scores: Sequence[float], room: int) -> list[Attachment]:
     """As many of those that score as fit, in their own order."""
     chosen = []
     for at in sorted(range(len(texts)), key=lambda at: -scores[at]):
-        if scores[at] and (size := len(texts[at].name) + len(texts[at].text)) <= room:
+        if scores[at] and _size(texts[at]) <= room:
             chosen.append(at)
-            room -= size
+            room -= _size(texts[at])
     return [texts[at] for at in sorted(chosen)]

@@ -1,13 +1,14 @@
 import json
 import re
-import sys
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import cast
 
 from hotseat.core.errors import InputError
 from hotseat.core.events import TaskUpdated
 from hotseat.core.text import abridged, fenced, one_line
+from hotseat.sessions.entries import Answer
 from hotseat.teams import workshop
 from hotseat.teams.mode import (
     Ending,
@@ -55,15 +56,22 @@ class Ralph(Mode):
     def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
         board = _Board(self.tasks, (yield workshop.seal()), (yield workshop.tree()))
         yield from board.check(first=True)
-        round, last = 0, rounds or self.max_iterations
-        while not (met := (yield from self._accepted(board, round))) and round < last:
-            round += 1
-            for worker in self._panel(members):
+        met, last = False, rounds or self.max_iterations
+        for round in range(last + 1):
+            for worker in self._panel(members) if round else ():
                 yield from board.work(worker, round)
                 yield from board.check()
+            approved = True
+            if self.reviewer and not board.open:
+                if not (review := (yield from board.review(self.reviewer, round))).ok:
+                    return Ending(review)
+                approved = json.loads(review.text)["approved"]
+                yield from board.check()  # a reviewer may have tools too
+            if met := approved and not board.open:
+                break
         report = [board.checklist()]
         if board.tree:
-            changes = yield workshop.diff(board.tree, sys.maxsize, final=True)
+            changes = yield workshop.diff(board.tree)
             report.append(fenced(changes.rstrip()) if changes else "No file was changed.")
         lacking = f"{', '.join(board.open)} still open" if board.open else "no sign-off"
         return Ending(
@@ -72,13 +80,6 @@ class Ralph(Mode):
             score=1 - len(board.open) / len(self.tasks),
             why=f"{lacking} after iteration {last}",
         )
-
-    def _accepted(self, board: "_Board", round: int) -> Moves[bool]:
-        if board.open or not self.reviewer:
-            return not board.open
-        approved = yield from board.review(self.reviewer, round)
-        yield from board.check()  # a reviewer may have tools too
-        return approved and not board.open
 
     def _panel(self, members: Members) -> list[str]:
         return [name for name in members if name != self.reviewer]
@@ -123,8 +124,8 @@ class _Board:
             del self.open[task.id]
             yield TaskUpdated(task.id, task.title, "done", worker)
 
-    def review(self, reviewer: str, round: int) -> Moves[bool]:
-        changes = (yield workshop.diff(self.tree, _EVIDENCE, final=False)) if self.tree else ""
+    def review(self, reviewer: str, round: int) -> Moves[Answer]:
+        changes = (yield workshop.changes(self.tree, _EVIDENCE)) if self.tree else ""
         [answer] = yield Step(
             [reviewer],
             round,
@@ -135,10 +136,11 @@ class _Board:
             schema=choice_of(notes=_TEXT, approved={"type": "boolean"}),
             metadata={"review": True},
         )
-        verdict = json.loads(answer.text) if answer.ok else {"approved": False}
-        stance = "Approved" if verdict["approved"] else "Not approved"
-        self._note(reviewer, round, f"{stance}: {answer.error or verdict['notes']}")
-        return bool(verdict["approved"])
+        if answer.ok:
+            verdict = json.loads(answer.text)
+            stance = "Approved" if verdict["approved"] else "Not approved"
+            self._note(reviewer, round, f"{stance}: {verdict['notes']}")
+        return cast(Answer, answer)
 
     def checklist(self) -> str:
         return "\n".join(
