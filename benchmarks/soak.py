@@ -1,7 +1,8 @@
 """Many agents on few slots, with cancels, engine kills and damaged files, on the real engine.
 
 Run it as `python -m benchmarks.soak`. Afterwards an undisturbed engine replays each conversation,
-and every answer must be the one that it gives. The exit code is 1 if any check fails.
+and every answer must be whole and begin from the odds that it gives. It exits with 1 if a check
+fails.
 """
 
 import argparse
@@ -22,10 +23,10 @@ import psutil
 
 from hotseat import EngineError, Message, ModelHost
 from tests.support import tiny
+from tests.support.odds import same_odds
 from tests.support.talking import ask, engines, overwrite_middle, request, stash_folder
 
 PHASES = 8  # the host is at rest, and measured, after each
-DRIFT = 0.05  # in log-probability: reading in other batches moves it by less, and other KV by more
 SLACK = 16 << 20  # of memory, for the allocator and for conversations that have grown longer
 CANCELS, DAMAGE, TURNS_PER_KILL = 0.1, 0.03, 120
 
@@ -131,15 +132,9 @@ async def crossed(model, home, histories, record):
     async with ModelHost(model, slots=1, stash=0, disk_cache=0, home=home) as host:
         for agent, length, logprobs in sorted(map(json.loads, record)):
             expected = await ask(host, *histories[agent][:length], agent=agent, tenant=agent)
-            count += not agree(logprobs, expected.logprobs)
+            whole = len(logprobs) == len(expected.logprobs)
+            count += not (whole and same_odds(logprobs, expected.logprobs))
     return count
-
-
-def agree(ours, theirs):
-    """Whether two replies began from the same odds. A near tie may still part them later."""
-    odds = dict(theirs[0])
-    gaps = [abs(logprob - odds[token]) for token, logprob in ours[0] if logprob and token in odds]
-    return len(ours) == len(theirs) and len(gaps) >= 3 and max(gaps) < DRIFT
 
 
 async def main(options, folder):

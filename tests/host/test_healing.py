@@ -7,6 +7,7 @@ import pytest
 from hotseat import Agent, EngineError, Message, ModelHost, PromptProgress
 from hotseat.host.monitor import Memory
 from tests.support import faulty, tiny
+from tests.support.odds import same_odds
 from tests.support.talking import Chat, alive, ask, engines, eventually, is_warm
 from tests.support.tiny import words
 
@@ -138,5 +139,5 @@ async def test_a_binary_resumes_from_its_own_checkpoints_and_never_from_another_
         assert replies[1].usage.cached_tokens > 650 or replies[1].cache.miss_reason
         for chat, reply in zip((second, first), replies, strict=True):
             cold = await ask(host, *edited(chat), tenant="cold")
-            assert dict(reply.logprobs[0]) == pytest.approx(dict(cold.logprobs[0]), abs=0.05)
+            assert same_odds(reply.logprobs, cold.logprobs)
         assert host.restarts == 0

@@ -12,6 +12,7 @@ from hotseat.core.errors import UnsuitableModelError
 from hotseat.core.messages import Image
 from tests.support import tiny, tiny_parts
 from tests.support.command import events, hotseat
+from tests.support.odds import same_odds
 from tests.support.talking import Chat, ask, engines, is_warm, request
 from tests.support.tiny import words
 from tests.support.tiny_parts import IMAGE_TOKENS, image
@@ -38,7 +39,7 @@ def shown(colour, text="What is it?"):
 
 
 def alike(reply, other):
-    return dict(reply.logprobs[0]) == pytest.approx(dict(other.logprobs[0]), abs=0.05)
+    return same_odds(reply.logprobs, other.logprobs)
 
 
 async def test_an_image_is_seen_counted_and_never_taken_for_another(any_model, projector):

@@ -46,7 +46,7 @@ class Parts:
         def get(source: str | Path, part: Part = "model") -> Header:
             header = library.get(source, report, part)
             if header.part != part:
-                raise InputError(f"{source} is no {part}: the file holds the {header.part} of one")
+                raise InputError(f"{source} is no {part}: its header says `{header.part}`")
             return header
 
         model = get(settings.source)
