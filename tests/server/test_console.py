@@ -226,6 +226,20 @@ async def test_a_run_whose_events_are_missed_or_gone_is_read_from_its_session(co
             await expect(page.locator(".thread").locator(shown)).to_be_visible()
 
 
+async def test_a_turn_that_another_client_takes_while_the_page_reads_is_shown(console):
+    async def overtaken(route):
+        response = await route.fetch()
+        await page.served.run(session_id="s", prompt="Again")
+        await expect(page.locator(".sessions .status")).to_have_text("failed")
+        await route.fulfill(response=response)
+
+    async with console("One", ProviderError("it is down")) as page:
+        await page.served.run(agent="ann", session_id="s", prompt="Go")
+        await page.route("**/transcript", overtaken, times=1)
+        await page.locator(".sessions a").click()
+        await expect(page.locator(".prompt")).to_have_text(["Go", "Again"])
+
+
 async def test_the_cache_view_follows_the_engine(console, dense):
     config = f"""
     models.m = {{source = "{dense}", slots = 1}}

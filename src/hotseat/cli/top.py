@@ -102,7 +102,8 @@ def _tiers(picture: Picture) -> Table:
 
 
 def _occupant(slot: SlotPicture) -> Text:
-    who = _names(slot.owners) or ("another tenant" if slot.occupied else "empty")
+    unnamed = "nobody" if slot.tokens else "another tenant" if slot.occupied else "empty"
+    who = _names(slot.owners) or unnamed
     return Text(f"{who}, at work", "bold") if slot.busy else Text(who)
 
 

@@ -33,29 +33,36 @@ export class Conversation {
       this.thread.add(loading("the session"));
       this.#open();
     }
-    sessions.watch((all) => this.#keepUp(all), signal);
+    sessions.watch(() => this.#keepUp(), signal);
   }
 
   async #open() {
     this.#busy = true;
     try {
-      const runs = this.#snapshot ? [] : await get("runs");
       const session = await this.#read();
-      const lines = await get(path`sessions/${session.snapshot_id}/transcript`);
+      // In this order, a run that ends in between changes the session, which is then read again.
+      const runs = this.#snapshot || session.finish_reason ? [] : await get("runs");
       const run = runs.find((one) => one.snapshot_id === session.snapshot_id);
+      const lines = await (run ? beforeItsRun(session) : transcript(session.snapshot_id));
       const agents = new Map(session.snapshots.map((turn) => [turn.snapshot_id, turn.agent]));
       this.composer.agent = session.agent;
       this.thread.clear();
-      this.thread.recall(run ? before(run, lines) : lines, (id) => agents.get(id) ?? session.agent);
+      this.thread.recall(lines, (id) => agents.get(id) ?? session.agent);
       if (run) return await this.#follow(run);
       // A refused turn may be taken out of the history, and then only its snapshot tells of it.
       const told = lines.at(-1)?.ending?.finish_reason === "rejected";
       if (session.finish_reason === "rejected" && !told) this.thread.add(ending(session));
-      this.#offerNext();
+      this.#rest();
     } catch (error) {
       this.#fail(error);
     }
+  }
+
+  /** News that came while it was busy will not come again. */
+  #rest() {
+    this.#offerNext();
     this.#busy = false;
+    this.#keepUp();
   }
 
   async #read() {
@@ -65,9 +72,9 @@ export class Conversation {
   }
 
   /** Another tab, a command or a restarted server may have moved the session on. */
-  async #keepUp(all) {
+  async #keepUp() {
     const state = (turn) => [turn?.snapshot_id, turn?.status, turn?.updated].join();
-    const listed = all.find((one) => one.session_id === this.#id);
+    const listed = sessions.value?.find((one) => one.session_id === this.#id);
     if (!listed || this.#busy || this.#snapshot || state(listed) === state(this.#session)) return;
     const now = await get(path`sessions/${this.#id}`).catch(() => this.#session);
     if (!this.#busy && state(now) !== state(this.#session)) this.#open();
@@ -109,13 +116,12 @@ export class Conversation {
       if (this.#signal.aborted) return;
       await this.#read();
       if (missed) return this.#open();
-      this.#offerNext();
+      this.#rest();
       if (draft && last.finish_reason === "rejected") this.#offerAgain(draft, last.error);
     } catch (error) {
       if (error.status === 404) return this.#open(); // the server has been restarted
       this.#fail(error);
     }
-    this.#busy = false;
     refresh();
   }
 
@@ -163,14 +169,16 @@ export class Conversation {
   #fail(error) {
     if (!this.#session) this.thread.clear();
     this.#session = undefined; // so that the next news of it has it read again
-    this.composer.running = false;
+    this.#busy = this.composer.running = false;
     fill(this.next, failure(error, () => this.#open()));
   }
 }
 
-/** A transcript without what a run has added to it, since its events tell that from the start. */
-function before(run, lines) {
-  const isEarlier = ({ asked, ending }) =>
-    asked || (ending && ending.snapshot_id !== run.snapshot_id);
-  return lines.slice(0, lines.findLastIndex(isEarlier) + 1);
+const transcript = (snapshot) => get(path`sessions/${snapshot}/transcript`);
+
+/** Without what a live run has added after its prompt, since its events tell all of that. */
+async function beforeItsRun({ snapshot_id, parent_id }) {
+  const lines = await transcript(snapshot_id);
+  const earlier = parent_id ? await transcript(parent_id) : [];
+  return lines.slice(0, Math.max(earlier.length, lines.findLastIndex((line) => line.asked) + 1));
 }
