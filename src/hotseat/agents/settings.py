@@ -28,6 +28,8 @@ class AgentSettings(ResilienceSettings, Sampling):
     world_state: bool | None = None
     compaction: Annotated[Strategy, _ANY_SPELLING, ANY_CASE] = "auto"
     priority: int = 0
+    adapter: str | None = None  # as in Sampling, which would leave both out of a dump
+    adapter_scale: float = 1
     approve: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     allow: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     sandbox: Annotated[SandboxMode, ANY_CASE] = "auto"

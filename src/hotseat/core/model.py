@@ -28,6 +28,9 @@ class Sampling(Settings):
     ignore_eos: bool | None = None
     logit_bias: dict[int, float] | None = None
     top_logprobs: int | None = Field(default=None, ge=1, le=100)
+    # One of a local model's `adapters`. These two are never part of a request to a provider.
+    adapter: str | None = Field(default=None, exclude=True)
+    adapter_scale: float = Field(default=1, exclude=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from hotseat.core.errors import (
 from hotseat.core.events import ModelEvent
 from hotseat.core.messages import check_unbound
 from hotseat.core.model import Request
+from hotseat.core.settings import suggest
 from hotseat.engine.bodies import Tuning
 from hotseat.engine.process import EngineProcess
 from hotseat.engine.supervisor import Supervisor
@@ -82,7 +83,11 @@ class Intake:
         return None
 
     def _tuning(self, request: Request) -> Tuning:
-        scales = (0,) * len(self._parts.adapters)
+        adapter, scale = request.sampling.adapter, request.sampling.adapter_scale
+        if adapter and adapter not in self._parts.adapters:
+            hint = suggest(adapter, self._parts.adapters)
+            raise UnsuitableModelError(f"`{adapter}` is not among the model's `adapters`: {hint}")
+        scales = tuple(scale if name == adapter else 0 for name in self._parts.adapters)
         return Tuning(scales, self._dates.variables(request.tenant, request.session))
 
     def _key(self, tuning: Tuning) -> str:
