@@ -8,15 +8,15 @@ EXPORTS = """
     Attachment BusyError CacheReport CacheSource ClosedError ContextOverflowError
     ConvergenceMeasured CustomPatched Debate Decision DownloadError Downloader DraftDelta Ending
     EngineError Ensemble Event Execution FinishReason Hierarchical HistoryCompacted HotseatError
-    Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed Message
-    MissReason Mode Model ModelFinished ModelHost ModelRetried ModelStarted ModelSwitched Moderated
-    NotFoundError OpenAIModel OutputError Parallel Pending PromptProgress ProviderError
-    ProviderState PydanticAIModel Ralph ReasoningDelta Receipt Request Result RoundFinished
-    RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session SessionRunner SessionState
-    Snapshot SpeakerChosen Status Step StoppedError Store StoreError Task TaskPool TaskUpdated Team
-    TextDelta Tool ToolCall ToolContext ToolDelta ToolError ToolFinished ToolPaused ToolRequested
-    ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError Turn UnsuitableModelError Usage Verdict
-    Workspace load tenant tool
+    Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed Memory
+    MemoryEstimate MemoryPolicy Message MissReason Mode Model ModelFinished ModelHost ModelRetried
+    ModelStarted ModelSwitched Moderated NotFoundError OpenAIModel OutputError Parallel Pending
+    PromptProgress ProviderError ProviderState PydanticAIModel Ralph ReasoningDelta Receipt Request
+    Result RoundFinished RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session
+    SessionRunner SessionState Snapshot SpeakerChosen Status Step StoppedError Store StoreError Task
+    TaskPool TaskUpdated Team TextDelta Tool ToolCall ToolContext ToolDelta ToolError ToolFinished
+    ToolPaused ToolRequested ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError Turn
+    UnsuitableModelError Usage Verdict Workspace load tenant tool
 """
 
 

@@ -64,9 +64,12 @@ from .core.model import Sampling as Sampling
 from .core.model import ToolSpec as ToolSpec
 from .core.progress import LoadProgress as LoadProgress
 from .core.tenant import tenant as tenant
+from .host.estimate import MemoryEstimate as MemoryEstimate
 from .host.host import AgentHandle as AgentHandle
 from .host.host import ModelHost as ModelHost
 from .host.loading import LoadedModel as LoadedModel
+from .host.monitor import Memory as Memory
+from .host.plan import MemoryPolicy as MemoryPolicy
 from .prompt.attachments import Attachment as Attachment
 from .providers.anthropic import AnthropicModel as AnthropicModel
 from .providers.extra import PydanticAIModel as PydanticAIModel

@@ -95,7 +95,7 @@ class Config(Settings):
         """The same, with every agent on one model. A source gets the default model's settings."""
         models = dict(self.models)
         if name not in models and (default := self.local_models.get(self.default_model)):
-            models[name] = default.model_copy(update={"source": name})
+            models[name] = default.on_source(name)
         agents = {
             n: agent.model_copy(update={"model": None, "fallbacks": ()})
             for n, agent in self.agents.items()
@@ -107,7 +107,7 @@ class Config(Settings):
         """The [models] entries, and the sources that are named in place of one."""
         agents = self.agents.values()
         named = (name for a in agents for name in (a.model or self.default_model, *a.fallbacks))
-        default = [self.default_model] if self.model or not (self.models or agents) else []
+        default = [self.default_model] if self.model or not agents else []
         return [*dict.fromkeys([*default, *self.models, *named])]
 
     def first_model(self, name: str | None) -> str:
@@ -127,6 +127,10 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
+        served = [self.default_model, *self.model_names, *self.agents, *self.teams]
+        for alias, name in self.server.aliases.items():
+            if name not in served:
+                raise ValueError(f"server.aliases.{alias}: no `{name}`: {suggest(name, served)}")
         for name, team in self.teams.items():
             if name in self.agents:
                 raise ValueError(f"`{name}` is the name of both an agent and a team")

@@ -63,7 +63,10 @@ class Toolshed:
         schemas = [one.answer_schema for one in shaped if isinstance(one.answer_schema, str)]
         models = config.local_models.values()
         programs = [m.binary for m in models if m.binary and "/" in m.binary]
-        weights = [m.source for m in models if self._path(m.source).exists()]
+        parts = (
+            part for m in models for part in (*(source for source, _ in m.sources), m.template)
+        )
+        weights = [part for part in parts if part and self._path(part).exists()]
         served = [path for server in self.servers.values() for path in server.files]
         prompts = [
             str(path) for a in config.agents.values() for path in (*a.prompt_files, *a.skills)

@@ -18,7 +18,7 @@ ModelName = Annotated[
     Parameter(
         ("--model", "-m"),
         help="The model for all agents: a name from the configuration, an alias, "
-        "`hf:OWNER/REPO[:QUANT]`, a GGUF file or a safetensors folder.",
+        "`hf:OWNER/REPO[:QUANT]`, `ollama:NAME`, a GGUF file or a safetensors folder.",
     ),
 ]
 ConfigPath = Annotated[

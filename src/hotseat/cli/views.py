@@ -10,6 +10,7 @@ from hotseat.core.events import (
     ConvergenceMeasured,
     DraftDelta,
     Event,
+    FinishReason,
     HistoryCompacted,
     MemberFailed,
     ModelRetried,
@@ -50,6 +51,7 @@ class Answers:
         self._delegated: set[str] = set()
         self._told = set() if told is None else told  # the agents whose tools have been listed
         self._has_written = False
+        self._refusals: list[MemberFailed] = []
         self._last_answer = ""
         self._named = ""  # the run whose speaker has been named
         self._open_line: type[Event] | None = None  # the kind of delta that left a line unfinished
@@ -110,8 +112,10 @@ class Answers:
                 )
             case AnswerGiven(text=text):
                 self._last_answer = text
-            case MemberFailed(speaker, error=error):
-                self._aside(f"{speaker} has no answer: {error}", "yellow")
+            case MemberFailed(finish_reason=FinishReason.REJECTED):
+                self._refusals.append(event)
+            case MemberFailed():
+                self._print_failure(event)
             case ConvergenceMeasured(round, score, threshold):
                 self._aside(f"Round {round}: convergence is {score:.2f}, of {threshold:g} needed")
             case TaskUpdated():
@@ -119,8 +123,19 @@ class Answers:
             case RunFinished():
                 self._bar.hide()
                 self._end_line()
-                if not event.parent_run_id and event.output:
-                    self._print_output(event)
+                if not event.parent_run_id:
+                    self._print_end(event)
+
+    def _print_failure(self, failure: MemberFailed) -> None:
+        self._aside(f"{failure.speaker} has no answer: {failure.error}", "yellow")
+
+    def _print_end(self, end: RunFinished) -> None:
+        """A prompt that all members refuse is the run's error, and is told of once."""
+        for refusal in self._refusals if end.finish_reason is not FinishReason.REJECTED else ():
+            self._print_failure(refusal)
+        self._refusals.clear()
+        if end.output:
+            self._print_output(end)
 
     def _print_output(self, end: RunFinished) -> None:
         """An answer that an earlier process stored has not been streamed, nor has a mode's own."""

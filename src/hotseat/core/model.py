@@ -22,6 +22,8 @@ class Sampling(Settings):
     top_k: int | None = Field(default=None, ge=0, lt=2**31)
     min_p: float | None = Field(default=None, ge=0, le=1)
     repeat_penalty: float | None = Field(default=None, gt=0)
+    presence_penalty: float | None = Field(default=None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
     seed: int | None = Field(default=None, ge=0, lt=2**32 - 1)
     stop: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = None
     thinking: bool | None = None

@@ -50,6 +50,7 @@ class Intake:
         self._spellings = Spellings(parts.model)
         self._images = Images()
         self._counted: deque[tuple[Request, Tuning, Tokens]] = deque(maxlen=16)
+        self._openings: deque[tuple[Request, Tuning, Tokens]] = deque(maxlen=8)
         self._at_once = asyncio.Semaphore(4)  # the engine needs its other threads for replies
 
     async def job(self, request: Request, emit: Callable[[ModelEvent], object]) -> Job:
@@ -143,5 +144,14 @@ class Intake:
         points = []
         for end in ends:
             opening = self._escaped(replace(request, messages=(*history, end)))
-            points.append(common_prefix(await self._tokenize(opening, tuning), prompt.tokens))
+            points.append(common_prefix(await self._opening(opening, tuning), prompt.tokens))
         return tuple(points)
+
+    async def _opening(self, escaped: Request, tuning: Tuning) -> Tokens:
+        """The latest are kept, since the same one is marked by everyone who shares it."""
+        anyones = replace(escaped, agent="", session="", next_speakers=())
+        for known in self._openings:
+            if known[:2] == (anyones, tuning):
+                return known[2]
+        self._openings.append((anyones, tuning, tokens := await self._tokenize(anyones, tuning)))
+        return tokens

@@ -21,7 +21,7 @@ class Catalogue:
 
     def __iter__(self) -> Iterator[str]:
         own, aliases = self._own(), self.service.config.server.aliases
-        plain = (name for name, to in aliases.items() if to in own and not set(name) & set("*?["))
+        plain = (name for name in aliases if not set(name) & set("*?["))
         return iter(dict.fromkeys([*own, *plain]))
 
     def find(self, name: str) -> Model | Runnable:
@@ -50,10 +50,7 @@ class Catalogue:
 
     def _models(self) -> list[str]:
         """Not the built-in default if the agents are all on others: it might be a download."""
-        config = self.service.config
-        used = [agent.model or config.default_model for agent in config.agents.values()]
-        default = [config.default_model] if config.model or not used else []
-        return [*default, *config.models, *used]
+        return self.service.config.model_names
 
     def _own(self) -> list[str]:
         return [*self._models(), *self.service.app]

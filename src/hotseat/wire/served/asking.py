@@ -91,12 +91,7 @@ class Options(Part):
             "ignore_eos": self.ignore_eos,
             "stop": tuple(filter(None, stop)) or None,
         }
-        return _Penalised.parse(shared | own)
-
-
-class _Penalised(Sampling):
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
+        return Sampling.parse(shared | own)
 
 
 @dataclass(frozen=True)
