@@ -65,7 +65,7 @@ class Cluster:
         self._head = f'store = "{url}"\n'
         self._head += f'cluster = {{temporal = "{temporal.address}", queue = "{uuid.uuid4()}"'
         self._stack = stack
-        self.store = Store(url)
+        self.url, self.store = url, Store(url)
         self.workers = {}
 
     def configure(self, settings="patience = 2", agents=AGENTS):

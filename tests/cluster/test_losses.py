@@ -2,13 +2,17 @@
 
 import asyncio
 import signal
+import subprocess
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from temporalio.client import Client
 
 from hotseat import Session
 from hotseat.sessions.history import UNKNOWN_OUTCOME
+from tests.support.command import COMMAND, hotseat
+from tests.support.postgres import connected
 from tests.support.running import of_type, results
 from tests.support.talking import eventually
 
@@ -32,11 +36,15 @@ async def test_a_lost_workers_run_goes_on_elsewhere_and_repeats_no_call(cluster,
     cluster.configure("drain_seconds = 0.5")
     cluster.hire(x="one", y="one")
     started = await cluster.start("handy", "work")
+    async for event in cluster.runs.follow(started.run_id):
+        if event.type == "tool_started" and event.name == "slow":
+            break
     worker = cluster.workers[lost := await cluster.busy_one()]
     worker.send_signal(blow)
     events = await cluster.events(started)
-    assert (events[-1].output, events[-1].usage.input_tokens in (3, 4)) == (OTHER[lost], True)
+    assert (events[-1].output, events[-1].usage.input_tokens) == (OTHER[lost], 4)
     assert_whole(events)
+    assert [event.name for event in of_type(events, "tool_finished")].count("slow") == 1
     if blow is signal.SIGSTOP:
         Path("go").touch()
         worker.send_signal(signal.SIGCONT)
@@ -107,3 +115,26 @@ async def test_an_outage_delays_work_and_loses_none(cluster, temporal, postgresq
     assert [events[-1].output for events in [*await following, await late]] == ["x"] * 3
     assert (await outcomes(cluster))[1] == "slept"
     assert Path("lines").read_text() == "one\ntwo\n"
+
+
+async def test_a_turn_that_temporal_has_lost_is_queued_again(cluster, temporal):
+    started = await cluster.start("a", "hello")
+    client = await Client.connect(temporal.address)
+    await client.get_workflow_handle(f"turn-{started.snapshot_id}").terminate()
+    with connected(cluster.url) as database:
+        database.exec_driver_sql("UPDATE hotseat_snapshots SET expires = 0")
+    cluster.hire(x="one")
+    assert (await cluster.events(started))[-1].output == "x"
+
+
+def test_a_command_can_be_interrupted_while_temporal_is_down(cluster, temporal):
+    Path("hotseat.toml").write_text(
+        Path("hotseat.toml").read_text().replace(temporal.address, "127.0.0.1:1")
+    )
+    with subprocess.Popen(
+        [*COMMAND, "run", "Hi"], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as run:
+        assert "cannot reach Temporal" in run.stderr.readline()
+        run.send_signal(signal.SIGINT)
+        assert (run.wait(), "Traceback" in run.stderr.read()) == (130, False)
+    assert "aborted" in hotseat("sessions").stdout

@@ -47,6 +47,10 @@ async def test_work_goes_only_to_a_worker_with_the_model_and_waits_for_one(clust
     assert (await cluster.store.latest("t")).status == "pending"
     with pytest.raises(BusyError, match="is busy"):
         await cluster.start("other", "more", "t")
+    async for event in cluster.runs.follow((await cluster.start("mixed", "hello", "w")).run_id):
+        if event.type == "model_retried":
+            break
+    assert "no worker with the model two" in event.cause
     cluster.hire(y="two")
     assert (await cluster.events(waiting))[-1].output == "y"
     mixed = await cluster.run("mixed", "hello", "u")

@@ -182,8 +182,7 @@ class Scope:
 
     def _log_end(self, outcome: Outcome) -> None:
         """A run that found nothing to do, and ends as the last did, leaves no trace."""
-        storage = self.session.writer.storage
-        if not self._opened or self._shares_log or (storage and storage.passed_on):
+        if not self._opened or self._shares_log or self.session.writer.passed_on:
             return
         ended = Ended(outcome.finish_reason, _error_text(outcome))
         [last] = self.session.log.entries[-1:] or [Ended(FinishReason.COMPLETED)]

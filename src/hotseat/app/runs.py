@@ -10,7 +10,7 @@ from typing import Protocol
 from hotseat.agents.run import Run
 from hotseat.agents.runnable import Runnable
 from hotseat.core.errors import InputError
-from hotseat.core.events import Event, RunFinished, RunStarted
+from hotseat.core.events import Event, RunStarted, is_last
 from hotseat.core.messages import Json, Message
 from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.entries import Decision
@@ -110,7 +110,7 @@ async def attend(runs: Runs, task: Task, stop: asyncio.Event) -> AsyncGenerator[
                 if missed := event.seq - expected:
                     log.warning("%d events were not read in time: the session has it all", missed)
                 expected = event.seq + 1
-                ended = isinstance(event, RunFinished) and not event.parent_run_id
+                ended = is_last(event)
                 yield event
     finally:
         aborting.cancel() if ended else stop.set()

@@ -130,7 +130,14 @@ class Presenter:
     async def _follow(self, task: Task, show: Callable[[Event], None], calls: Calls) -> RunFinished:
         assert self._runs
         stop, task = asyncio.Event(), replace(task, agent=self._project.agent or "")
-        with on_stop_signals(stop.set), prints_aside():
+        event = None
+
+        def on_signal() -> None:
+            if stop.is_set() or not event:  # whatever it waits for may be down
+                raise KeyboardInterrupt
+            stop.set()
+
+        with on_stop_signals(on_signal), prints_aside():
             async with aclosing(attend(self._runs, task, stop)) as events:
                 async for event in events:
                     calls.hear(event)

@@ -42,6 +42,8 @@ class Call:
     async def stream(self) -> AsyncGenerator[ModelEvent, None]:
         link, errand = self._link, self._errand
         asked = {"request": _REQUEST.dump_python(self._request, mode="json")}
+        if unserved := await link.temporal.unserved("call", self._model):
+            yield ModelRetried(self._model, unserved, 0, 0)
         await link.letters.write(errand.id, 0, "", [asked], errand.session_id)
         workflow: WorkflowHandle[Dispatch, None] | None = await link.temporal.send(errand)
         try:
@@ -79,11 +81,11 @@ class Call:
 
 async def answer(link: Link, errand: Errand, model: Model, seat: str) -> None:
     async with Outbox(link.letters, errand.id, errand.session_id) as outbox:
-        if not outbox.earlier:  # its caller has given up
-            return
-        request = _REQUEST.validate_python(outbox.earlier[0]["request"])
-        outbox.put({"worker": seat, "context": model.context})
         try:
+            if not (outbox.earlier and (asked := outbox.earlier[0].get("request"))):
+                raise HotseatError("the request waited for a worker for too long, and is gone")
+            request = _REQUEST.validate_python(asked)
+            outbox.put({"worker": seat, "context": model.context})
             async with aclosing(model.stream(request)) as events:
                 async for event in events:
                     outbox.put(event.to_dict())

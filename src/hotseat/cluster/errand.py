@@ -10,7 +10,7 @@ from temporalio.exceptions import ActivityError, CancelledError
 
 Kind = Literal["turn", "call", "forget"]
 
-SILENCE = timedelta(seconds=10)  # after which a worker is taken for dead
+SILENCE = timedelta(seconds=8)  # after which a worker is taken for dead
 _LONGEST = timedelta(days=365)
 _UNTIL_DONE = RetryPolicy(timedelta(seconds=0.5), maximum_interval=timedelta(seconds=2))
 _ONCE = RetryPolicy(maximum_attempts=1)

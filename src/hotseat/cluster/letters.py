@@ -20,9 +20,9 @@ import sqlalchemy as sa
 
 from hotseat.core.errors import HotseatError
 from hotseat.core.messages import Json
+from hotseat.sessions.store.backend import Backend
 from hotseat.sessions.store.lease import LIVE
 from hotseat.sessions.store.queries import named
-from hotseat.sessions.store.store import Store
 from hotseat.sessions.store.tables import letters, sessions, snapshots
 
 _POLL = 0.05  # seconds, at the soonest
@@ -45,9 +45,9 @@ class _Reader:
 class Letters:
     """One query watches the channels of all of this object's readers."""
 
-    def __init__(self, store: Store) -> None:
-        self._do = store._backend.patiently
-        self._database = store._backend.database
+    def __init__(self, backend: Backend) -> None:
+        self._do = backend.patiently
+        self._database = backend.database
         self._readers: set[_Reader] = set()
         self._watch: asyncio.Task[None] | None = None
 
@@ -60,9 +60,8 @@ class Letters:
     async def read(self, channel: str, after: int = -1) -> tuple[list[Json], int]:
         """The items of the later letters, and the number of the last."""
         rows = await self._do(self._read, channel, after)
-        return [item for _, items in rows for item in json.loads(items)], rows[-1][
-            0
-        ] if rows else after
+        last = rows[-1][0] if rows else after
+        return [item for _, items in rows for item in json.loads(items)], last
 
     async def follow(self, channel: str, *, of_a_turn: bool = False) -> AsyncGenerator[Json, None]:
         """All that it has and gets. That of a turn ends a little while after its snapshot does."""
@@ -121,7 +120,6 @@ class Letters:
             **place, session=session, writer=writer, items=items, written=self._database.now
         )
         with self._database.writing() as connection:
-            connection.execute(sa.text("SET LOCAL synchronous_commit = off"))  # they are fleeting
             written_by = connection.scalar(insert.returning(letters.c.writer))
             written_by = written_by or connection.scalar(
                 sa.select(letters.c.writer).filter_by(**place)

@@ -8,6 +8,8 @@ from hotseat.cluster.letters import Letters
 from hotseat.cluster.seats import Seats
 from hotseat.cluster.temporal import Temporal
 from hotseat.core.tenant import current_tenant
+from hotseat.sessions.snapshot import Snapshot
+from hotseat.sessions.store.queries import Row
 from hotseat.sessions.store.store import Store
 
 
@@ -15,9 +17,10 @@ class Link:
     def __init__(self, settings: ClusterConfig, folder: Path, store: Store) -> None:
         self.settings = settings
         self.store = store
+        self._backend, self._queries = store._backend, store._backend.queries
         self.temporal = Temporal(settings, folder)
-        self.letters = Letters(store)
-        self.seats = Seats(store)
+        self.letters = Letters(store._backend)
+        self.seats = Seats(store._backend)
 
     def errand(self, kind: Kind, id: str, session_id: str, model: str, seat: str | None) -> Errand:
         """Only a turn is ever pinned, since only it runs tools."""
@@ -26,3 +29,18 @@ class Link:
         return Errand(
             kind, id, current_tenant(), session_id, queue, seat, None if pinned else patience
         )
+
+    async def queue_turn(self, snapshot_id: str, session_id: str, model: str) -> None:
+        seat = (await self.seats.of(session_id)).get((model, ""))
+        await self.temporal.send(self.errand("turn", snapshot_id, session_id, model, seat))
+
+    # Unlike the store's own methods, these wait out an outage.
+
+    async def reach_store(self) -> None:
+        await self._backend.patiently(self._queries.snapshot, "")
+
+    async def turn(self, snapshot_id: str) -> Snapshot | None:
+        return await self._backend.patiently(self._queries.snapshot, snapshot_id)
+
+    async def unattended(self) -> list[Row]:
+        return await self._backend.patiently(self._queries.unattended)

@@ -14,6 +14,7 @@ from hotseat.core.events import (
     RunFinished,
     RunStarted,
     Usage,
+    is_last,
 )
 from hotseat.core.messages import Message
 
@@ -49,7 +50,7 @@ class Narration:
 
     def told(self, event: Event) -> Event:
         self._seq += 1
-        if isinstance(event, RunFinished) and not event.parent_run_id:
+        if is_last(event):
             event = replace(event, usage=event.usage + self._spent)
         return replace(event, seq=self._seq)
 

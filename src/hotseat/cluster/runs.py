@@ -1,5 +1,6 @@
 """`Runs` on a cluster."""
 
+import logging
 import secrets
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -15,12 +16,22 @@ from hotseat.app.runs import ABORT_SECONDS, Task
 from hotseat.cluster.link import Link
 from hotseat.cluster.model import ClusterModel
 from hotseat.core.errors import NotFoundError, StoppedError
-from hotseat.core.events import Event, FinishReason, ModelFinished, RunFinished, RunStarted, Usage
+from hotseat.core.events import (
+    Event,
+    FinishReason,
+    ModelFinished,
+    RunFinished,
+    RunStarted,
+    Usage,
+    is_last,
+)
 from hotseat.providers.settings import RemoteSettings
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot, Status
 from hotseat.wire.events import read_event
+
+log = logging.getLogger(__name__)
 
 
 class ClusterRuns:
@@ -42,9 +53,7 @@ class ClusterRuns:
         }
 
     async def start(self, task: Task) -> RunStarted:
-        await self._store._backend.patiently(
-            self._store._backend.queries.newest, 1, task.session_id
-        )
+        await self._link.reach_store()
         run, name = await self._local.prepare(task)
         result = await collect(run._instead(partial(self._hand_over, name)))
         if result.error or not result.snapshot_id:
@@ -64,7 +73,7 @@ class ClusterRuns:
                 usage += event.usage if isinstance(event, ModelFinished) else Usage()
                 if event.seq > after:
                     yield event
-                if isinstance(event, RunFinished) and not event.parent_run_id:
+                if is_last(event):
                     return
         if last.seq + 1 > after:
             yield await self._end(await self._turn(run_id), usage, last.seq + 1)
@@ -73,6 +82,7 @@ class ClusterRuns:
         await self._local.decide(session_id, decisions)
 
     async def abort(self, snapshot_id: str) -> Status | None:
+        await self._link.reach_store()
         return await self._store.abort(snapshot_id, wait=ABORT_SECONDS)
 
     async def delete(self, session_id: str) -> None:
@@ -89,17 +99,15 @@ class ClusterRuns:
     async def _hand_over(self, name: str | None, scope: Scope) -> Outcome:
         """The input is stored. If Temporal cannot be told, the turn fails, and can be resumed."""
         session, model = scope.session, self._local.config.first_model(name)
-        assert session.snapshot_id and session.writer.storage
-        seat = (await self._link.seats.of(session.id)).get((model, ""))
-        errand = self._link.errand("turn", session.snapshot_id, session.id, model, seat)
-        await self._link.temporal.warn_if_unserved(errand.queue, model)
-        await self._link.temporal.send(errand)
-        session.writer.storage.passed_on = True
+        assert session.snapshot_id
+        if unserved := await self._link.temporal.unserved("turn", model):
+            log.warning("%s", unserved)
+        await self._link.queue_turn(session.snapshot_id, session.id, model)
+        session.writer.pass_on()
         return Outcome(FinishReason.ABORTED)
 
     async def _turn(self, snapshot_id: str) -> Snapshot:
-        backend = self._store._backend
-        if not (turn := await backend.patiently(backend.queries.snapshot, snapshot_id)):
+        if not (turn := await self._link.turn(snapshot_id)):
             raise NotFoundError(f"there is no run `{snapshot_id}`")
         return turn
 

@@ -12,17 +12,17 @@ from filelock import FileLock, Timeout
 from sqlalchemy.dialects.postgresql import insert
 
 from hotseat.core.home import Home
+from hotseat.sessions.store.backend import Backend
 from hotseat.sessions.store.queries import named
-from hotseat.sessions.store.store import Store
 from hotseat.sessions.store.tables import seats, sessions
 
 
 class Seats:
     """A `part` is a member's path inside its session, or empty for the session itself."""
 
-    def __init__(self, store: Store) -> None:
-        self._do = store._backend.patiently
-        self._database = store._backend.database
+    def __init__(self, backend: Backend) -> None:
+        self._do = backend.patiently
+        self._database = backend.database
 
     async def of(self, session_id: str) -> dict[tuple[str, str], str]:
         """By model and part."""

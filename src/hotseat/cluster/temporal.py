@@ -7,18 +7,20 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowHandle
 from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from hotseat.app.cluster_config import ClusterConfig
-from hotseat.cluster.errand import Dispatch, Errand
+from hotseat.cluster.errand import Dispatch, Errand, Kind, queue_of
 from hotseat.core.errors import HotseatError, InputError
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ _PASSING = (
     RPCStatusCode.CANCELLED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
 )
+_DECIDING = timedelta(seconds=2)  # for a step of the workflow, which a frozen worker may be given
 _ASK_AGAIN = 30  # seconds, about a queue's workers
 _LONGEST_POLL = 70  # seconds: a worker that has been quiet for longer has gone, or has no room
 _FORGET_WITHIN = timedelta(days=30)
@@ -67,14 +70,17 @@ class Temporal:
                 task_queue=self.settings.queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 execution_timeout=_FORGET_WITHIN if errand.kind == "forget" else None,
+                task_timeout=_DECIDING,
                 rpc_timeout=_BRIEFLY,
             )
         )
 
-    async def warn_if_unserved(self, queue: str, model: str) -> None:
-        """Work for a model that no worker has would wait in silence."""
-        if time.monotonic() < self._asked.get(queue, 0):
-            return
+    async def unserved(self, kind: Kind, model: str) -> str | None:
+        """A warning, now and then, if work for a model would wait for no one."""
+        if time.monotonic() < self._asked.get(
+            queue := queue_of(self.settings.queue, kind, model), 0
+        ):
+            return None
         self._asked[queue], client = time.monotonic() + _ASK_AGAIN, await self.client()
         question = DescribeTaskQueueRequest(
             namespace=client.namespace,
@@ -85,18 +91,31 @@ class Temporal:
             found = await client.workflow_service.describe_task_queue(question, timeout=_BRIEFLY)
             since = time.time() - _LONGEST_POLL
             if not any(poller.last_access_time.seconds > since for poller in found.pollers):
-                log.warning("no worker with the model %s is free, so the work waits for one", model)
+                return f"no worker with the model {model} is free, so the work waits for one"
+        return None
 
     async def _connect(self) -> Client:
         settings = self.settings
         try:
-            return await Client.connect(
-                settings.temporal, namespace=settings.namespace, api_key=self._key, tls=self._tls
+            client = await Client.connect(
+                settings.temporal,
+                namespace=settings.namespace,
+                api_key=self._key,
+                tls=self._tls,
+                runtime=_quiet_runtime(),
             )
         except ValueError as error:
             raise InputError(
                 f"`{settings.temporal}` is not Temporal's HOST:PORT: {error}"
             ) from None
+        try:
+            await client.workflow_service.describe_namespace(
+                DescribeNamespaceRequest(namespace=settings.namespace)
+            )
+        except RPCError as error:  # a key may be allowed to work there, and not to ask this
+            if error.status is RPCStatusCode.NOT_FOUND:
+                raise InputError(f"Temporal has no namespace `{settings.namespace}`") from None
+        return client
 
     async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
         deadline, where = None, f"Temporal at {self.settings.temporal}"
@@ -112,6 +131,12 @@ class Temporal:
                 if time.monotonic() > deadline:
                     raise HotseatError(f"cannot reach {where}: {error}") from error
             await asyncio.sleep(1)
+
+
+@cache
+def _quiet_runtime() -> Runtime:
+    """Through an outage, the default one warns of every poll."""
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="error")))
 
 
 def _tls(settings: ClusterConfig, folder: Path) -> TLSConfig | bool:

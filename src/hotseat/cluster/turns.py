@@ -15,7 +15,8 @@ from hotseat.cluster.letters import Outbox
 from hotseat.cluster.link import Link
 from hotseat.cluster.narration import Narration
 from hotseat.core.errors import HotseatError, InputError, NotFoundError, SessionBusyError
-from hotseat.core.events import Event, RunFinished
+from hotseat.core.events import RunFinished, ToolFinished, is_last
+from hotseat.sessions.history import UNKNOWN_OUTCOME
 from hotseat.sessions.session import Session
 from hotseat.wire.events import read_event
 
@@ -50,8 +51,7 @@ class Turns:
     def pass_all_on(self) -> None:
         self._leaving = True
         for run, session in self._runs.items():
-            assert session.writer.storage
-            session.writer.storage.passed_on = True
+            session.writer.pass_on()
             run.abort()
 
     async def _advance(self, errand: Errand, model: str) -> bool:
@@ -78,9 +78,9 @@ class Turns:
                 await anext(run)  # its start, which whoever queued it has told
                 if session.snapshot_id != errand.id:
                     raise run.result.error or HotseatError("its worker is stopping")
-                return await self._relay(run, errand, model)
+                return await self._relay(run, session, errand, model)
             except HotseatError:
-                session.writer.storage.passed_on = True  # so that leaving the block ends no turn
+                session.writer.pass_on()  # so that leaving the block ends no turn
                 raise
             finally:
                 del self._runs[run]
@@ -98,7 +98,7 @@ class Turns:
 
         return Run(origin.agent or "", session, None, None, fail)._known_as(errand.id)
 
-    async def _relay(self, run: Run, errand: Errand, model: str) -> bool:
+    async def _relay(self, run: Run, session: Session, errand: Errand, model: str) -> bool:
         """Its end is told only if the store agrees: a turn that is passed on has none here."""
         link = self._link
         await link.seats.note(errand.session_id, model, "", self._seat)
@@ -107,14 +107,12 @@ class Turns:
             for event in narration.loose_ends():
                 outbox.put(event.to_dict())
             async for event in run:
-                if not _is_the_end(event):
+                # A call that is cut to pass the turn on is told of by whoever goes on with it.
+                cut = isinstance(event, ToolFinished) and event.content == UNKNOWN_OUTCOME
+                if not (is_last(event) or (cut and session.writer.passed_on)):
                     outbox.put(narration.told(event).to_dict())
             assert isinstance(event, RunFinished)
-            turn = await link.store.snapshot(errand.id)
+            turn = await link.turn(errand.id)
             if turn and turn.finish_reason is event.finish_reason:
                 outbox.put(narration.told(event).to_dict())
         return not (turn and turn.status.live)
-
-
-def _is_the_end(event: Event) -> bool:
-    return isinstance(event, RunFinished) and not event.parent_run_id

@@ -35,9 +35,9 @@ from hotseat.core.waiting import first_of
 from hotseat.host.host import ModelHost
 from hotseat.sessions.store.store import Store
 
-_BEAT = SILENCE / 5
+_BEAT = SILENCE / 4
 _LAST_WORDS = 3  # seconds
-_SWEEP_EVERY = 600  # seconds
+_SWEEP_EVERY = 120  # seconds
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,18 @@ class Worker:
 
     async def work(self, on_ready: Callable[[], object] = lambda: None) -> None:
         """Until it is stopped."""
+        await first_of(self._link.temporal.client(), self._stopping.wait())
+        if self._stopping.is_set():
+            return
         client = await self._link.temporal.client()
         turns, calls = self._pollers(client, "turn"), self._pollers(client, "call")
         dispatcher = worker.Worker(
-            client, task_queue=self._link.settings.queue, workflows=[Dispatch], identity=self._seat
+            client,
+            task_queue=self._link.settings.queue,
+            workflows=[Dispatch],
+            identity=self._seat,
+            max_cached_workflows=0,
+            workflow_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(2),
         )
         polling = [asyncio.create_task(poller.run()) for poller in (dispatcher, *turns, *calls)]
         upkeep = asyncio.create_task(self._sweep())
@@ -102,7 +110,7 @@ class Worker:
 
         await first_of(finish(), self._hurried.wait(), seconds=self._link.settings.drain_seconds)
         self._turns.pass_all_on()
-        await self._turns.finished()
+        await first_of(self._turns.finished(), seconds=_LAST_WORDS)  # or else their leases run out
         self._cut.set()
 
     def _pollers(self, client: Client, kind: Kind) -> list[worker.Worker]:
@@ -118,6 +126,8 @@ class Worker:
                 ],
                 identity=self._seat,
                 max_concurrent_activities=hosted.slots,
+                # Each poll that a lost machine has left open swallows an attempt.
+                activity_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(1),
                 max_heartbeat_throttle_interval=_BEAT,
                 graceful_shutdown_timeout=timedelta(days=1),  # `_cut` ends them
             )
@@ -134,7 +144,9 @@ class Worker:
                 work = asyncio.create_task(do(errand, model))
             try:
                 while not work.done() and not self._cut.is_set():
-                    await first_of(asyncio.wait([work]), self._cut.wait(), seconds=_BEAT.seconds)
+                    await first_of(
+                        asyncio.wait([work]), self._cut.wait(), seconds=_BEAT.total_seconds()
+                    )
                     activity.heartbeat()
                 if not work.done():
                     raise _not_now("the worker is stopping")
@@ -162,9 +174,15 @@ class Worker:
             await host.forget(errand.session_id)
 
     async def _sweep(self) -> None:
+        """The store says what is to be done, so Temporal is reminded of what it may have lost."""
         while True:
             with suppress(HotseatError):
                 await self._link.letters.sweep()
+                for turn in await self._link.unattended():
+                    origin = Origin.from_json(turn.origin)
+                    model = origin.model or self._config.first_model(origin.agent)
+                    with tenant(turn.tenant):
+                        await self._link.queue_turn(turn.id, turn.session_id, model)
             await asyncio.sleep(_SWEEP_EVERY)
 
     def _runnable(self, origin: Origin) -> Runnable:

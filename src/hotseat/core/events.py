@@ -5,7 +5,7 @@ A model yields its events bare; the run that they pass through fills in `seq` an
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeGuard
 
 from hotseat.core.messages import Json, Message
 
@@ -406,3 +406,8 @@ Event = (
     | TeamEvent
     | RunFinished
 )
+
+
+def is_last(event: Event) -> TypeGuard[RunFinished]:
+    """Whether it is the end of the outermost run."""
+    return isinstance(event, RunFinished) and not event.parent_run_id

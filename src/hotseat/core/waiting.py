@@ -6,7 +6,7 @@ from typing import Any
 
 
 async def first_of(*work: Coroutine[Any, Any, object], seconds: float | None = None) -> None:
-    """Return once one of them has, or after so long. The rest are cancelled, and have ended."""
+    """End as soon as one of them does, or after so long. The rest are cancelled first."""
     waits = [*map(asyncio.create_task, work)]
     try:
         await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -14,3 +14,5 @@ async def first_of(*work: Coroutine[Any, Any, object], seconds: float | None = N
         for wait in waits:
             wait.cancel()
         await asyncio.wait(waits)
+    for wait in (wait for wait in waits if not wait.cancelled()):
+        wait.result()

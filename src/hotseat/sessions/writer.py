@@ -61,6 +61,15 @@ class Writer:
             raise
         self._opened_at, self._emit, self._patched = len(self._journal.records), emit, False
 
+    @property
+    def passed_on(self) -> bool:
+        return bool(self.storage and self.storage.passed_on)
+
+    def pass_on(self) -> None:
+        """However the run ends, its turn stays pending, for a cluster's worker to adopt."""
+        assert self.storage
+        self.storage.passed_on = True
+
     def check(self) -> None:
         """Raise the error of any write of this turn that has failed."""
         if self.storage and self.storage.failure:

@@ -24,6 +24,7 @@ from hotseat.core.events import (
     ToolFinished,
     ToolPaused,
     ToolRequested,
+    is_last,
 )
 from hotseat.core.messages import Message
 from hotseat.server.gateway.relay import Answer, Working
@@ -52,7 +53,7 @@ async def answer(runs: Runs, name: str, ask: Ask) -> Answer:
         async for event in events:
             for words in story.tell(event):
                 yield words
-            if isinstance(event, RunFinished) and not event.parent_run_id:
+            if is_last(event):
                 yield story.ending(event)
             elif isinstance(event, Setback) and ask.stream and story.takes_back(event):
                 why = f"{event.model} failed during its reply: {event.cause}"

@@ -49,6 +49,16 @@ class Queries:
         query = newest.where(snapshots.c.status == Status.PAUSED.value)
         return self._all(query.order_by(snapshots.c.updated))
 
+    def unattended(self) -> list[Row]:
+        """Of all tenants: the oldest turns that are queued, and have had no worker for a while."""
+        query = sa.select(snapshots, sessions.c.id.label("session_id"), sessions.c.tenant)
+        live = snapshots.c.status.in_([Status.PENDING.value, Status.ABORTING.value])
+        query = query.join(sessions).where(
+            snapshots.c.queued, live, snapshots.c.expires < self.database.now
+        )
+        with self.database.reading() as connection:
+            return list(connection.execute(query.order_by(snapshots.c.updated).limit(100)))
+
     def history(self, session_id: str) -> list[Snapshot]:
         order = snapshots.c.position, snapshots.c.updated
         return self._all(self._select(session_id=session_id).order_by(*order))
