@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 import pytest
 
-from hotseat import Agent, ContextOverflowError, ModelFinished, ModelHost, TextDelta
+from hotseat import Agent, ContextOverflowError, EngineError, ModelFinished, ModelHost, TextDelta
 from hotseat.core.tenant import tenant
 from hotseat.host.monitor import Memory
 from tests.support import faulty, tiny
@@ -106,8 +106,36 @@ async def test_growth_waits_out_the_cool_down_and_pressure_does_not(dense, machi
             await host.check_memory()
             assert host.context == context
         machine.free = 24 * GIB
-        with pytest.raises(ContextOverflowError, match="window 2,560"):
-            await ask(host, words(3000))
+        await ask(host, words(2000), max_tokens=1000, sampling={"stop": " "})
+        assert host.context == 2560
+
+
+async def test_a_prompt_that_memory_allows_is_not_refused_over_hysteresis_or_the_cool_down(
+    dense, machine
+):
+    async with machine.host(dense, cooldown=0.5, hysteresis=0.9) as host:
+        machine.free = 15 * GIB
+        await host.check_memory()
+        machine.free = 24 * GIB
+        assert (await ask(host, words(5000))).usage.output_tokens == 8
+        assert host.context == 8192
+
+
+async def test_a_neighbours_weights_count_though_they_read_as_available(models):
+    sizes = {"estimate": {"weights": "6GiB"}, "monitor": lambda: Memory(16 * GIB, 12 * GIB)}
+    async with ModelHost(models["dense"], **sizes) as first, ModelHost(models["hybrid"], **sizes):
+        assert (first.loaded, len(engines())) == (None, 1)
+
+
+async def test_weights_that_are_replaced_under_a_host_are_never_given_the_old_kv(tmp_path):
+    path, chat = tiny.write_model(tmp_path / "m.gguf"), Chat("a")
+    async with ModelHost(path, context=4096) as host:
+        await chat.say(host, words(300))
+        tiny.write_model(tmp_path / "new.gguf", seed=1).replace(path)
+        with pytest.raises(EngineError, match="has changed"):
+            await host.load(context=2048)
+        reply = await chat.say(host, "more")
+        assert (reply.usage.cached_tokens, reply.cache.miss_reason) == (0, "model_changed")
 
 
 async def test_a_resize_lets_an_answer_finish_and_those_that_wait_go_on(dense, machine):
@@ -160,6 +188,7 @@ async def test_a_monitor_that_fails_is_reported_and_the_host_goes_on(dense, capl
     async with ModelHost(dense, monitor=readings.pop, memory={"poll": 0.01}) as host:
         await eventually(lambda: "could not check the memory" in caplog.text)
         assert (await ask(host, "hello")).usage.output_tokens == 8
+        await host.check_memory()
 
 
 async def test_the_slot_count_is_chosen_once_for_a_model(models, machine):

@@ -32,7 +32,8 @@ class Supervisor:
     """Entering starts the engine, and raises if that first start fails.
 
     Each of `on_restart` is told why it was restarted, before anyone is given the new engine.
-    `on_change` is told of each change in the engine's condition.
+    `on_change` is told of each change in the engine's condition. Once a file has been `replaced`,
+    no engine is started again, since the KV that its owner keeps would not be that engine's.
 
     An engine that runs out of memory comes back with half of its context, and `ceiling` is then
     well below the size that failed.
@@ -44,6 +45,7 @@ class Supervisor:
         log_path: Path,
         watchdog: Watchdog | None = None,
         on_change: Callable[[Condition], None] = lambda _: None,
+        replaced: Callable[[], Path | None] = lambda: None,
     ) -> None:
         self.restarts = 0
         self.failed_at = 0.0  # when it gave up, by the monotonic clock
@@ -54,6 +56,7 @@ class Supervisor:
         self.on_restart: list[Callable[[str], None]] = []
         self._on_change = on_change
         self._condition = Condition("stopped", 0, None)
+        self._replaced = replaced
         self._launch = launch
         self._log_path = log_path
         self._watchdog = watchdog or Watchdog()
@@ -128,6 +131,10 @@ class Supervisor:
     async def _keep_alive(self, launch: Launch) -> None:
         crashes, cause = 0, ""
         while True:
+            if file := self._replaced():
+                raise EngineError(
+                    f"{file} has changed, so the model is loaded afresh", transient=True
+                )
             try:
                 async with run_engine(launch, self._log_path, _PATIENT) as engine:
                     self.context = min(launch.context, (await engine.client.properties()).context)

@@ -13,6 +13,7 @@ from hotseat.engine import platform
 from hotseat.engine.devices import Gpu, list_gpus, unused_gpu_advice
 from hotseat.host.estimate import estimate
 from hotseat.host.monitor import Memory, Monitor
+from hotseat.host.neighbours import Neighbours
 from hotseat.host.parts import Parts
 from hotseat.host.plan import Plan
 from hotseat.host.settings import HostSettings
@@ -74,11 +75,18 @@ class Blueprint:
             return replace(memory, gpu=sum(gpu.free for gpu in listed))
         return memory
 
+    def beside_neighbours(self, memory: Memory) -> Memory:
+        taken = Neighbours.here().mapped_besides(self.parts.weights_digest)
+        return replace(memory, available=max(memory.available - taken, 0))
+
     async def fits(self) -> bool:
-        return self.plan.is_roomy(await self.measure(), self._known_slots() or 1)
+        return self.plan.is_roomy(
+            self.beside_neighbours(await self.measure()), self._known_slots() or 1
+        )
 
     def size(self, memory: Memory) -> tuple[int, int]:
         """The slots and their context. A chosen count is kept, as a KV file depends on it."""
+        memory = self.beside_neighbours(memory)
         if not (slots := self._known_slots()):
             slots = self.plan.slots(memory)
             with suppress(OSError), replacing(self._slots_memo) as partial:
@@ -88,6 +96,15 @@ class Blueprint:
             fits = context < self.plan.limit
             cause = "what fits in free memory" if fits else "what the model was trained for"
             log.warning("the context is %s tokens and not %s: that is %s", context, wanted, cause)
+        if (
+            (need := self.plan.estimate)
+            and not self.gpus
+            and need.total(slots, context) > memory.available
+        ):
+            log.warning(
+                "%s does not fit in the memory that is free, and may be very slow",
+                self.settings.name,
+            )
         return slots, context
 
     def _known_slots(self) -> int | None:

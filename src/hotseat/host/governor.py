@@ -9,16 +9,16 @@ from dataclasses import replace
 
 from hotseat.engine import platform
 from hotseat.engine.supervisor import Supervisor
+from hotseat.host.blueprint import Blueprint
 from hotseat.host.events import Broadcast, EngineEvent
 from hotseat.host.monitor import Memory
 from hotseat.host.persistence import Persistence
-from hotseat.host.plan import Plan
 from hotseat.host.scheduler import Scheduler
 from hotseat.host.tiers import Tiers
 
 log = logging.getLogger(__name__)
 
-Measure = Callable[[bool], Awaitable[Memory]]  # told whether to ask the engine about its GPUs
+_SHORTEST_REPLY = 256  # tokens
 
 
 class Governor:
@@ -26,8 +26,7 @@ class Governor:
 
     def __init__(
         self,
-        plan: Plan,
-        measure: Measure,
+        blueprint: Blueprint,
         gpu_room: int | None,
         offloaded: float,
         supervisor: Supervisor,
@@ -36,9 +35,9 @@ class Governor:
         tiers: Tiers,
         events: Broadcast,
     ) -> None:
-        self.plan = plan
+        self.plan = blueprint.plan
         self.critical = False  # there is pressure, and nothing left to give up
-        self._measure = measure
+        self._blueprint = blueprint
         self._gpu_room = gpu_room  # as it would be without this model
         self._offloaded = offloaded
         self._supervisor = supervisor
@@ -58,6 +57,7 @@ class Governor:
             self._needed = max(self._needed, needed)
             if needed > context < self.plan.limit:
                 await self.check()
+                await self._insist(prompt + min(reply or _SHORTEST_REPLY, _SHORTEST_REPLY))
 
     async def check(self) -> None:
         await self._alone(self._check)
@@ -67,7 +67,9 @@ class Governor:
 
         async def change() -> None:
             self.plan, self._supervisor.ceiling = replace(self.plan, limit=limit), None
-            await self._resize(self._fitting(await self._measure(True)), "it was asked for")
+            if (fitting := self._fitting(await self._blueprint.measure(True))) < limit:
+                log.warning("only %s of the %s tokens that were asked for fit", fitting, limit)
+            await self._resize(fitting, "it was asked for")
 
         await self._alone(change)
 
@@ -80,6 +82,32 @@ class Governor:
         if self._change and self._change.cancel():
             await asyncio.wait([self._change])
 
+    async def _insist(self, least: int) -> None:
+        """Sooner than refuse a prompt that memory allows, wait out the cool-down and grow by
+        however little."""
+
+        async def due() -> int | None:
+            if least <= self._supervisor.context or not (memory := await self._reading(False)):
+                return None
+            return fitting if (fitting := self._fitting(memory)) >= least else None
+
+        async def grow() -> None:
+            if context := await due():
+                await self._resize(context, "a request needs the room")
+
+        if await due():
+            await asyncio.sleep(
+                max(self._resized_at + self.plan.policy.cooldown - time.monotonic(), 0)
+            )
+            await self._alone(grow)
+
+    async def _reading(self, gpus: bool) -> Memory | None:
+        try:
+            return await self._blueprint.measure(gpus)
+        except Exception as error:  # a monitor is anyone's code
+            log.warning("could not check the memory: %s", error)
+            return None
+
     async def _alone(self, change: Callable[[], Awaitable[None]]) -> None:
         while self._change and not self._change.done():
             await asyncio.wait([self._change])
@@ -91,10 +119,11 @@ class Governor:
         # Asking about GPUs starts a process, so it is done only to grow, and not often.
         ask = self._needed > current and time.monotonic() - self._asked_gpus_at >= policy.cooldown
         self._asked_gpus_at = time.monotonic() if ask else self._asked_gpus_at
-        memory = await self._measure(ask)
+        if not (memory := await self._reading(ask)):
+            return
         pressed = self._supervisor.memory_is_short = policy.is_pressed(memory)
         if await self._tiers.squeeze(self._scheduler.by_worth(), pressed):
-            memory = await self._measure(False)
+            memory = await self._reading(False) or memory
             if not policy.is_pressed(memory):
                 self.critical = False
                 return
@@ -124,7 +153,9 @@ class Governor:
             self._gpu_room = memory.gpu + int(total * self._offloaded)
         in_ram = int(kv if self.plan.unified else kv * (1 - self._offloaded))
         held = max(platform.private_memory(engine.pid) if engine else 0, in_ram)
-        available = memory.available + held + self._tiers.stashed_bytes
+        available = (
+            self._blueprint.beside_neighbours(memory).available + held + self._tiers.stashed_bytes
+        )
         fitting = self.plan.context(Memory(memory.total, available, self._gpu_room), slots)
         return min(fitting, self._supervisor.ceiling or fitting)
 

@@ -15,7 +15,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 from hotseat.core import background
-from hotseat.core.errors import BusyError
+from hotseat.core.errors import BusyError, HotseatError
 from hotseat.core.events import ModelEvent
 from hotseat.core.home import Home
 from hotseat.core.model import Request
@@ -205,8 +205,8 @@ class Lifecycle:
             await asyncio.sleep(min(poll, self._settings.idle_unload or poll))
             try:
                 await runtime.governor.check()
-            except Exception as error:  # a monitor is anyone's code
-                log.warning("could not check the memory: %s", error)
+            except HotseatError as error:
+                log.warning("could not follow the memory: %s", error)
             if self._reason_to_rest(runtime) and (not self._resting or self._resting.done()):
                 # In a task apart, because unloading ends this one.
                 self._resting = asyncio.create_task(self.until_closed(self._rest))

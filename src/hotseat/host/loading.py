@@ -69,7 +69,15 @@ class Runtime:
     def deserves_another_try(self) -> bool:
         """Whatever made us give up on the engine may have passed."""
         since = time.monotonic() - self.supervisor.failed_at
-        return self.supervisor.gave_up and since >= self.blueprint.plan.policy.cooldown
+        due = since >= self.blueprint.plan.policy.cooldown
+        return self.supervisor.gave_up and (due or bool(self.blueprint.parts.replaced()))
+
+    @property
+    def mapped_bytes(self) -> int:
+        """The weights that it needs in RAM. They are page cache, and so read as available."""
+        need, plan = self.blueprint.plan.estimate, self.blueprint.plan
+        on_gpu = 0 if plan.unified else self.offloaded_layers / self.blueprint.parts.layers
+        return int(need.weights * (1 - on_gpu)) if need else 0
 
     @property
     def model(self) -> LoadedModel:
@@ -103,6 +111,7 @@ async def running(
             vitals.home.folder("logs") / "engine.log",
             Watchdog(stall=settings.stall_timeout, min_context=plan.floor),
             partial(vitals.report, settings.name),
+            parts.replaced,
         )
         try:
             await stack.enter_async_context(supervisor)
@@ -128,8 +137,7 @@ async def running(
         persistence = Persistence(supervisor, scheduler, tiers)
         offloaded = min(engine.log.offloaded_layers, parts.layers) if gpu else 0
         governor = Governor(
-            plan,
-            blueprint.measure,
+            blueprint,
             memory.gpu,
             offloaded / parts.layers,
             supervisor,

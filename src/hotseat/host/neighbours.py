@@ -1,6 +1,7 @@
 """The models of one process, which take turns when they do not all fit."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cache
@@ -8,6 +9,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hotseat.host.lifecycle import Lifecycle
+
+_GRACE, _LONGEST_WAIT = 0.25, 10  # seconds
 
 
 class Neighbours:
@@ -19,15 +22,25 @@ class Neighbours:
     def here() -> "Neighbours":
         return _on(asyncio.get_running_loop())
 
+    def mapped_besides(self, weights_digest: str) -> int:
+        """The RAM that other weights than these take."""
+        runtimes = filter(None, (model.runtime for model in self.loaded))
+        mapped = {one.blueprint.parts.weights_digest: one.mapped_bytes for one in runtimes}
+        return sum(mapped.values()) - mapped.get(weights_digest, 0)
+
     @asynccontextmanager
     async def room(self, fits: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:
         """Unload others, the longest idle first, until a model fits. It then loads in the block."""
         while True:
             async with self._loading:
-                if not self.loaded or await fits() or not self.loaded:
+                if (self.loaded and await fits()) or not self.loaded:  # one may leave meanwhile
                     yield
                     return
                 idlest = max(self.loaded, key=lambda model: model.idle_seconds)
+            # Between an agent's count and its request, a model only seems to be idle.
+            deadline = time.monotonic() + _LONGEST_WAIT
+            while idlest.idle_seconds < _GRACE and time.monotonic() < deadline:  # noqa: ASYNC110
+                await asyncio.sleep(_GRACE / 4)
             # Not under the lock, for which that model may be waiting with its gate shut.
             await idlest.unload("another model needs the memory")
 

@@ -1,7 +1,9 @@
 """Fetches the files that make up a model, and refuses those that do not go together."""
 
 import logging
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -33,11 +35,16 @@ class Parts:
     weights_digest: str
     digest: str  # of all that decides what a prompt's KV is, but for the engine and the adapter
     adapters: Mapping[str, str]  # their digests by name, in the engine's order
+    _stamps: Mapping[Path, object]
 
     @property
     def layers(self) -> int:
         count = self.model.get("block_count")
         return count if isinstance(count, int) and count > 0 else 1
+
+    def replaced(self) -> Path | None:
+        """A file that is no longer the one which the digests are of."""
+        return next((file for file, stamp in self._stamps.items() if _stamp(file) != stamp), None)
 
     @classmethod
     def fetch(cls, settings: HostSettings, library: Library, report: OnProgress) -> Self:
@@ -71,6 +78,10 @@ class Parts:
             template=template,
             **settings.model_dump(include=set(plain)),
         )
+        headers = filter(None, (model, draft, projector, *adapters.values()))
+        files = [file for header in headers for file in header.files]
+        files += [Path(found)] if (found := shutil.which(settings.binary or "")) else []
+        stamps = {file: _stamp(file) for file in files}
         digests = [header and library.digest(header) for header in (model, draft, projector)]
         layout = (options.mtp, options.kv_type or "f16", options.flash_attention, options.args)
         return cls(
@@ -82,7 +93,15 @@ class Parts:
             library.digest(model),
             checksum(repr((digests, layout))),
             {name: library.digest(header) for name, header in adapters.items()},
+            stamps,
         )
+
+
+def _stamp(file: Path) -> object:
+    with suppress(OSError):
+        status = file.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
 def _check(

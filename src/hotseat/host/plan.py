@@ -46,7 +46,7 @@ class MemoryPolicy(Settings):
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
-        if self.min_context > self.max_context:
+        if self.min_context > self.max_context and "min_context" in self.model_fields_set:
             raise ValueError(f"`min_context` is above `max_context`, which is {self.max_context}")
         return self
 

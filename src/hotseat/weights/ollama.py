@@ -1,5 +1,6 @@
 """Reads Ollama's store, where a manifest for each name lists blobs by their digests."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,8 @@ from pydantic import BaseModel, Field
 from hotseat.core.errors import InputError
 from hotseat.core.settings import suggest
 from hotseat.weights.sources import OllamaSource, Part
+
+log = logging.getLogger(__name__)
 
 _SERVICE_FOLDER = Path("/usr/share/ollama/.ollama/models")  # where its Linux installer puts them
 
@@ -41,6 +44,10 @@ def find(source: OllamaSource, part: Part) -> Path:
         raise InputError(f"Ollama has not pulled `{source.name}` ({hint}): run `ollama pull`")
     if part not in models[source]:
         raise InputError(f"`{source}` has no {part} in a GGUF file of its own")
+    if not models[source][part].exists():
+        raise InputError(f"a file of `{source}` is missing: run `ollama pull {source.name}`")
+    if part == "model" and "adapter" in models[source]:
+        log.warning("%s has an adapter, which applies only if it is among the `adapters`", source)
     return models[source][part]
 
 
