@@ -1,9 +1,14 @@
-"""Checks a JSON value against a schema as its author wrote it."""
+"""Checks a JSON value against a schema as its author wrote it.
 
-import re
+Whoever wrote the schema may be a stranger, and the check runs on the event loop. A few lines of
+patterns or references can take years, so `re` is kept out of it, and it has a time limit.
+"""
+
+import json
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -15,13 +20,14 @@ from hotseat.core.messages import Json
 from hotseat.wire.schema import simplified
 
 _FAULTS_TOLD = 5
+_CHARACTERS_A_SECOND = 50_000  # of a value, beyond the second that any check may take
 
 
 def check_schema(schema: Json) -> None:
     """Any object is a schema by the letter, but one with no keyword is surely a mistake."""
     import jsonschema
 
-    dialect = _dialect(str(schema.get("$schema", "")))
+    dialect = _dialect(schema)
     try:
         dialect.check_schema(schema, format_checker=None)
     except jsonschema.SchemaError as error:
@@ -29,12 +35,15 @@ def check_schema(schema: Json) -> None:
     if schema and not schema.keys() & dialect.VALIDATORS.keys():
         advice = 'give only what is under "schema"' if "schema" in schema else 'add a "type"'
         raise InputError(f"not a JSON schema, since it constrains nothing: {advice}")
+    _check_combination(schema)
 
 
 def misfit(schema: Json, value: Any) -> str:
     """What is wrong with the value, if anything is."""
     try:
         return _misfit(schema, value)
+    except TimeoutError as error:
+        return str(error)
     except Exception:  # a server's schema is itself faulty, or refers to one elsewhere
         return _misfit(simplified(schema), value)
 
@@ -46,40 +55,105 @@ def described(error: ValidationError) -> str:
 def _misfit(schema: Json, value: Any) -> str:
     from referencing import Registry
 
+    _check_combination(schema)
+    limits = _Limits(1 + len(json.dumps(value)) / _CHARACTERS_A_SECOND)
     # Without a registry of its own, a validator fetches any URL that a schema refers to.
-    validator = _dialect(str(schema.get("$schema", "")))(schema, registry=Registry())
+    validator = limits.put_on(_dialect(schema))(schema, registry=Registry())
     return _told((error.absolute_path, error.message) for error in validator.iter_errors(value))
 
 
-def _dialect(uri: str) -> Any:
+def _check_combination(schema: Json) -> None:
+    """For this one, jsonschema calls `re` where no keyword of ours can stand in."""
+    text = json.dumps(schema)
+    if '"unevaluatedProperties":' in text and '"patternProperties":' in text:
+        raise InputError(
+            "a schema cannot have both `unevaluatedProperties` and `patternProperties`: "
+            "use `additionalProperties`"
+        )
+
+
+def _dialect(schema: Json) -> Any:
     from jsonschema import Draft202012Validator, validators
 
     try:
-        return _with_safe_patterns(
-            validators.validator_for({"$schema": uri}, default=Draft202012Validator)
-        )
+        named = {"$schema": str(schema.get("$schema", ""))}
+        return validators.validator_for(named, default=Draft202012Validator)
     except ValueError:  # it is no URI
-        return _with_safe_patterns(Draft202012Validator)
+        return Draft202012Validator
 
 
-@cache
-def _with_safe_patterns(dialect: Any) -> Any:
-    from jsonschema import exceptions, validators
+class _Limits:
+    """Those of one check. Its `seconds` are of the processor, so a busy machine fails none."""
 
-    def pattern(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
-        if isinstance(value, str) and not _matcher(pattern)(value):
-            yield exceptions.ValidationError(f"{value!r} does not match {pattern!r}")
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._end = time.thread_time() + seconds
 
-    return validators.extend(dialect, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    def put_on(self, dialect: Any) -> Any:
+        from jsonschema import validators
+
+        keywords = {
+            "pattern": self._pattern,
+            "patternProperties": self._pattern_properties,
+            "additionalProperties": self._additional_properties,
+        }
+        limited = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+
+        def evolve(outer: Any, *, schema: Any, _resolver: Any = None) -> Any:
+            """Each step down. The stock one would go back to a stock class at any `$schema`."""
+            self._check_time()
+            return limited(schema, _resolver=_resolver or outer._resolver)
+
+        limited.evolve = evolve
+        return limited
+
+    def _pattern(self, _: Any, pattern: str, value: object, __: Json) -> Iterator[Exception]:
+        from jsonschema.exceptions import ValidationError
+
+        if isinstance(value, str) and not self._matches(pattern, value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+    def _pattern_properties(
+        self, validator: Any, schemas: Json, value: object, _: Json
+    ) -> Iterator[Exception]:
+        for name, item in value.items() if isinstance(value, dict) else ():
+            for pattern, schema in schemas.items():
+                if self._matches(pattern, name):
+                    yield from validator.descend(item, schema, path=name)
+
+    def _additional_properties(
+        self, validator: Any, others: Any, value: object, schema: Json
+    ) -> Iterator[Exception]:
+        from jsonschema import Draft202012Validator
+
+        if isinstance(value, dict):
+            patterns = schema.get("patternProperties", ())
+            rest = {
+                k: v for k, v in value.items() if not any(self._matches(p, k) for p in patterns)
+            }
+            stock: Any = Draft202012Validator.VALIDATORS["additionalProperties"]
+            yield from stock(validator, others, rest, {"properties": schema.get("properties", {})})
+
+    def _matches(self, pattern: str, text: str) -> bool:
+        self._check_time()
+        return _matcher(pattern)(text)
+
+    def _check_time(self) -> None:
+        if time.thread_time() > self._end:
+            raise TimeoutError(
+                f"its schema takes over {self._seconds:.0f} s to check: simplify that"
+            )
 
 
 @lru_cache(1024)
-def _matcher(pattern: str) -> Callable[[str], object]:
-    """Pydantic's engine takes linear time, where `re` could freeze the process on a short text."""
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """Pydantic's engine takes linear time, and reads a Python tool's pattern as the tool does."""
     with suppress(SchemaError):
         return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
-    with suppress(re.error):  # it looks around, or back at a group
-        return re.compile(pattern).search
+    import jsonschema_rs
+
+    with suppress(ValueError):  # this one can look around, and gives up after a million steps back
+        return jsonschema_rs.validator_for({"pattern": pattern}).is_valid
     return lambda _: True  # only the tool itself can check it
 
 

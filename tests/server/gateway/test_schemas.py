@@ -1,0 +1,57 @@
+"""A request's schema is checked in full, and none can hold up the server."""
+
+import json
+
+import pytest
+
+from hotseat.testing import ScriptedModel
+from tests.support.clients import PATHS, body, gateway
+
+RUNAWAY, TEXT = "^(a+)+$", "a" * 60 + "!"
+DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(60)}
+NUMBERED = {"patternProperties": {"^n": {"type": "integer"}}, "additionalProperties": False}
+
+
+async def ask(folder, schema, answer):
+    wanted = {"type": "json_schema", "json_schema": {"schema": schema}}
+    async with gateway(folder, ScriptedModel(json.dumps(answer))) as clients:
+        return await clients.http.post(PATHS["openai"], json=body(response_format=wanted))
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer", "fault"),
+    [
+        ({"pattern": r"^(a|a?)+(?!b)\1$"}, TEXT, "does not match"),
+        ({"pattern": r"^(?!\.)"}, ".a", "does not match"),
+        (NUMBERED, {"n1": "x"}, "n1: 'x' is not of type"),
+        ({**NUMBERED, "patternProperties": {RUNAWAY: {}}}, {TEXT: 1}, "was unexpected"),
+        ({"items": {**DIALECT, "pattern": RUNAWAY}}, [TEXT], "does not match"),
+        ({**DIALECT, "items": {"$ref": "#"}, "pattern": RUNAWAY}, [TEXT], "does not match"),
+        ({"$ref": "#/$defs/d0", "$defs": DOUBLING | {"d60": {}}}, 1, "takes over 1 s"),
+        ({"$schema": "http://[", "type": "string"}, 1, "is not of type"),
+    ],
+)
+async def test_an_answer_that_does_not_fit_is_told_of_promptly(tmp_path, schema, answer, fault):
+    response = await ask(tmp_path, schema, answer)
+    assert response.status_code == 422
+    assert fault in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer"),
+    [
+        ({"pattern": r"^(?!\.)(?!.*\.\.)[\w.]+$"}, "a.b"),
+        ({**NUMBERED, "properties": {"a": {"not": {"type": "null"}}}}, {"a": "x", "n1": 1}),
+    ],
+)
+async def test_an_answer_that_fits_patterns_is_given(tmp_path, schema, answer):
+    response = await ask(tmp_path, schema, answer)
+    assert json.loads(response.json()["choices"][0]["message"]["content"]) == answer
+
+
+async def test_a_schema_whose_check_could_not_be_bounded_is_refused(tmp_path):
+    schema = {"patternProperties": {RUNAWAY: {}}, "unevaluatedProperties": False}
+    response = await ask(tmp_path, schema, {TEXT: 1})
+    assert response.status_code == 400
+    assert "use `additionalProperties`" in response.json()["error"]["message"]
