@@ -163,3 +163,18 @@ def test_a_terminal_is_shown_the_key_and_a_port_that_is_taken_is_an_error():
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 0
+
+
+def test_an_alias_of_an_unknown_name_is_refused_at_the_start():
+    Path("hotseat.toml").write_text('[agents.talker]\n[server.aliases]\n"gpt-*" = "talkr"')
+    done = subprocess.run([*COMMAND, "serve", "--port", "0"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "no `talkr`: did you mean `talker`?" in " ".join(done.stderr.split())
+
+
+def test_the_printed_model_is_one_that_is_served(dense):
+    Path("hotseat.toml").write_text(f'[agents.talker]\nmodel = "{dense}"')
+    with serve_command() as server:
+        line = next(line for line in server.process.stdout if "ANTHROPIC_MODEL=" in line)
+        name = line.strip().partition("ANTHROPIC_MODEL=")[2]
+        assert name in [one["id"] for one in server.http.get("/v1/models").json()["data"]]

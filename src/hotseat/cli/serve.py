@@ -66,7 +66,7 @@ def _announce(url: str, keys: Keys, local: LocalRuns) -> None:
     shown = out.file.isatty()
     key = shlex.quote(keys.main) if shown else stored
     fragment = quote(keys.main, safe="") if shown else f"KEY, where KEY is {stored}"
-    model = shlex.quote(local.config.default_model)
+    model = shlex.quote(local.config.model_names[0])  # the default one, if the gateway serves it
     write(
         f"Serving at {url}\n"
         f"Console: {url}/#key={fragment}\n\n"

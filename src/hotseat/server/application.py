@@ -3,12 +3,17 @@
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request, Response
+from starlette.types import Receive, Scope, Send
 
+from hotseat.core.errors import NotFoundError
 from hotseat.server import api, gateway, pages, refusals
 from hotseat.server.api.monitoring import read_metrics
 from hotseat.server.guard import Guard
 from hotseat.server.keys import Keys
 from hotseat.server.service import Served, Service
+
+# Under /v1, or where an OpenAI client arrives if its base URL lacks that.
+_FOREIGN = ("/v1/", "/chat/", "/models", "/responses")
 
 
 def application(service: Service, keys: Keys) -> FastAPI:
@@ -34,6 +39,7 @@ def application(service: Service, keys: Keys) -> FastAPI:
     app.include_router(api.router)
     app.include_router(pages.router)
     app.get("/metrics", include_in_schema=False)(read_metrics)
+    app.router.default = _no_route
     for kind in refusals.EXPECTED:
         app.add_exception_handler(kind, _handle)
     app.add_middleware(Guard, keys, service.config.server, {"/health", *pages.FILES}, _answer)
@@ -49,8 +55,17 @@ async def _check_open(service: Served) -> None:
     service.runs.check_open()
 
 
+async def _no_route(scope: Scope, _: Receive, __: Send) -> None:
+    path, advice = scope["path"], "see /openapi.json"
+    if path.endswith("/responses"):
+        advice = "there is no Responses API, so set the client to use chat completions"
+    elif path.startswith(_FOREIGN) and path.split("/").count("v1") != 1:
+        advice = "an OpenAI client's base URL ends in /v1, and an Anthropic client's does not"
+    raise NotFoundError(f"no route {path[:200]}: {advice}")
+
+
 def _answer(request: Request, error: Exception) -> Response:
-    foreign = request.scope["path"].startswith("/v1/")
+    foreign = request.scope["path"].startswith(_FOREIGN)
     return refusals.answer(request, error, gateway.refuse if foreign else refusals.refuse)
 
 

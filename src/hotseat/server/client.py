@@ -17,7 +17,7 @@ from hotseat.core.errors import (
     NotFoundError,
     SessionBusyError,
 )
-from hotseat.core.events import Event, RunFinished, RunStarted
+from hotseat.core.events import Event, RunStarted, is_last
 from hotseat.server.discovery import Address
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
@@ -59,7 +59,7 @@ class RemoteRuns:
             async for sent in httpx2.EventSource(response, max_event_size=None):
                 if sent.data and (event := read_event(json.loads(sent.data))):
                     yield event
-        if event and not (isinstance(event, RunFinished) and event.run_id == run_id):
+        if event and not is_last(event):
             raise self._lost("its events broke off")
 
     async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:

@@ -61,9 +61,14 @@ async def test_an_overflow_is_the_error_on_which_each_kind_of_client_compacts(tm
     assert said.startswith("prompt is too long: 5030 tokens > 4096 maximum")
 
 
-async def test_a_full_queue_is_429(tmp_path, path, streamed):
-    async with gateway(tmp_path, ScriptedModel(BusyError("too many"))) as clients:
-        response = await clients.http.post(path, json=body(stream=streamed))
+@pytest.mark.parametrize("name", ["m", "helper", "crew"])
+async def test_a_full_queue_is_429(tmp_path, path, streamed, name):
+    async def refuse():
+        raise BusyError("too many")
+
+    config = f'{MODEL}[agents.helper]\n[teams.crew]\nagents = ["helper"]'
+    async with gateway(tmp_path, Talker([], refuse), config) as clients:
+        response = await clients.http.post(path, json=body(model=name, stream=streamed))
     assert (response.status_code, response.headers["retry-after"]) == (429, "1")
     assert response.json()["error"]["type"] == "rate_limit_error"
 
@@ -78,6 +83,19 @@ async def test_a_refusal_before_the_route_has_the_protocols_shape(tmp_path):
             await clients.chat(False, n=2)
     assert chat.value.type == listing.value.body["error"]["type"] == "authentication_error"
     assert listing.value.body["type"] == "error"
+
+
+async def test_a_client_that_misses_the_routes_is_told_what_to_set(tmp_path):
+    async with gateway(tmp_path, ScriptedModel()) as clients:
+        url = clients.served.url
+        with pytest.raises(openai.NotFoundError, match="base URL ends in /v1"):
+            await clients.openai.with_options(base_url=url).chat.completions.create(**body())
+        with pytest.raises(anthropic.NotFoundError, match="an Anthropic client's does not"):
+            await clients.anthropic.with_options(base_url=f"{url}/v1").messages.create(**body())
+        with pytest.raises(openai.NotFoundError, match="use chat completions"):
+            await clients.openai.responses.create(model="m", input="Hi")
+        response = await clients.http.get("/api/run")
+    assert response.json() == {"error": "no route /api/run: see /openapi.json"}
 
 
 async def test_a_fault_before_the_first_word_is_retried_unseen(tmp_path, path):
