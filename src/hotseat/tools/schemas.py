@@ -20,18 +20,19 @@ from hotseat.core.messages import Json
 from hotseat.wire.schema import simplified
 
 _FAULTS_TOLD = 5
+_SCHEMA_SECONDS = 3  # enough for thousands of properties
 _CHARACTERS_A_SECOND = 50_000  # of a value, beyond the second that any check may take
 
 
 def check_schema(schema: Json) -> None:
     """Any object is a schema by the letter, but one with no keyword is surely a mistake."""
-    import jsonschema
-
     dialect = _dialect(schema)
+    checker = _Limits(_SCHEMA_SECONDS).put_on(dialect)(dialect.META_SCHEMA)
     try:
-        dialect.check_schema(schema, format_checker=None)
-    except jsonschema.SchemaError as error:
-        raise InputError(f"not a JSON schema: {_told([(error.path, error.message)])}") from None
+        if fault := next(checker.iter_errors(schema), None):
+            raise InputError(f"not a JSON schema: {_told([(fault.path, fault.message)])}")
+    except TimeoutError as error:
+        raise InputError(str(error)) from None
     if schema and not schema.keys() & dialect.VALIDATORS.keys():
         advice = 'give only what is under "schema"' if "schema" in schema else 'add a "type"'
         raise InputError(f"not a JSON schema, since it constrains nothing: {advice}")
@@ -140,9 +141,7 @@ class _Limits:
 
     def _check_time(self) -> None:
         if time.thread_time() > self._end:
-            raise TimeoutError(
-                f"its schema takes over {self._seconds:.0f} s to check: simplify that"
-            )
+            raise TimeoutError(f"the schema takes over {self._seconds:.0f} s to check: simplify it")
 
 
 @lru_cache(1024)

@@ -50,8 +50,15 @@ async def test_an_answer_that_fits_patterns_is_given(tmp_path, schema, answer):
     assert json.loads(response.json()["choices"][0]["message"]["content"]) == answer
 
 
-async def test_a_schema_whose_check_could_not_be_bounded_is_refused(tmp_path):
-    schema = {"patternProperties": {RUNAWAY: {}}, "unevaluatedProperties": False}
-    response = await ask(tmp_path, schema, {TEXT: 1})
+@pytest.mark.parametrize(
+    ("schema", "advice"),
+    [
+        ({**NUMBERED, "unevaluatedProperties": False}, "use `additionalProperties`"),
+        ({"anyOf": [{}] * 300_000}, "takes over 3 s"),
+        ({"items": {"type": "text"}}, "not a JSON schema: items.type"),
+    ],
+)
+async def test_a_schema_that_cannot_be_checked_is_refused(tmp_path, schema, advice):
+    response = await ask(tmp_path, schema, 1)
     assert response.status_code == 400
-    assert "use `additionalProperties`" in response.json()["error"]["message"]
+    assert advice in response.json()["error"]["message"]
