@@ -233,7 +233,7 @@ async def test_a_team_that_has_changed_refuses_to_resume_and_loses_nothing():
 
 
 async def test_teammates_are_known_by_their_display_names_and_ids():
-    a, b = member("a", "a1!", display_name="Ada"), member("b", "b1!")
+    a, b = member("a", "a1!", display_name="\xa0Ada\n"), member("b", "b1!")
     await Team("t", [a, b], mode=RoundRobin()).run("TASK")
     assert "Answer as Ada (a)." in seen(a)
     assert "Ada (a) said:" in seen(b)

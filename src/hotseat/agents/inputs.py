@@ -1,7 +1,7 @@
 """What a caller may start a run with."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hotseat.agents.output import Shape
@@ -15,6 +15,15 @@ from hotseat.sessions.history import checked_messages
 
 Input = str | Sequence[Message] | Decision | Sequence[Decision] | None
 Attachments = Iterable[Attachment | str | Path]
+
+
+@dataclass(frozen=True)
+class TeamOptions:
+    """Those arguments of `stream` that only a team has a use for."""
+
+    rounds: int | None = None
+    to: str | None = None
+    in_parts: bool = False
 
 
 def read_all(attachments: Attachments) -> list[Attachment]:

@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from hotseat.agents.inputs import Attachments, Input, opening_for, read_all
+from hotseat.agents.inputs import Attachments, Input, TeamOptions, opening_for, read_all
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.run import Run, collect
 from hotseat.agents.scope import Opening, Scope
 from hotseat.core import background
 from hotseat.core.errors import InputError
+from hotseat.core.text import one_line
 from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.entries import Asked
 from hotseat.sessions.session import Session
@@ -39,11 +40,10 @@ class Runnable(ABC):
     def __init__(
         self, name: str, description: str = "", display_name: str = "", output: Any = None
     ) -> None:
-        for given in (name, display_name or name):
-            if not given.strip() or not given.isprintable():
-                raise InputError(f"{given!r} cannot be a name: it must be printable and not blank")
+        if not name.strip() or not name.isprintable():
+            raise InputError(f"{name!r} cannot be a name: it must be printable and not blank")
         self.name = name
-        self.display_name = display_name or name
+        self.display_name = one_line(display_name) or name
         self.description = description
         self.shape = None if output is None else Shape(output)
 
@@ -75,7 +75,9 @@ class Runnable(ABC):
         if session and session.path:
             raise InputError(f"{session.id} is a part of another session, and only for reading")
         shape = None if output is None else Shape(output)
-        opening = self._opening(prompt, read_all(attachments), shape, rounds, to, in_parts)
+        opening = self._opening(
+            prompt, read_all(attachments), shape, TeamOptions(rounds, to, in_parts)
+        )
         if not session and not isinstance(opening, Asked):
             raise InputError("give a prompt, or the `session` that is to go on")
         opening = opening or self._without_input
@@ -90,15 +92,9 @@ class Runnable(ABC):
         return background.block_on(collect(self.stream(prompt, **options)))
 
     def _opening(
-        self,
-        prompt: Input,
-        files: Sequence[Attachment],
-        shape: Shape | None,
-        rounds: int | None,
-        to: str | None,
-        in_parts: bool,
+        self, prompt: Input, files: Sequence[Attachment], shape: Shape | None, options: TeamOptions
     ) -> Opening:
-        if rounds is not None or to is not None or in_parts:
+        if options != TeamOptions():
             raise InputError(
                 f"`rounds`, `to` and `in_parts` are for teams, and {self.name} is not one; "
                 "a team may have a single member"

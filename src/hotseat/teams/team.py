@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from hotseat.agents.agent import Agent
-from hotseat.agents.inputs import Input
+from hotseat.agents.inputs import Input, TeamOptions
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Runnable
@@ -113,19 +113,13 @@ class Team(Runnable):
         return self.members
 
     def _opening(
-        self,
-        prompt: Input,
-        files: Sequence[Attachment],
-        shape: Shape | None,
-        rounds: int | None,
-        to: str | None,
-        in_parts: bool,
+        self, prompt: Input, files: Sequence[Attachment], shape: Shape | None, options: TeamOptions
     ) -> Opening:
-        if to is not None and to not in self._members:
+        if (to := options.to) is not None and to not in self._members:
             raise InputError(f"team {self.name} has no member `{to}`: {suggest(to, self._members)}")
-        if in_parts and self.settings.transcript == "shared":
+        if options.in_parts and self.settings.transcript == "shared":
             raise InputError("`in_parts` needs a private transcript, for each member's findings")
-        return turn.opening(prompt, files, shape, rounds, to, in_parts)
+        return turn.opening(prompt, files, shape, options)
 
     async def _work(self, scope: Scope) -> Outcome:
         members, log = self._members, scope.session.log

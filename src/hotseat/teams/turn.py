@@ -1,9 +1,9 @@
 """What a team is asked for in one turn, and which policy answers that."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
-from hotseat.agents.inputs import Input, opening_for
+from hotseat.agents.inputs import Input, TeamOptions, opening_for
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
 from hotseat.agents.scope import Opening
@@ -17,14 +17,10 @@ from hotseat.teams.mode import Ending, Members, Mode, Moves, Step, check_bound
 
 
 def opening(
-    prompt: Input,
-    files: Sequence[Attachment],
-    shape: Shape | None,
-    rounds: int | None,
-    to: str | None,
-    in_parts: bool,
+    prompt: Input, files: Sequence[Attachment], shape: Shape | None, options: TeamOptions
 ) -> Opening:
     """The schema is no part of the task, since only those who have the last word are told it."""
+    rounds, to, in_parts = astuple(options)
     documents = tuple(file for file in files if in_parts and file.text.strip())
     if in_parts:
         if not documents or to or not isinstance(prompt, str | None):
