@@ -1,4 +1,4 @@
-"""What the gateway costs: `python benchmarks/gateway.py [--model smol] [--rounds 30]`.
+"""What the gateway costs: `python benchmarks/gateway.py [--model smol] [--rounds 150]`.
 
 It exits with 1 if a target is missed.
 """
@@ -119,7 +119,7 @@ async def crowd(folder, streams):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="smol")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=150)
     parser.add_argument("--streams", type=int, default=200)
     options = parser.parse_args()
     weights = Library(Home.find()).get(options.model).files[0]

@@ -28,6 +28,8 @@ from tests.support.talking import ask, engines, overwrite_middle, request, stash
 
 PHASES = 8  # the host is at rest, and measured, after each
 SLACK = 16 << 20  # of memory, for the allocator and for conversations that have grown longer
+# In log-probability. Over 1,500 tokens, reading in other batches has moved one by 0.065.
+DRIFT = 0.15
 CANCELS, DAMAGE, TURNS_PER_KILL = 0.1, 0.03, 120
 
 
@@ -110,6 +112,7 @@ class Soak:
         us = psutil.Process()
         return {
             "memory": us.memory_info().rss,
+            "objects": len(gc.get_objects()),
             "engine memory": engines()[0].memory_info().rss,
             "descriptors": us.num_fds(),
             "processes": len(us.children(recursive=True)),
@@ -127,14 +130,17 @@ def size_of(folder):
 
 
 async def crossed(model, home, histories, record):
-    """How many answers differ from those of an engine that holds one conversation at a time."""
-    count = 0
+    """How many answers differ from those of an engine that holds one conversation at a time,
+    and, to show that this can tell, how many would pass for the answer before them."""
+    count, mistaken, before = 0, 0, None
     async with ModelHost(model, slots=1, stash=0, disk_cache=0, home=home) as host:
         for agent, length, logprobs in sorted(map(json.loads, record)):
             expected = await ask(host, *histories[agent][:length], agent=agent, tenant=agent)
             whole = len(logprobs) == len(expected.logprobs)
-            count += not (whole and same_odds(logprobs, expected.logprobs))
-    return count
+            count += not (whole and same_odds(logprobs, expected.logprobs, DRIFT))
+            mistaken += bool(before and same_odds(logprobs, before.logprobs, DRIFT))
+            before = expected
+    return count, mistaken
 
 
 async def main(options, folder):
@@ -153,7 +159,7 @@ async def main(options, folder):
                 print(f"{soak.counts['turns']:>6} turns: {samples[-1]}", file=sys.stderr)
         seconds = time.perf_counter() - started
         record.seek(0)
-        wrong = await crossed(model, folder / "reference", soak.histories, record)
+        wrong, mistaken = await crossed(model, folder / "reference", soak.histories, record)
 
     def grew(what):
         """From the first half of the run to the second."""
@@ -164,6 +170,7 @@ async def main(options, folder):
     checks = {
         "no lost answer": soak.counts["answers"] == options.turns,
         "no crossed answer": not wrong,
+        f"a crossed answer would show ({mistaken} would not)": mistaken <= options.turns / 100,
         "no lasting error": not any(name.startswith("error") for name in soak.counts),
         "budgets held": all(s["stash"] <= stash and s["disk"] <= 3 * stash for s in samples),
         "no growth in memory": max(grew("memory"), grew("engine memory")) <= SLACK,

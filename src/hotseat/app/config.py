@@ -127,7 +127,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        served = [self.default_model, *self.model_names, *self.agents, *self.teams]
+        served = [*self.model_names, *self.agents, *self.teams]
         for alias, name in self.server.aliases.items():
             if name not in served:
                 raise ValueError(f"server.aliases.{alias}: no `{name}`: {suggest(name, served)}")

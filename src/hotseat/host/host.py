@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from hotseat.core.home import Home
 from hotseat.core.model import Request
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.tenant import current_tenant
+from hotseat.host.delivery import Delivery
 from hotseat.host.entries import the_agent, the_session
 from hotseat.host.events import AgentEvent, HostEvent
 from hotseat.host.lifecycle import Lifecycle
@@ -191,18 +191,20 @@ class ModelHost:
         """Answer a request from the longest prefix that is stored. A slow reader holds no slot."""
         if request.agent:
             self._register(request.agent, request.tenant)
-        events: asyncio.Queue[ModelEvent | None] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
+        delivery = Delivery()
 
-        def deliver(event: ModelEvent) -> None:
-            with suppress(RuntimeError):  # the caller's loop has closed, after cancelling us
-                loop.call_soon_threadsafe(events.put_nowait, event)
+        async def serve() -> None:
+            try:
+                await self._life.serve(request, delivery.send)
+            finally:
+                delivery.flush()
 
-        served = self._start(partial(self._life.serve, request, deliver))
-        served.add_done_callback(lambda _: events.put_nowait(None))
+        served = self._start(serve)
+        served.add_done_callback(lambda _: delivery.batches.put_nowait(None))
         try:
-            while event := await events.get():
-                yield event
+            while batch := await delivery.batches.get():
+                for event in batch:
+                    yield event
             await self._outcome(served)
         finally:
             served.cancel()
