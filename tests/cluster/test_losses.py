@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from temporalio.client import Client
 
-from hotseat import Session
+from hotseat import Session, load
 from hotseat.sessions.history import UNKNOWN_OUTCOME
 from tests.support.command import COMMAND, hotseat
 from tests.support.postgres import connected
@@ -125,6 +125,20 @@ async def test_a_turn_that_temporal_has_lost_is_queued_again(cluster, temporal):
         database.exec_driver_sql("UPDATE hotseat_snapshots SET expires = 0")
     cluster.hire(x="one")
     assert (await cluster.events(started))[-1].output == "x"
+
+
+async def test_a_call_that_temporal_has_lost_is_made_again(cluster, temporal):
+    cluster.hire(x="one")
+    started, client = await cluster.start("mixed", "hello"), await Client.connect(temporal.address)
+    query = "WorkflowId STARTS_WITH 'call-' AND ExecutionStatus = 'Running'"
+    query += f" AND TaskQueue = '{load()._config.cluster.queue}'"
+    while not (calls := [found async for found in client.list_workflows(query)]):
+        await asyncio.sleep(0.1)
+    await client.get_workflow_handle(calls[0].id).terminate()
+    cluster.hire(y="two")
+    events = await cluster.events(started)
+    assert events[-1].output == "y"
+    assert any("lost the call" in event.cause for event in of_type(events, "model_retried"))
 
 
 def test_a_command_can_be_interrupted_while_temporal_is_down(cluster, temporal):

@@ -11,6 +11,7 @@ from tests.support import tiny
 from tests.support.command import COMMAND, events, hotseat
 from tests.support.running import of_type
 from tests.support.serving import serve_command
+from tests.support.talking import eventually
 
 
 async def test_a_session_returns_to_its_worker_unless_that_is_too_busy(cluster):
@@ -147,9 +148,30 @@ async def test_the_commands_and_the_server_use_workers_with_real_engines(cluster
             usage = server.http.post("/v1/chat/completions", json=chat).json()["usage"]
             assert cached <= usage["prompt_tokens_details"]["cached_tokens"] < cached + 32
 
+    def conversations_on_disk():
+        return [
+            meta for home in homes for meta in home.glob("kv/*.meta") if b'"s"' in meta.read_bytes()
+        ]
+
     for worker in cluster.workers.values():
         worker.terminate()
     assert [worker.wait() for worker in cluster.workers.values()] == [0, 0]
+    [kept, *_] = conversations_on_disk()
+    assert hotseat("sessions", "delete", "s").returncode == 0
+    (tmp_path / "elsewhere.gguf").rename(tmp_path / "one.gguf")
+    cluster.spawn("again", [*COMMAND, "worker"], HOTSEAT_HOME=str(kept.parents[1]))
+    await eventually(lambda: not kept.exists(), 60)
+
+
+async def test_a_server_that_stops_leaves_the_clusters_runs_going(cluster):
+    cluster.hire(x="one")
+    with serve_command() as server:
+        run = server.http.post("/api/runs", json={"agent": "a", "prompt": "hang"}).json()
+        await cluster.busy_one()
+        server.process.terminate()
+        assert server.process.wait() == 0
+    Path("go").touch()
+    assert (await cluster.store.wait(run["snapshot_id"])).status == "completed"
 
 
 @pytest.mark.parametrize(

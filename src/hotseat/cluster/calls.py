@@ -18,7 +18,7 @@ from hotseat.cluster.errand import Dispatch, Errand
 from hotseat.cluster.letters import Outbox
 from hotseat.cluster.link import Link
 from hotseat.core import errors
-from hotseat.core.errors import ContextOverflowError, HotseatError
+from hotseat.core.errors import ContextOverflowError, EngineError, HotseatError
 from hotseat.core.events import ModelEvent, ModelFinished, ModelRetried
 from hotseat.core.messages import Json
 from hotseat.core.model import Model, Request
@@ -45,18 +45,23 @@ class Call:
         if unserved := await link.temporal.unserved("call", self._model):
             yield ModelRetried(self._model, unserved, 0, 0)
         await link.letters.write(errand.id, 0, "", [asked], errand.session_id)
-        workflow: WorkflowHandle[Dispatch, None] | None = await link.temporal.send(errand)
+        workflow, finished = await link.temporal.send(errand), False
+        minding = asyncio.create_task(self._mind(workflow))
         try:
             async with aclosing(link.letters.follow(errand.id)) as items:
-                async for item in items:
-                    if isinstance(event := self._read(item), ModelFinished):
-                        workflow = None
-                    if event:
+                while not finished:
+                    if event := self._read(await anext(items)):
+                        finished = isinstance(event, ModelFinished)
                         yield event
-                    if not workflow:
-                        return
         finally:
-            await asyncio.shield(self._clean_up(workflow))
+            minding.cancel()
+            await asyncio.shield(self._clean_up(minding, None if finished else workflow))
+
+    async def _mind(self, workflow: WorkflowHandle[Dispatch, None]) -> None:
+        """If no worker will ever end the channel, end it here, with an error worth a retry."""
+        if await self._link.temporal.is_lost(workflow):
+            async with Outbox(self._link.letters, self._errand.id, self._errand.session_id) as box:
+                box.put(_told(EngineError("Temporal has lost the call", transient=True)))
 
     def _read(self, item: Json) -> ModelEvent | None:
         match item:
@@ -70,10 +75,13 @@ class Call:
                 return cast(ModelEvent, read_event(item))
         return None
 
-    async def _clean_up(self, unfinished: WorkflowHandle[Dispatch, None] | None) -> None:
+    async def _clean_up(
+        self, minding: asyncio.Task[None], unfinished: WorkflowHandle[Dispatch, None] | None
+    ) -> None:
         """What a cancel or an outage leaves is swept up later."""
         with suppress(TemporalError, HotseatError, TimeoutError):
             async with asyncio.timeout(2):
+                await asyncio.gather(minding, return_exceptions=True)
                 if unfinished:
                     await unfinished.cancel()
                 await self._link.letters.burn(self._errand.id)
@@ -90,11 +98,12 @@ async def answer(link: Link, errand: Errand, model: Model, seat: str) -> None:
                 async for event in events:
                     outbox.put(event.to_dict())
         except Exception as error:
-            outbox.put({"error": describe(error), "kind": type(error).__name__, **_numbers(error)})
+            outbox.put(_told(error))
 
 
-def _numbers(error: Exception) -> Json:
-    return {key: value for key, value in vars(error).items() if isinstance(value, int | float)}
+def _told(error: Exception) -> Json:
+    numbers = {key: value for key, value in vars(error).items() if isinstance(value, int | float)}
+    return {"error": describe(error), "kind": type(error).__name__, **numbers}
 
 
 def _error_in(item: Json) -> HotseatError:

@@ -14,7 +14,7 @@ from typing import TypeVar
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
@@ -74,6 +74,14 @@ class Temporal:
                 rpc_timeout=_BRIEFLY,
             )
         )
+
+    async def is_lost(self, workflow: WorkflowHandle[Dispatch, None]) -> bool:
+        """Wait for its end. True if that is not the end of its errand."""
+        try:
+            await self._patiently(workflow.result)
+        except (WorkflowFailureError, HotseatError):
+            return True
+        return False
 
     async def unserved(self, kind: Kind, model: str) -> str | None:
         """A warning, now and then, if work for a model would wait for no one."""
