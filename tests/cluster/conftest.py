@@ -51,7 +51,7 @@ AGENTS = """
 """
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def temporal(tmp_path_factory):
     server = Temporal(tmp_path_factory.mktemp("temporal")).start()
     yield server

@@ -150,5 +150,5 @@ def test_a_command_can_be_interrupted_while_temporal_is_down(cluster, temporal):
     ) as run:
         assert "cannot reach Temporal" in run.stderr.readline()
         run.send_signal(signal.SIGINT)
-        assert (run.wait(), "Traceback" in run.stderr.read()) == (130, False)
+        assert (run.stderr.read(), run.wait()) == ("", 130)
     assert "aborted" in hotseat("sessions").stdout

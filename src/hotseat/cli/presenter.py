@@ -98,7 +98,10 @@ class Presenter:
         calls = Calls()
         with self._bar:
             while True:
-                end = self._loop.run(self._follow(task, show, calls))
+                try:
+                    end = self._loop.run(self._follow(task, show, calls))
+                except asyncio.CancelledError:
+                    raise KeyboardInterrupt from None
                 pending = self._loop.run(self._pending(end))
                 if not (pending and not self._as_json and (decisions := self._ask(end, pending))):
                     break
@@ -130,11 +133,14 @@ class Presenter:
     async def _follow(self, task: Task, show: Callable[[Event], None], calls: Calls) -> RunFinished:
         assert self._runs
         stop, task = asyncio.Event(), replace(task, agent=self._project.agent or "")
-        event = None
+        event, following = None, asyncio.current_task()
+        assert following
 
         def on_signal() -> None:
-            if stop.is_set() or not event:  # whatever it waits for may be down
-                raise KeyboardInterrupt
+            """A second, or one before the run has begun, does not wait for what may be down."""
+            if stop.is_set() or not event:
+                following.cancel()
+                following.get_loop().call_later(1, following.cancel)  # its wait for the abort
             stop.set()
 
         with on_stop_signals(on_signal), prints_aside():

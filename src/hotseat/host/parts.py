@@ -43,8 +43,9 @@ class Parts:
         return count if isinstance(count, int) and count > 0 else 1
 
     def replaced(self) -> Path | None:
-        """A file that is no longer the one which the digests are of."""
-        return next((file for file, stamp in self._stamps.items() if _stamp(file) != stamp), None)
+        """A file that is there, but is not the one which the digests are of."""
+        changed = (file for file, was in self._stamps.items() if _stamp(file) not in (was, None))
+        return next(changed, None)
 
     @classmethod
     def fetch(cls, settings: HostSettings, library: Library, report: OnProgress) -> Self:
