@@ -8,8 +8,6 @@ from hotseat import InputError, load
 from tests.support import tiny
 from tests.support.command import events, hotseat
 
-BIAS = ", ".join(f"{token} = 100" for token in tiny.IN_WORDS["logit_bias"])
-
 
 @pytest.fixture(autouse=True)
 def team(tmp_path, monkeypatch):
@@ -20,8 +18,8 @@ def team(tmp_path, monkeypatch):
         Path("hotseat.toml").write_text(f"""
             model = "tiny.gguf"
             workspace = "{workspace}"
-            agents.a = {{max_tokens = 4, logit_bias = {{{BIAS}}}}}
-            agents.b = {{max_tokens = 4, logit_bias = {{{BIAS}}}}}
+            agents.a = {{max_tokens = 4, logit_bias = {{{tiny.WORDS_ONLY}}}}}
+            agents.b = {{max_tokens = 4, logit_bias = {{{tiny.WORDS_ONLY}}}}}
             teams.inner = {{agents = ["a", "b"], mode = "round_robin"}}
             teams.t = {{{keys}}}
         """)

@@ -116,11 +116,10 @@ async def test_a_worker_that_lacks_the_agent_fails_the_turn_with_the_reason(clus
 
 async def test_the_commands_and_the_server_use_workers_with_real_engines(cluster, tmp_path):
     tiny.write_model(tmp_path / "one.gguf")
-    sampling = ", ".join(f"{token} = 100" for token in tiny.IN_WORDS["logit_bias"])
     cluster.configure(
         "patience = 60",
         f"""models = {{one = {{source = "one.gguf"}}, absent = {{source = "absent.gguf"}}}}
-        agents.a = {{max_tokens = 8, temperature = 0, logit_bias = {{{sampling}}}}}""",
+        agents.a = {{max_tokens = 8, temperature = 0, logit_bias = {{{tiny.WORDS_ONLY}}}}}""",
     )
     homes = [tmp_path / name for name in "xy"]
     for worker in [cluster.spawn(h, [*COMMAND, "worker"], HOTSEAT_HOME=str(h)) for h in homes]:

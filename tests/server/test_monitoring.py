@@ -17,7 +17,7 @@ from hotseat.testing import ScriptedModel
 from tests.support.running import call, never
 from tests.support.serving import serving
 from tests.support.talking import eventually
-from tests.support.tiny import words
+from tests.support.tiny import IN_WORDS, WORDS_ONLY, words
 
 CONFIG = """
 model = "m"
@@ -71,11 +71,12 @@ async def scrape(served, **options):
 
 def chat(*texts, **more):
     messages = [{"role": "user", "content": text} for text in texts]
-    return {"model": "m", "messages": messages, "max_tokens": 1, **more}
+    return {"model": "m", "messages": messages, "max_tokens": 1, **IN_WORDS, **more}
 
 
 async def test_runs_and_the_gateway_are_counted_as_the_engine_counts_them(tmp_path, dense):
-    config = f'models.m = {{source = "{dense}", slots = 1}}\nagents.ann.max_tokens = 1'
+    config = f'models.m = {{source = "{dense}", slots = 1}}\n'
+    config += f"agents.ann = {{max_tokens = 1, logit_bias = {{{WORDS_ONLY}}}}}"
     async with serving(tmp_path, config) as served:
         replies = [await served.http.post("/v1/chat/completions", json=chat(words(200)))]
         *_, end = await served.run(agent="ann", prompt=words(100, 1))

@@ -57,6 +57,7 @@ TOKENS = [*CONTROL, *MARKUP, *BYTES, *("".join(pair) for pair in MERGES)]
 
 # Replies are then deterministic, and turn back into the very tokens that they were made of.
 IN_WORDS = {"temperature": 0, "logit_bias": {TOKENS.index(f"Ġ{word}"): 100 for word in WORDS}}
+WORDS_ONLY = ", ".join(f"{token} = 100" for token in IN_WORDS["logit_bias"])  # that bias, in TOML
 
 
 def leaning(**bias):
