@@ -183,7 +183,7 @@ EVERY_MODE = [
 ]
 
 
-@pytest.mark.parametrize("mode", EVERY_MODE, ids=repr)
+@pytest.mark.parametrize("mode", EVERY_MODE, ids=lambda mode: type(mode).__name__)
 async def test_every_member_failing_is_a_failure_and_resuming_tries_them_again(mode):
     def answer(request):
         if down:
@@ -320,7 +320,9 @@ async def test_only_the_last_word_has_to_fit_the_teams_output():
     assert ("risk" in seen(a), "risk" in seen(b)) == (False, True)
 
 
-@pytest.mark.parametrize("mode", [Debate(), TaskPool([Task("x"), Task("y")])], ids=repr)
+@pytest.mark.parametrize(
+    "mode", [Debate(), TaskPool([Task("x"), Task("y")])], ids=lambda mode: type(mode).__name__
+)
 async def test_a_mode_that_cannot_know_its_last_word_asks_for_the_output_afterwards(mode):
     members = [member(name, "Agreed", '{"risk": 3}') for name in "ab"]
     result = await (team := Team("t", members, mode=mode)).run("TASK", output=Verdict)
