@@ -12,7 +12,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "1"
+REVISION = "2"
 VERSION_TABLE = "hotseat_version"
 
 metadata = MetaData()

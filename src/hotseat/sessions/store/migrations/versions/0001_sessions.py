@@ -1,7 +1,7 @@
-"""Sessions, their entries and snapshots, and what a cluster needs."""
+"""Sessions, their entries and their snapshots."""
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, Text, UniqueConstraint
+from sqlalchemy import Column, Double, ForeignKey, Integer, Text, UniqueConstraint
 
 revision = "1"
 down_revision = None
@@ -41,21 +41,4 @@ def upgrade() -> None:
         Column("updated", Double, nullable=False),
         Column("worker", Text),
         Column("expires", Double),
-        Column("queued", Boolean, nullable=False),
-    )
-    op.create_table(
-        "hotseat_seats",
-        Column("session", Integer, session(), primary_key=True),
-        Column("model", Text, primary_key=True),
-        Column("part", Text, primary_key=True),
-        Column("worker", Text, nullable=False),
-    )
-    op.create_table(
-        "hotseat_letters",
-        Column("channel", Text, primary_key=True),
-        Column("number", Integer, primary_key=True),
-        Column("session", Integer, session(), index=True),
-        Column("writer", Text, nullable=False),
-        Column("items", Text, nullable=False),
-        Column("written", Double, nullable=False),
     )
