@@ -29,8 +29,7 @@ class Models:
         self._on_progress = on_progress
         self._built = dict(replacements)
         self.hosts: dict[str, ModelHost] = {}
-        named = (name for a in config.agents.values() for name in (a.model, *a.fallbacks) if name)
-        known = {config.default_model, *named, *config.models}
+        known = {config.default_model, *config.model_names}
         for name in replacements.keys() - known:
             raise InputError(f"no model `{name}` to replace: {suggest(name, known)}")
 
