@@ -67,8 +67,9 @@ def shown(id):
 
 
 def await_the_tool():
-    deadline = time.monotonic() + 60
-    while not Path("lines").exists():
+    """Waits for the tool's write itself: its file exists, empty, a moment earlier."""
+    lines, deadline = Path("lines"), time.monotonic() + 60
+    while not (lines.exists() and lines.stat().st_size):
         assert time.monotonic() < deadline
         time.sleep(0.01)
 
