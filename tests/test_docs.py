@@ -13,7 +13,7 @@ from hotseat.app.cluster_config import ClusterConfig
 from hotseat.app.config import AgentConfig, Config, ModelConfig, TeamConfig
 from hotseat.app.server_config import ServerConfig
 from hotseat.core.events import Event, FinishReason, MissReason
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 
 ROOT = Path(__file__).parents[1]
 
@@ -63,7 +63,7 @@ async def test_a_page_runs(tmp_path, monkeypatch, capsys, smol, page, printed):
         ("teams", keys(TeamConfig)),
         ("commands teams", [event.type for event in Event.__args__] + list(FinishReason)),
         ("cache", list(MissReason)),
-        ("sessions", list(Status)),
+        ("sessions", list(SnapshotStatus)),
     ],
 )
 def test_every_key_event_and_reason_is_documented(pages, names):

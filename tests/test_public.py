@@ -10,13 +10,13 @@ EXPORTS = """
     EngineError Ensemble Event Execution FinishReason Hierarchical HistoryCompacted HotseatError
     Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed Memory
     MemoryEstimate MemoryPolicy Message MissReason Mode Model ModelFinished ModelHost ModelRetried
-    ModelStarted ModelSwitched Moderated NotFoundError OpenAIModel OutputError Parallel Pending
-    PromptProgress ProviderError ProviderState PydanticAIModel Ralph ReasoningDelta Receipt Request
-    Result RoundFinished RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session
-    SessionRunner SessionState Snapshot SpeakerChosen Status Step StoppedError Store StoreError Task
+    ModelStarted ModelSwitched Moderated NotFoundError OpenAIModel OutputError Parallel PendingCall
+    PromptProgress ProviderError ProviderState PydanticAIModel Ralph ReasoningDelta Request Result
+    RoundFinished RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session SessionRunner
+    SessionState Snapshot SnapshotStatus SpeakerChosen Step StoppedError Store StoreError Task
     TaskPool TaskUpdated Team TextDelta Tool ToolCall ToolContext ToolDelta ToolError ToolFinished
-    ToolPaused ToolRequested ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError Turn
-    UnsuitableModelError Usage Verdict Workspace load tenant tool
+    ToolPaused ToolReceipt ToolRequested ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError
+    TurnContext UnsuitableModelError Usage Verdict Workspace load tenant tool
 """
 
 

@@ -1,5 +1,5 @@
 from .agents.agent import Agent as Agent
-from .agents.handler import Turn as Turn
+from .agents.handler import TurnContext as TurnContext
 from .agents.result import Result as Result
 from .agents.run import Run as Run
 from .agents.session_runner import SessionRunner as SessionRunner
@@ -77,11 +77,11 @@ from .providers.openai import OpenAIModel as OpenAIModel
 from .sessions.entries import Answer as Answer
 from .sessions.entries import Artifact as Artifact
 from .sessions.entries import Decision as Decision
-from .sessions.pending import Pending as Pending
-from .sessions.session import Receipt as Receipt
+from .sessions.pending import PendingCall as PendingCall
 from .sessions.session import Session as Session
+from .sessions.session import ToolReceipt as ToolReceipt
 from .sessions.snapshot import Snapshot as Snapshot
-from .sessions.snapshot import Status as Status
+from .sessions.snapshot import SnapshotStatus as SnapshotStatus
 from .sessions.state import SessionState as SessionState
 from .sessions.store.store import Store as Store
 from .teams.mode import Ending as Ending

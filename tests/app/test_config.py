@@ -4,6 +4,7 @@ import pytest
 
 import hotseat
 from hotseat import InputError, RoundRobin
+from hotseat.agents.agent import inner_agent
 from hotseat.testing import ScriptedModel
 
 CONFIG = '''
@@ -55,7 +56,7 @@ async def test_a_configuration_becomes_agents_and_teams_on_a_replaced_model(load
     assert list(app) == ["writer", "critic", "pitch"]
     assert (app["pitch"].mode, app["pitch"].settings.rounds) == (RoundRobin(), 2)
     assert app["pitch"].settings.transcript == "shared"
-    assert (app["writer"].instructions, app["writer"].sampling.max_tokens) == (
+    assert (app["writer"].instructions, inner_agent(app["writer"]).sampling.max_tokens) == (
         "Draft it.\nBriefly.",
         4,
     )

@@ -103,10 +103,10 @@ async def test_state_is_typed_copied_replaced_in_place_and_streamed_as_patches(s
             session.add_artifact(Artifact(name, turn.input.content, {"n": [1]}))
         session.artifacts[0].metadata["n"].append("lost")
 
-    runner = SessionRunner(handler, store=store, custom=Plan)
+    runner = SessionRunner(handler, store=store, custom_type=Plan)
     patches = [e.patch for e in of_type(await collect(runner.stream(["x", "y"])), "custom_patched")]
     assert [[step["path"] for step in patch] for patch in patches] == [[""], ["/done"]] * 2
-    session = await Session(runner.session.id, store=store, custom=Plan).load()
+    session = await Session(runner.session.id, store=store, custom_type=Plan).load()
     assert session.custom == Plan(steps=["x", "y"], done=True)
     assert session.artifacts == [Artifact(name, "y", {"n": [1]}) for name in "ba"]
     with pytest.raises(InputError, match="only during a run"):
@@ -140,7 +140,7 @@ async def test_custom_state_that_cannot_be_kept_fails_the_turn(value):
     async def handler(turn):
         turn.session.update_custom(lambda _: value)
 
-    result = await SessionRunner(handler, custom=Plan).run(["Go"])
+    result = await SessionRunner(handler, custom_type=Plan).run(["Go"])
     assert "custom state" in str(result.error)
     assert said(result.session) == ["Go"]
 

@@ -21,6 +21,7 @@ from hotseat import (
     Team,
 )
 from hotseat.sessions.entries import Replied
+from hotseat.sessions.session import inner_session
 from hotseat.testing import ScriptedModel
 from tests.support.killing import kill_everywhere
 
@@ -53,7 +54,9 @@ async def finish(point):
             Team("t", members, mode=MODES[mode]), store=store, session_id=str(point)
         )
         session = await runner.session.load()
-        stored = sum(isinstance(record.entry, Replied) for record in session.journal.records)
+        stored = sum(
+            isinstance(record.entry, Replied) for record in inner_session(session).journal.records
+        )
         new = runner.turn("Go", **document if mode == "in_parts" else {})
         async for _ in (run := runner.turn() if session.messages else new):
             pass

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hotseat.agents.equipment import Equipment, ToolLike
+from hotseat.agents.inner import InnerAgent
 from hotseat.agents.loop import advance
 from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Runnable
@@ -14,7 +15,7 @@ from hotseat.core.errors import InputError
 from hotseat.core.model import Model, Sampling
 from hotseat.core.settings import suggest
 from hotseat.prompt.layout import first_sentence, with_schema
-from hotseat.prompt.skills import catalogue, find_skills
+from hotseat.prompt.skills import Skill, catalogue, find_skills
 from hotseat.prompt.templates import render_stack
 from hotseat.resilience.failover import Failover
 from hotseat.tools.approval import Gate
@@ -51,60 +52,87 @@ class Agent(Runnable):
         named = {"instructions": instructions, "max_tokens": max_tokens, "temperature": temperature}
         if "schema" in settings:
             raise InputError("in Python, an agent's schema is given as `output`")
-        self.settings = AgentSettings.parse(named | settings)
-        description = self.settings.description or first_sentence(instructions)
-        super().__init__(name, description, self.settings.display_name, output)
+        own = AgentSettings.parse(named | settings)
+        description = own.description or first_sentence(instructions)
+        super().__init__(name, description, own.display_name, output)
         if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
             raise InputError("`fallbacks` must be a list of models")
-        self.model, self.fallbacks = model, tuple(fallbacks)
-        models = (model, *self.fallbacks)
-        for one in models:
-            if not isinstance(one, Model):
-                raise InputError(f'{one!r} is not a model: pass one such as ModelHost("smol")')
         if isinstance(tools, str) or not isinstance(tools, Iterable):
             raise InputError(f"`tools` must be a list, such as [{tools!r}]")
-        self.sampling = Sampling.parse(self.settings.model_dump(include=set(Sampling.model_fields)))
-        self.skills = find_skills(folder.expanduser() for folder in self.settings.skills)
-        role = self._role(instructions)
-        self.has_role = bool(role)
-        text = "\n\n".join(filter(None, (role, *self._skills_at_the_start())))
-        self.instructions = with_schema(text, self.shape.schema if self.shape else None)
-        notes = (
-            memory_tools(folder.expanduser().absolute()) if (folder := self.settings.memory) else []
+        models = (model, *fallbacks)
+        caller = _caller(models, own)
+        skills = find_skills(folder.expanduser() for folder in own.skills)
+        role = _role(name, own)
+        text = "\n\n".join(filter(None, (role, *_skills_at_the_start(skills, own.active_skills))))
+        notes = memory_tools(own.memory.expanduser().absolute()) if own.memory else []
+        tools = [*tools, *notes, *([skill_tool(skills)] if skills else [])]
+        self._inner = InnerAgent(
+            name=name,
+            model=model,
+            fallbacks=models[1:],
+            caller=caller,
+            settings=own,
+            sampling=Sampling.parse(own.model_dump(include=set(Sampling.model_fields))),
+            instructions=with_schema(text, self._shape.schema if self._shape else None),
+            has_role=bool(role),
+            skills=skills,
+            shape=self._shape,
+            equipment=Equipment(name, tools, own, workspace, gate),
         )
-        tools = [*tools, *notes, *([skill_tool(self.skills)] if self.skills else [])]
-        self.equipment = Equipment(name, tools, self.settings, workspace, gate)
-        mode = self.settings.tool_call_mode
-        self.caller = Failover(
-            [one if mode == "native" else JsonTools(one, mode == "auto") for one in models],
-            self.settings,
-        )
-        for agent in self._agents() if self.settings.sandbox == "sandboxed" else ():
+        for agent in self._agents() if own.sandbox == "sandboxed" else ():
             if agent.equipment.equipped and agent.settings.sandbox != "sandboxed":
                 raise InputError(f"{name} is sandboxed, so its sub-agent {agent.name} must be too")
 
-    def _role(self, instructions: str) -> str:
-        files = (file.expanduser() for file in self.settings.prompt_files)
-        rendered = render_stack(files, agent=self.name, description=self.settings.description)
-        return "\n\n".join(filter(None, (*rendered, instructions)))
+    @property
+    def model(self) -> Model:
+        return self._inner.model
 
-    def _skills_at_the_start(self) -> Iterator[str]:
-        active = self.settings.active_skills
-        for name in active:
-            if name not in self.skills:
-                raise InputError(f"no skill `{name}` to activate: {suggest(name, self.skills)}")
-            yield self.skills[name].attached
-        yield catalogue({name: skill for name, skill in self.skills.items() if name not in active})
+    @property
+    def fallbacks(self) -> tuple[Model, ...]:
+        return self._inner.fallbacks
+
+    @property
+    def instructions(self) -> str:
+        """As its model gets them, with its prompt files, its skills and its schema."""
+        return self._inner.instructions
 
     @property
     def _structured(self) -> bool:
-        return self.shape is not None
+        return self._shape is not None
 
     def _below(self) -> Sequence[Runnable]:
-        return self.equipment.sub_agents
+        return self._inner.equipment.sub_agents
 
-    def _agents(self) -> list["Agent"]:
-        return [self, *super()._agents()]
+    def _agents(self) -> list[InnerAgent]:
+        return [self._inner, *super()._agents()]
 
     async def _work(self, scope: Scope) -> Outcome:
-        return await advance(self, scope, None, scope.callers)
+        return await advance(self._inner, scope, None, scope.callers)
+
+
+def inner_agent(agent: Agent) -> InnerAgent:
+    return agent._inner
+
+
+def _caller(models: Sequence[Model], settings: AgentSettings) -> Failover:
+    for model in models:
+        if not isinstance(model, Model):
+            raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
+    mode = settings.tool_call_mode
+    return Failover(
+        [one if mode == "native" else JsonTools(one, mode == "auto") for one in models], settings
+    )
+
+
+def _role(name: str, settings: AgentSettings) -> str:
+    files = (file.expanduser() for file in settings.prompt_files)
+    rendered = render_stack(files, agent=name, description=settings.description)
+    return "\n\n".join(filter(None, (*rendered, settings.instructions)))
+
+
+def _skills_at_the_start(skills: dict[str, Skill], active: Sequence[str]) -> Iterator[str]:
+    for name in active:
+        if name not in skills:
+            raise InputError(f"no skill `{name}` to activate: {suggest(name, skills)}")
+        yield skills[name].attached
+    yield catalogue({name: skill for name, skill in skills.items() if name not in active})

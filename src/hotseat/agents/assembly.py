@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
+from hotseat.agents.inner import InnerAgent
 from hotseat.agents.output import Shape
 from hotseat.agents.scope import Scope
 from hotseat.agents.world import World
@@ -19,13 +20,10 @@ from hotseat.prompt.skills import ACTIVATE
 from hotseat.prompt.templates import bundled
 from hotseat.resilience.monitor import bare
 from hotseat.sessions.entries import Compacted, Told
+from hotseat.sessions.inner import InnerSession
 from hotseat.sessions.progress import Exchange
-from hotseat.sessions.session import Session
 from hotseat.sessions.window import Extras, shown
 from hotseat.tools.toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from hotseat.agents.agent import Agent
 
 _LONGEST_TOKEN = 256  # characters: a text of more for each token of the window needs no counting
 _SKILLS = 1 / 8  # of the window, for those that are attached again after a compaction
@@ -35,8 +33,8 @@ _SKILLS = 1 / 8  # of the window, for those that are attached again after a comp
 class Assembly:
     """Frozen for the turn. Every request is then built afresh from the session's history."""
 
-    agent: "Agent"
-    session: Session
+    agent: InnerAgent
+    session: InnerSession
     system: str
     toolbox: Toolbox
     shape: Shape | None
@@ -47,7 +45,7 @@ class Assembly:
 
     @classmethod
     async def resolve(
-        cls, agent: "Agent", scope: Scope, system: str | None, next_speakers: tuple[str, ...]
+        cls, agent: InnerAgent, scope: Scope, system: str | None, next_speakers: tuple[str, ...]
     ) -> Self:
         """A `system` of None is the agent's own."""
         toolbox = await agent.equipment.toolbox(agent.caller, scope)
@@ -188,7 +186,7 @@ class Assembly:
         ]
 
 
-async def _calls_natively(agent: "Agent", toolbox: Toolbox) -> bool:
+async def _calls_natively(agent: InnerAgent, toolbox: Toolbox) -> bool:
     if agent.settings.tool_call_mode != "auto" or not toolbox.offered:
         return agent.settings.tool_call_mode != "json"
     try:

@@ -108,7 +108,7 @@ class Calls:
         return tool, ToolContext(
             self._equipment.workspace._protecting(self._scope.terms.protected),
             isolated=isolated or confines_commands(tool, self._settings.sandbox),
-            session=self._scope.session,
+            session=self._scope.outer,
             call_id=call.id,
             run_id=self._scope.id,
             agent=self._scope.name,

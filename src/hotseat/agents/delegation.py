@@ -17,9 +17,10 @@ def delegate(worker: Runnable) -> Tool:
     """Each call has a child session, so a call that is made again carries on where it was."""
 
     async def run(arguments: Json, context: ToolContext) -> str:
-        session = context.session.child(context.call_id)
+        caller = Scope.current()
+        session = caller.session.child(context.call_id)
         task = () if session.log.asked else Asked(Message("user", arguments["task"]))
-        scope = Scope.current().child(worker.name, session, call_id=context.call_id)
+        scope = caller.child(worker.name, session, call_id=context.call_id)
         result = await scope.conduct(task, worker._work)
         if result.finish_reason is FinishReason.PAUSED:
             raise Question(None)

@@ -18,7 +18,7 @@ from hotseat.sessions.history import checked_messages
 from hotseat.sessions.log import Log
 
 
-class Turn:
+class TurnContext:
     """What a handler is given. Artifacts and custom state are read and changed through `session`.
 
     `input` is the message to answer, and already ends the history; it is None if the session has
@@ -28,11 +28,11 @@ class Turn:
 
     def __init__(self, scope: Scope) -> None:
         log = scope.session.log
-        self.session = scope.session
+        self.session = scope.outer
         self.input = copy.deepcopy(log.asked.message) if log.asked else None
         self.index = max(log.inputs - 1, 0)
         self.resumed = scope.resumes
-        self._storage = self.session.writer.storage
+        self._storage = scope.session.writer.storage
         self.parent_snapshot_id = self._storage.parent_id if self._storage else None
         self._scope = scope
         place = next(iter(log.turn)) if log.asked else len(log.entries)
@@ -47,14 +47,16 @@ class Turn:
     def add_messages(self, *messages: Message) -> None:
         """Append to the history."""
         self._check_editable()
-        if added := checked_messages(messages, after=self.session.log.history):
-            self.session.append(Added(tuple(added)))
+        if added := checked_messages(messages, after=self._scope.session.log.history):
+            self._scope.session.append(Added(tuple(added)))
 
     def set_messages(self, messages: Sequence[Message]) -> None:
         """Replace the history. The log keeps the old one, and so do earlier snapshots."""
         if list(messages) != self.session.messages:
             self._check_editable()
-            self.session.append(self.session.log.history.replacement(checked_messages(messages)))
+            self._scope.session.append(
+                self._scope.session.log.history.replacement(checked_messages(messages))
+            )
 
     async def snapshot(self) -> str | None:
         """Store the state so far as a snapshot of its own. Without a store it has no id."""
@@ -65,7 +67,7 @@ class Turn:
 
         When the turn is resumed, the same calls in the same order carry on where they were.
         """
-        session, opening = self.session, opening_for(prompt, (), None)
+        session, opening = self._scope.session, opening_for(prompt, (), None)
         if prompt is not None:
             session = session.child(next(self._asides))
         elif self._has_run:
@@ -75,14 +77,16 @@ class Turn:
         return await scope.conduct(() if session.log.asked else opening, agent._start)
 
     def _check_editable(self) -> None:
-        if self.session.log.progress.open_calls and (self.session.pending or not self._has_run):
+        if self._scope.session.log.progress.open_calls and (
+            self.session.pending or not self._has_run
+        ):
             raise InputError(
                 "the history cannot change while an agent's calls are open: leave it alone while "
                 "`session.pending` has any, and before `run` if the turn is `resumed`"
             )
 
 
-Handler = Callable[[Turn], Awaitable[str | None]]
+Handler = Callable[[TurnContext], Awaitable[str | None]]
 
 
 class Handled(Runnable):
@@ -104,7 +108,7 @@ class Handled(Runnable):
             case [Ended(FinishReason.COMPLETED)] if scope.resumes:
                 return Outcome(FinishReason.COMPLETED, _last_answer(log))
         try:
-            if not inspect.isawaitable(answering := self._handler(turn := Turn(scope))):
+            if not inspect.isawaitable(answering := self._handler(turn := TurnContext(scope))):
                 raise InputError(f"the handler {self.name} must be an async function")
             text = await answering
         except InputError as error:  # only one that is too long says that the input cannot be kept

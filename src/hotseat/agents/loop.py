@@ -1,12 +1,12 @@
 """Advances a session. What to do next is read from its log, so resuming is the same as running."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from hotseat.agents.assembly import Assembly
 from hotseat.agents.budget import Budget
 from hotseat.agents.calls import Calls
 from hotseat.agents.endings import judge, limit_reached
+from hotseat.agents.inner import InnerAgent
 from hotseat.agents.reply import ask
 from hotseat.agents.result import Outcome
 from hotseat.agents.scope import Preview, Scope
@@ -14,16 +14,13 @@ from hotseat.core.errors import ContextOverflowError, HotseatError
 from hotseat.core.events import FinishReason, TextDelta, ToolRequested
 from hotseat.core.model import ToolChoice
 from hotseat.sessions.entries import Corrected
+from hotseat.sessions.inner import InnerSession
 from hotseat.sessions.progress import Progress
-from hotseat.sessions.session import Session
 from hotseat.wire.json_calls import without_tools
-
-if TYPE_CHECKING:
-    from hotseat.agents.agent import Agent
 
 
 async def advance(
-    agent: "Agent", scope: Scope, system: str | None, next_speakers: tuple[str, ...] = ()
+    agent: InnerAgent, scope: Scope, system: str | None, next_speakers: tuple[str, ...] = ()
 ) -> Outcome:
     try:
         async with asyncio.timeout(agent.settings.max_seconds) as clock:
@@ -36,7 +33,7 @@ async def advance(
 
 
 async def _steps(
-    agent: "Agent", scope: Scope, system: str | None, next_speakers: tuple[str, ...]
+    agent: InnerAgent, scope: Scope, system: str | None, next_speakers: tuple[str, ...]
 ) -> Outcome:
     in_order = scope.turnstiles[id(agent.model)]
     async with in_order:
@@ -89,7 +86,7 @@ def _tool_choice(progress: Progress, at_first: ToolChoice) -> ToolChoice:
     return "auto" if progress.has_called else at_first
 
 
-def _spent(progress: Progress, session: Session) -> int:
+def _spent(progress: Progress, session: InnerSession) -> int:
     """The tokens that count towards the limit, those of sub-agents included."""
     own = (
         step.reply.usage.input_tokens + step.reply.usage.output_tokens for step in progress.counted

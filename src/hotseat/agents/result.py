@@ -10,12 +10,12 @@ from hotseat.core.events import FinishReason, ModelFinished, Usage
 from hotseat.sessions.codec import Record
 from hotseat.sessions.entries import Answer, Artifact, Ended, Patched, Replaced
 from hotseat.sessions.journal import Journal
-from hotseat.sessions.pending import Pending
+from hotseat.sessions.pending import PendingCall
 from hotseat.sessions.session import Session
-from hotseat.sessions.snapshot import Status, status_after
+from hotseat.sessions.snapshot import SnapshotStatus, status_after
 from hotseat.sessions.state import SessionState, state_of
 
-_GOOD = (Status.COMPLETED, Status.PAUSED)
+_GOOD = (SnapshotStatus.COMPLETED, SnapshotStatus.PAUSED)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Result:
     model_calls: tuple[ModelFinished, ...] = ()
     answers: tuple[Answer, ...] = ()
     failures: tuple[Answer, ...] = ()
-    pending: tuple[Pending, ...] = ()
+    pending: tuple[PendingCall, ...] = ()
     snapshot_id: str | None = None
     _records: tuple[Sequence[Record], int] = field(default=((), 0), repr=False)  # and how many
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from hotseat.agents.course import Course
 from hotseat.agents.inputs import Attachments, Input, TeamOptions, opening_for, read_all
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
@@ -14,10 +15,10 @@ from hotseat.core.errors import InputError
 from hotseat.core.text import one_line
 from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.entries import Asked
-from hotseat.sessions.session import Session
+from hotseat.sessions.session import Session, inner_session
 
 if TYPE_CHECKING:
-    from hotseat.agents.agent import Agent
+    from hotseat.agents.inner import InnerAgent
 
 
 class TurnOptions(TypedDict, total=False):
@@ -45,7 +46,7 @@ class Runnable(ABC):
         self.name = name
         self.display_name = one_line(display_name) or name
         self.description = description
-        self.shape = None if output is None else Shape(output)
+        self._shape = None if output is None else Shape(output)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -72,7 +73,7 @@ class Runnable(ABC):
         """
         if not isinstance(session, Session | None):
             raise InputError("`session` must be a Session, such as an earlier result's")
-        if session and session.path:
+        if session and inner_session(session).path:
             raise InputError(f"{session.id} is a part of another session, and only for reading")
         shape = None if output is None else Shape(output)
         opening = self._opening(
@@ -81,7 +82,7 @@ class Runnable(ABC):
         if not session and not isinstance(opening, Asked):
             raise InputError("give a prompt, or the `session` that is to go on")
         opening = opening or self._without_input
-        return Run(self.name, session or Session(), shape, opening, self._start)
+        return Run(Course(self.name, session or Session(), shape, opening, self._start))
 
     async def run(self, prompt: Input = None, **options: Unpack[Options]) -> Result:
         """`stream`, for only the result."""
@@ -118,7 +119,7 @@ class Runnable(ABC):
     def _parts(self) -> list["Runnable"]:
         return list(dict.fromkeys([self, *(one for sub in self._below() for one in sub._parts())]))
 
-    def _agents(self) -> list["Agent"]:
+    def _agents(self) -> list["InnerAgent"]:
         """All that may come to work in a run of this."""
         return list(dict.fromkeys(agent for sub in self._below() for agent in sub._agents()))
 

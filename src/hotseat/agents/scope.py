@@ -26,8 +26,9 @@ from hotseat.core.events import (
 )
 from hotseat.core.model import Model, Request
 from hotseat.sessions.entries import Asked, Decision, Ended, answers_in
+from hotseat.sessions.inner import InnerSession
 from hotseat.sessions.journal import Journal
-from hotseat.sessions.session import Session
+from hotseat.sessions.session import Session, inner_session, outer_session
 from hotseat.tools.tool import Tool, ToolSource
 
 # A new turn, or the decisions, if any, with which the last one goes on. With None, there
@@ -65,13 +66,14 @@ class Preview:
 
 class Scope:
     """`shape` is what this run's answer must fit, whatever its agent's own is. `callers` are the
-    sessions that will go on when it ends, and `pinned` is shared by all the runs inside one."""
+    sessions that will go on when it ends, and `pinned` is shared by all the runs inside one.
+    `outer` is the session as a user's code gets it."""
 
     def __init__(
         self, name: str, session: Session, sink: Callable[[Event], None], shape: Shape | None = None
     ) -> None:
         self.name = name
-        self.session = session
+        self.outer, self.session = session, inner_session(session)
         self.shape = shape
         self.id = uuid.uuid4().hex[:16]
         self.result: Result | None = None
@@ -95,9 +97,9 @@ class Scope:
     def current() -> "Scope":
         return _current.get()
 
-    def child(self, name: str, session: Session, call_id: str | None = None) -> "Scope":
+    def child(self, name: str, session: InnerSession, call_id: str | None = None) -> "Scope":
         """That of a team's member, a handler's agent, or the sub-agent that answers a call."""
-        child = Scope(name, session, self._sink, None if call_id else self.shape)
+        child = Scope(name, outer_session(session), self._sink, None if call_id else self.shape)
         child.callers = (self.session.id, *self.callers) if call_id else self.callers
         child.pinned, child.aborted, child._numbers = self.pinned, self.aborted, self._numbers
         child.terms = self.terms.for_a_sub_agent() if call_id else self.terms
@@ -213,7 +215,7 @@ class Scope:
         turns = answers_in(self.session.log.turn) if self._opened else []
         self.result = result = Result(
             outcome,
-            self.session,
+            self.outer,
             tuple(self._model_calls()),
             tuple(answer for answer in turns if answer.ok),
             tuple(answer for answer in turns if not answer.ok),

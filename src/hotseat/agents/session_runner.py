@@ -1,19 +1,22 @@
 """One session's turns, in order."""
 
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Unpack
 
+from hotseat.agents.course import Hook
 from hotseat.agents.handler import Handled, Handler
 from hotseat.agents.inputs import Input
 from hotseat.agents.result import Result
-from hotseat.agents.run import Hook, Run
+from hotseat.agents.run import Run, course_of
 from hotseat.agents.runnable import Runnable, TurnOptions
+from hotseat.agents.scope import Scope
 from hotseat.core.errors import InputError
 from hotseat.core.events import Event
 from hotseat.core.tenant import current_tenant, tenant
 from hotseat.sessions.session import Session
-from hotseat.sessions.snapshot import Status, status_after
+from hotseat.sessions.snapshot import SnapshotStatus, status_after
 from hotseat.sessions.state import SessionState
 
 if TYPE_CHECKING:
@@ -27,7 +30,7 @@ class SessionRunner:
 
     With a `store`, it goes on from `snapshot_id`, or else from the newest snapshot of
     `session_id`, or else begins a session. With none, the caller keeps `session.state` and passes
-    it back. `custom` is the type of the custom state. `on_turn_end` is given each turn's `Result`,
+    it back. `custom_type` is that of the custom state. `on_turn_end` is given each turn's `Result`,
     a detached one's too, and `on_detach` the id of the pending snapshot. Either may be async.
     """
 
@@ -39,7 +42,7 @@ class SessionRunner:
         session_id: str | None = None,
         snapshot_id: str | None = None,
         state: SessionState | None = None,
-        custom: Any = None,
+        custom_type: Any = None,
         on_turn_end: Hook[Result] | None = None,
         on_detach: Hook[str] | None = None,
     ) -> None:
@@ -48,48 +51,58 @@ class SessionRunner:
         if session_id is not None and not store:
             raise InputError("without a `store` no session can be found by id: pass its `state`")
         self.session = Session(
-            session_id, store=store, snapshot_id=snapshot_id, state=state, custom=custom
+            session_id, store=store, snapshot_id=snapshot_id, state=state, custom_type=custom_type
         )
-        self.result: Result | None = None  # of the latest turn that `stream` or `run` has finished
+        self._result: Result | None = None
         self._target = target if isinstance(target, Runnable) else Handled(target)
-        self._hooks = on_turn_end, on_detach
+        self._on_turn_end, self._on_detach = on_turn_end, on_detach
         self._store, self._named = store, (session_id, snapshot_id)
-        self._unfinished: list[Run] = []
+        self._unfinished: list[Scope] = []
+
+    @property
+    def result(self) -> Result | None:
+        """That of the latest turn to have ended, detached or not."""
+        return self._result
 
     def turn(self, input: Input = None, **options: Unpack[TurnOptions]) -> Run:
         """One turn. Its arguments are those of `Agent.stream`."""
         run = self._target.stream(input, session=self.session, **options)
-        self._unfinished = [
-            *(earlier for earlier in self._unfinished if not earlier._finished),
-            run,
-        ]
-        return run._with_hooks(*self._hooks)
+        course = course_of(run)
+        course.on_end, course.on_detach = self._ended, self._on_detach
+        self._unfinished = [*(one for one in self._unfinished if not one.result), course.scope]
+        return run
 
     def stream(self, inputs: Inputs) -> AsyncGenerator[Event, None]:
         """The events of one turn for each input. A turn that fails or is aborted is the last, and
         the inputs after it are left unread."""
-        return self._stream(inputs, current_tenant())
+        return self._stream(inputs, current_tenant(), deque(maxlen=0))
 
     async def run(self, inputs: Inputs) -> Result:
         """`stream`, for only the last turn's result."""
-        self.result = None
-        async for _ in self.stream(inputs):
+        last: deque[Result] = deque(maxlen=1)  # `result` may be that of a detached turn
+        async for _ in self._stream(inputs, current_tenant(), last):
             pass
-        if not self.result:
+        if not last:
             raise InputError("there were no inputs")
-        return self.result
+        return last[0]
 
-    async def detach(self, input: Input = None) -> str:
+    async def detach(self, input: Input = None, **options: Unpack[TurnOptions]) -> str:
         """Begin a turn in the background, and return the id of its pending snapshot."""
         await self._check_owner()
-        return await self.turn(input).detach()
+        return await self.turn(input, **options).detach()
 
     def abort(self) -> None:
         """Stop the turn that is under way, detached or not."""
-        for run in self._unfinished:
-            run.abort()
+        for scope in self._unfinished:
+            scope.aborted.set()
 
-    async def _stream(self, inputs: Inputs, owner: str) -> AsyncGenerator[Event, None]:
+    def _ended(self, result: Result) -> object:
+        self._result = result
+        return self._on_turn_end(result) if self._on_turn_end else None
+
+    async def _stream(
+        self, inputs: Inputs, owner: str, results: deque[Result]
+    ) -> AsyncGenerator[Event, None]:
         """It may well be read outside the block of the tenant for whom it was made."""
         with tenant(owner):
             await self._check_owner()
@@ -100,8 +113,11 @@ class SessionRunner:
                 async with run:
                     async for event in run:
                         yield event
-                self.result = run.result
-                if status_after(run.result.finish_reason) in (Status.FAILED, Status.ABORTED):
+                results.append(run.result)
+                if status_after(run.result.finish_reason) in (
+                    SnapshotStatus.FAILED,
+                    SnapshotStatus.ABORTED,
+                ):
                     return
 
     async def _check_owner(self) -> None:

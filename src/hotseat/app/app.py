@@ -96,7 +96,11 @@ class App:
         workspace = self._folder / Path(self._config.workspace).expanduser()
         inside = isinstance(file, Path) and file.resolve().is_relative_to(workspace.resolve())
         reaches = any(agent.tools for agent in self._config.agents.values())
-        return self.store._backend.database.hold_files() if inside and reaches else []
+        if not (inside and reaches):
+            return []
+        from hotseat.sessions.store.store import backend_of
+
+        return backend_of(self.store).database.hold_files()
 
     def _build(self, name: str, users: tuple[str, ...] = ()) -> Agent | Team:
         """`users` are the agents and teams that are being built, and need this one."""

@@ -10,7 +10,7 @@ from hotseat.app.config import Config
 from hotseat.app.toolshed import Toolshed
 from hotseat.core.errors import HotseatError
 from hotseat.core.progress import OnProgress
-from hotseat.sessions.store.store import Store
+from hotseat.sessions.store.store import Store, backend_of
 from hotseat.tools.mcp.server import McpServer
 from hotseat.tools.workspace import Workspace
 
@@ -64,6 +64,6 @@ async def _store(config: Config, folder: Path) -> Finding:
     try:
         async with Store(config.store_location(folder)) as store:
             await store.sessions(limit=1)
-            return Finding("store", "ok", f"{store._backend.database.name} answers")
+            return Finding("store", "ok", f"{backend_of(store).database.name} answers")
     except HotseatError as error:
         return Finding("store", "fault", str(error), "correct `store`, or start its server")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hotseat.agents.run import collect
+from hotseat.agents.run import collect, course_of
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Preview
 from hotseat.app.runs import Task
@@ -25,7 +25,8 @@ async def previews(runnable: Runnable, task: Task, state: SessionState | None) -
     """For an agent, its first request. For a team, those of the members who would speak first."""
     session = Session(task.session_id, state=state)
     run = task.stream(runnable, session)
-    found = run._only_preview()
+    found: list[Preview] = []
+    course_of(run).scope.previews = found
     result = await collect(run)
     if result.error and not found:
         raise result.error

@@ -21,8 +21,8 @@ from hotseat.core.tenant import current_tenant
 from hotseat.host.disk import DiskCache
 from hotseat.host.entries import the_session
 from hotseat.sessions.entries import Decision
-from hotseat.sessions.session import Session, check_session_id
-from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.session import Session, check_session_id, inner_session
+from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.sessions.store.store import Store
 
 if TYPE_CHECKING:
@@ -90,8 +90,9 @@ class LocalRuns:
         last = await last_turn(task, self.store)
         name = await self._agent_of(last) if last and task.agent is None else task.agent or None
         session = self._session(task)
-        assert session.writer.storage
-        session.writer.storage.origin = replace(self.origin, agent=name).to_json()
+        storage = inner_session(session).writer.storage
+        assert storage
+        storage.origin = replace(self.origin, agent=name).to_json()
         return task.stream(self.runnable(name), session), name
 
     async def start(self, task: Task) -> RunStarted:
@@ -116,13 +117,13 @@ class LocalRuns:
     async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
         await Session(session_id, store=self.store).decide(*decisions)
 
-    async def abort(self, snapshot_id: str) -> Status | None:
+    async def abort(self, snapshot_id: str) -> SnapshotStatus | None:
         """A run of this process is told before the first `await`, so a cancel cannot prevent it."""
         if not (live := self._live.get(_key(snapshot_id))):
             return await self.store.abort(snapshot_id, wait=ABORT_SECONDS)
         live.run.abort()
         await asyncio.wait([live.relay], timeout=ABORT_SECONDS)
-        return Status.PENDING
+        return SnapshotStatus.PENDING
 
     async def delete(self, session_id: str) -> None:
         if not await self.store.delete(session_id):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hotseat.core.errors import InputError, NotFoundError
-from hotseat.sessions.pending import Pending
+from hotseat.sessions.pending import PendingCall
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot
 from hotseat.sessions.store.store import Store
@@ -21,8 +21,8 @@ async def read(store: Store, snapshot: Snapshot) -> Session:
 
 
 def calls_meant(
-    session: Session, id: str, call_id: str | None, awaiting: Callable[[Pending], bool]
-) -> list[Pending]:
+    session: Session, id: str, call_id: str | None, awaiting: Callable[[PendingCall], bool]
+) -> list[PendingCall]:
     """The call that is named, or else all that are `awaiting` a decision of the kind at hand."""
     if session.id != id:
         raise InputError(f"{id} is a snapshot: name its session, {session.id}, or fork it")

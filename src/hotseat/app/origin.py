@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from hotseat.app.config import Config
 from hotseat.sessions.snapshot import Snapshot
-from hotseat.sessions.store.store import Store
+from hotseat.sessions.store.store import Store, backend_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Origin:
     @classmethod
     async def of(cls, snapshot: Snapshot, store: Store) -> "Origin | None":
         """A turn that was run from Python has none."""
-        text = await store._origin(snapshot.id)
+        text = await backend_of(store).origin(snapshot.id)
         return cls.from_json(text) if text else None
 
     @staticmethod

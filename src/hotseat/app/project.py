@@ -14,7 +14,7 @@ from hotseat.core.errors import InputError, NotFoundError
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot
-from hotseat.sessions.store.store import Store
+from hotseat.sessions.store.store import Store, backend_of
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Project:
         try:
             return await lookup.find(self.store, id)
         except NotFoundError as error:
-            raise NotFoundError(f"{error} in {self.store._backend.database.name}") from None
+            raise NotFoundError(f"{error} in {backend_of(self.store).database.name}") from None
 
     async def read(self, snapshot: Snapshot) -> Session:
         return await lookup.read(self.store, snapshot)

@@ -15,7 +15,7 @@ from hotseat.core.messages import Json, Message
 from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session, new_session_id
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Runs(Protocol):
     async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
         """Record decisions about pending calls, for the next run to act on."""
 
-    async def abort(self, snapshot_id: str) -> Status | None:
+    async def abort(self, snapshot_id: str) -> SnapshotStatus | None:
         """Stop a turn, and give it a few seconds to settle. Return the status that it had."""
 
     async def delete(self, session_id: str) -> None:

@@ -117,7 +117,7 @@ class _Bench:
         return Row("One agent, resident", sum(theirs[1:], nothing), sum(ours[1:], nothing))
 
     async def _timed(self, runnable: Runnable, session: Session) -> tuple[Result, Measure]:
-        prompt, attachments = (FOLLOW_UP, []) if session.log.asked else (TASK, [self.document])
+        prompt, attachments = (FOLLOW_UP, []) if session.turn_count else (TASK, [self.document])
         started = time.perf_counter()
         result = await runnable.run(prompt, attachments=attachments, session=session)
         if result.error:

@@ -9,12 +9,12 @@ from typing import TextIO
 
 from hotseat.cli.terminal import err, note, visible
 from hotseat.sessions.entries import Decision
-from hotseat.sessions.pending import Pending
+from hotseat.sessions.pending import PendingCall
 
 _CHOICES = "[y]es, [a]lways in this session, [n]o, or `n` and a reason: "
 
 
-def show(call: Pending) -> None:
+def show(call: PendingCall) -> None:
     """Nothing is left out or hidden: a person must see just what would run."""
     if call.question is not None:
         note(f"{call.agent}'s {call.name} ({call.call_id}) asks: {call.question}", "bold yellow")
@@ -26,7 +26,7 @@ def show(call: Pending) -> None:
         note(f"  {visible(name)}: {lines}", "none")
 
 
-def decide(pending: Sequence[Pending]) -> list[Decision]:
+def decide(pending: Sequence[PendingCall]) -> list[Decision]:
     """With no terminal nothing is decided, and after Ctrl-D nothing more."""
     decisions = []
     always: set[tuple[str, str]] = set()
@@ -46,7 +46,7 @@ def _keyboard() -> AbstractContextManager[TextIO]:
     return nullcontext(sys.stdin) if sys.stdin and sys.stdin.isatty() else Path("/dev/tty").open()
 
 
-def _ask(call: Pending, keyboard: TextIO) -> Decision:
+def _ask(call: PendingCall, keyboard: TextIO) -> Decision:
     if sys.platform != "win32":  # what was typed before a call was shown is no answer to it
         import termios
 

@@ -23,8 +23,8 @@ from hotseat.core.errors import DownloadError, EngineError
 from hotseat.core.events import Event, FinishReason, ModelFinished, RunFinished
 from hotseat.host.host import ModelHost
 from hotseat.sessions.entries import Decision
-from hotseat.sessions.pending import Pending
-from hotseat.sessions.session import Session
+from hotseat.sessions.pending import PendingCall
+from hotseat.sessions.session import Session, inner_session
 
 EXIT_CODES = {
     FinishReason.COMPLETED: 0,
@@ -109,7 +109,7 @@ class Presenter:
         self._report(end, pending, calls.in_order())
         return end
 
-    def _ask(self, paused: RunFinished, pending: Sequence[Pending]) -> list[Decision]:
+    def _ask(self, paused: RunFinished, pending: Sequence[PendingCall]) -> list[Decision]:
         try:
             return asking.decide(pending)
         except KeyboardInterrupt:
@@ -119,10 +119,10 @@ class Presenter:
     async def _has_schema(self, task: Task) -> bool:
         if task.prompt is not None:
             return task.schema is not None
-        asked = (await self._read(task.snapshot_id or task.session_id)).log.asked
+        asked = inner_session(await self._read(task.snapshot_id or task.session_id)).log.asked
         return bool(asked and asked.schema is not None)
 
-    async def _pending(self, end: RunFinished) -> list[Pending]:
+    async def _pending(self, end: RunFinished) -> list[PendingCall]:
         if end.finish_reason is not FinishReason.PAUSED:
             return []
         return (await self._read(end.snapshot_id or end.session_id)).pending
@@ -152,7 +152,7 @@ class Presenter:
         return event
 
     def _report(
-        self, end: RunFinished, pending: Sequence[Pending], calls: Sequence[ModelFinished]
+        self, end: RunFinished, pending: Sequence[PendingCall], calls: Sequence[ModelFinished]
     ) -> None:
         reason = end.finish_reason
         if reason is FinishReason.ABORTED:
@@ -181,7 +181,7 @@ def _config(choices: Choices) -> list[str]:
     return ["--config", str(choices.config)] if choices.config else []
 
 
-def show_pending(pending: Sequence[Pending], session_id: str, choices: Choices) -> None:
+def show_pending(pending: Sequence[PendingCall], session_id: str, choices: Choices) -> None:
     for call in pending:
         asking.show(call)
     if any(call.question is None for call in pending):

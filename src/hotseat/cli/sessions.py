@@ -14,8 +14,8 @@ from hotseat.cli.terminal import note, out, table, write
 from hotseat.core.errors import NotFoundError
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.export import as_dict, as_markdown, standing, summary
-from hotseat.sessions.pending import Pending
-from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.pending import PendingCall
+from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def _runs(project: Project) -> Runs:
 
 
 def list_sessions(config: Path | None, limit: int, *, as_json: bool) -> None:
-    found = _with_project(config, lambda project: project.store.sessions(limit + 1))
+    found = _with_project(config, lambda project: project.store.sessions(limit=limit + 1))
     if as_json:
         write("".join(json.dumps(summary(snapshot)) + "\n" for snapshot in found[:limit]))
     elif found:
@@ -59,7 +59,7 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
         write(as_markdown(session, snapshot, whole=False) + "\n")
         rows = ((s.id, s.parent_id or "", standing(s), _when(s)) for s in turns)
         out.print(table(("snapshot", "parent", "status", "updated"), rows))
-        if snapshot.status is Status.PAUSED or session.pending:
+        if snapshot.status is SnapshotStatus.PAUSED or session.pending:
             from hotseat.cli.presenter import show_pending
 
             show_pending(session.pending, session.id, project.choices)
@@ -88,8 +88,8 @@ def decide(
     config: Path | None,
     id: str,
     call_id: str | None,
-    decision: Callable[[Pending], Decision],
-    awaiting: Callable[[Pending], bool],
+    decision: Callable[[PendingCall], Decision],
+    awaiting: Callable[[PendingCall], bool],
 ) -> None:
     """About the call that is named, or else about all that are `awaiting` such a decision."""
 
@@ -106,7 +106,7 @@ def decide(
 
 
 def abort_session(config: Path | None, id: str) -> None:
-    async def abort(project: Project) -> tuple[Status | None, Snapshot]:
+    async def abort(project: Project) -> tuple[SnapshotStatus | None, Snapshot]:
         snapshot = await project.find(id)
         before = await _runs(project).abort(snapshot.id)
         return before, await project.store.snapshot(snapshot.id) or snapshot
@@ -114,7 +114,7 @@ def abort_session(config: Path | None, id: str) -> None:
     before, after = _with_project(config, abort)
     if not out.is_terminal:
         write(f"{before}\n")
-    if after.status is Status.ABORTING:
+    if after.status is SnapshotStatus.ABORTING:
         note("Its worker has not answered yet, and will stop when it does.", "yellow")
     else:
         note(f"It was {before}" + (", and is now aborted." if before is not after.status else "."))

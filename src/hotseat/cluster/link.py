@@ -10,17 +10,18 @@ from hotseat.cluster.temporal import Temporal
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.snapshot import Snapshot
 from hotseat.sessions.store.queries import Row
-from hotseat.sessions.store.store import Store
+from hotseat.sessions.store.store import Store, backend_of
 
 
 class Link:
     def __init__(self, settings: ClusterConfig, folder: Path, store: Store) -> None:
         self.settings = settings
         self.store = store
-        self._backend, self._queries = store._backend, store._backend.queries
+        self._backend = backend_of(store)
+        self._queries = self._backend.queries
         self.temporal = Temporal(settings, folder)
-        self.letters = Letters(store._backend)
-        self.seats = Seats(store._backend)
+        self.letters = Letters(self._backend)
+        self.seats = Seats(self._backend)
 
     def errand(self, kind: Kind, id: str, session_id: str, model: str, seat: str | None) -> Errand:
         """Only a turn is ever pinned, since only it runs tools."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from hotseat.agents.result import Outcome
-from hotseat.agents.run import collect
+from hotseat.agents.run import collect, course_of
 from hotseat.agents.scope import Scope
 from hotseat.app.config import Config
 from hotseat.app.local import LocalRuns
@@ -28,7 +28,7 @@ from hotseat.core.events import (
 from hotseat.providers.settings import RemoteSettings
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
-from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.wire.events import read_event
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,8 @@ class ClusterRuns:
     async def start(self, task: Task) -> RunStarted:
         await self._link.reach_store()
         run, name = await self._local.prepare(task)
-        result = await collect(run._instead(partial(self._hand_over, name)))
+        course_of(run).work = partial(self._hand_over, name)
+        result = await collect(run)
         if result.error or not result.snapshot_id:
             raise result.error or StoppedError("the run was aborted before it began")
         return _started(await self._turn(result.snapshot_id))
@@ -81,7 +82,7 @@ class ClusterRuns:
     async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
         await self._local.decide(session_id, decisions)
 
-    async def abort(self, snapshot_id: str) -> Status | None:
+    async def abort(self, snapshot_id: str) -> SnapshotStatus | None:
         await self._link.reach_store()
         return await self._store.abort(snapshot_id, wait=ABORT_SECONDS)
 
@@ -115,7 +116,7 @@ class ClusterRuns:
         """That of a turn that no worker has told of: it was aborted in the queue, say."""
         reason = turn.finish_reason or FinishReason.FAILED
         session = await Session(store=self._store, snapshot_id=turn.id).load()
-        answered = turn.status is Status.COMPLETED and not turn.error
+        answered = turn.status is SnapshotStatus.COMPLETED and not turn.error
         output = "".join(
             m.content for m in session.messages[-1:] if answered and m.role == "assistant"
         )

@@ -5,8 +5,9 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+from hotseat.agents.course import Course
 from hotseat.agents.result import Outcome
-from hotseat.agents.run import Run
+from hotseat.agents.run import Run, course_of
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
 from hotseat.app.origin import Origin
@@ -17,7 +18,9 @@ from hotseat.cluster.narration import Narration
 from hotseat.core.errors import HotseatError, InputError, NotFoundError, SessionBusyError
 from hotseat.core.events import RunFinished, ToolFinished, is_last
 from hotseat.sessions.history import UNKNOWN_OUTCOME
-from hotseat.sessions.session import Session
+from hotseat.sessions.inner import InnerSession
+from hotseat.sessions.session import Session, inner_session
+from hotseat.sessions.store.store import backend_of
 from hotseat.wire.events import read_event
 
 log = logging.getLogger(__name__)
@@ -33,7 +36,7 @@ class Turns:
         self._seat = seat
         self._find = find
         self._tasks: dict[str, asyncio.Task[bool]] = {}
-        self._runs: dict[Run, Session] = {}
+        self._runs: dict[Run, InnerSession] = {}
         self._leaving = False
 
     async def take(self, errand: Errand, model: str) -> bool:
@@ -67,10 +70,12 @@ class Turns:
         return False
 
     async def _resume(self, errand: Errand, model: str) -> bool:
-        session = Session(errand.session_id, store=self._link.store)
+        outer = Session(errand.session_id, store=self._link.store)
+        session = inner_session(outer)
         assert session.writer.storage
         session.writer.storage.adopts = errand.id
-        async with await self._run(errand, session) as run:
+        async with await self._run(errand, outer) as run:
+            course_of(run).scope.id = errand.id
             self._runs[run] = session
             try:
                 if self._leaving:
@@ -87,18 +92,18 @@ class Turns:
 
     async def _run(self, errand: Errand, session: Session) -> Run:
         """If this worker's configuration lacks the agent, the turn fails with the reason."""
-        origin = Origin.from_json(await self._link.store._origin(errand.id) or "")
+        origin = Origin.from_json(await backend_of(self._link.store).origin(errand.id) or "")
         try:
-            return self._find(origin).stream(session=session)._known_as(errand.id)
+            return self._find(origin).stream(session=session)
         except InputError as error:
             fault = HotseatError(f"worker {self._seat} cannot run this: {error}")
 
         async def fail(_: Scope) -> Outcome:
             raise fault
 
-        return Run(origin.agent or "", session, None, None, fail)._known_as(errand.id)
+        return Run(Course(origin.agent or "", session, None, None, fail))
 
-    async def _relay(self, run: Run, session: Session, errand: Errand, model: str) -> bool:
+    async def _relay(self, run: Run, session: InnerSession, errand: Errand, model: str) -> bool:
         """Its end is told only if the store agrees: a turn that is passed on has none here."""
         link = self._link
         await link.seats.note(errand.session_id, model, "", self._seat)

@@ -16,7 +16,7 @@ from hotseat.server.ledger import Ledger, Promise
 from hotseat.server.monitoring.monitor import Monitor, Watch
 from hotseat.server.notifier import Notifier, awaits_a_person
 from hotseat.sessions.entries import Decision
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 from hotseat.sessions.store.store import Store
 
 _NEWS_KEPT = 10_000  # events, for each tenant
@@ -91,7 +91,7 @@ class Board:
     async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
         await self._runs.decide(session_id, decisions)
 
-    async def abort(self, snapshot_id: str) -> Status | None:
+    async def abort(self, snapshot_id: str) -> SnapshotStatus | None:
         return await self._runs.abort(snapshot_id)
 
     async def delete(self, session_id: str) -> None:

@@ -21,7 +21,7 @@ from hotseat.core.events import Event, RunStarted, is_last
 from hotseat.server.discovery import Address
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 from hotseat.sessions.store.store import Store
 from hotseat.wire.events import read_event
 
@@ -65,7 +65,7 @@ class RemoteRuns:
     async def decide(self, session_id: str, decisions: Sequence[Decision]) -> None:
         await Session(session_id, store=self._store).decide(*decisions)
 
-    async def abort(self, snapshot_id: str) -> Status | None:
+    async def abort(self, snapshot_id: str) -> SnapshotStatus | None:
         return await self._store.abort(snapshot_id, wait=ABORT_SECONDS)
 
     async def delete(self, session_id: str) -> None:

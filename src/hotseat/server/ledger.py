@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from hotseat.app.runs import Runs, Task
 from hotseat.core.errors import HotseatError, InputError, NotFoundError, StoreError
 from hotseat.core.home import replacing
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 from hotseat.sessions.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ class Promise:
     snapshot_id: str
     cut: bool = False
 
-    def is_owed(self, status: Status) -> bool:
-        return status is Status.EXPIRED or (self.cut and status is Status.ABORTED)
+    def is_owed(self, status: SnapshotStatus) -> bool:
+        return status is SnapshotStatus.EXPIRED or (self.cut and status is SnapshotStatus.ABORTED)
 
 
 _JSON = TypeAdapter(Promise)

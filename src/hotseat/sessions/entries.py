@@ -70,7 +70,7 @@ class Paused:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """What a person decided about a pending call. The methods of `Pending` make one.
+    """What a person decided about a pending call. The methods of `PendingCall` make one.
 
     `value` is the reason to `deny`, the `answer` to a question, or the output to `respond` with.
     `name` and `arguments`, if they are given, must be those of the call.

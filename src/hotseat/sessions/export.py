@@ -11,9 +11,9 @@ from hotseat.core.events import FinishReason
 from hotseat.core.messages import Json, Message
 from hotseat.core.text import fenced, one_line
 from hotseat.sessions.entries import Artifact, Decision
-from hotseat.sessions.pending import Pending
-from hotseat.sessions.session import Receipt, Session
-from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.pending import PendingCall
+from hotseat.sessions.session import Session, ToolReceipt, inner_session
+from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.wire.arguments import dumps
 
 
@@ -24,7 +24,7 @@ class Summary(TypedDict):
     session_id: str
     parent_id: str | None
     agent: str
-    status: Status
+    status: SnapshotStatus
     finish_reason: FinishReason | None
     error: str | None
     created: str
@@ -33,13 +33,13 @@ class Summary(TypedDict):
 
 class Conversation(TypedDict):
     messages: list[Message]
-    receipts: NotRequired[list[Receipt]]
+    receipts: NotRequired[list[ToolReceipt]]
 
 
 class Described(Summary, Conversation):
     """A session at one turn. `snapshots` has all of its turns, on every branch."""
 
-    pending: list[Pending]
+    pending: list[PendingCall]
     decisions: list[Decision]
     artifacts: list[Artifact]
     custom: Any
@@ -92,7 +92,7 @@ def as_markdown(session: Session, snapshot: Snapshot, *, whole: bool) -> str:
     parts = [f"# Session {session.id}", f"Agent: {snapshot.agent}. Status: {standing(snapshot)}."]
     parts += [_quoted(snapshot.error)] if snapshot.error else []
     for part in [session, *(_children(session) if whole else ())]:
-        parts += [f"# Inside it: {one_line(part.id)}"] if part.path else []
+        parts += [f"# Inside it: {one_line(part.id)}"] if part is not session else []
         parts += _transcript(part, _messages(part, snapshot), whole)
     for artifact in session.artifacts:
         parts += [f"## Artifact {one_line(artifact.name)}", fenced(artifact.content)]
@@ -103,7 +103,8 @@ def as_markdown(session: Session, snapshot: Snapshot, *, whole: bool) -> str:
 
 def _messages(session: Session, snapshot: Snapshot) -> list[Message]:
     """A call that is still running has not been interrupted."""
-    return session.log.history.messages(waiting=True) if snapshot.status.live else session.messages
+    history = inner_session(session).log.history
+    return history.messages(waiting=True) if snapshot.status.live else session.messages
 
 
 def _transcript(session: Session, messages: Sequence[Message], whole: bool) -> Iterator[str]:
@@ -122,13 +123,12 @@ def _transcript(session: Session, messages: Sequence[Message], whole: bool) -> I
 
 
 def _decisions(session: Session) -> list[Decision]:
-    return [
-        record.entry for record in session.journal.records if isinstance(record.entry, Decision)
-    ]
+    records = inner_session(session).journal.records
+    return [record.entry for record in records if isinstance(record.entry, Decision)]
 
 
 def _children(session: Session) -> Iterator[Session]:
-    for path in filter(None, session.journal.logs):
+    for path in filter(None, inner_session(session).journal.logs):
         yield reduce(Session.child, path, session)
 
 

@@ -11,7 +11,7 @@ from hotseat.wire.arguments import as_json
 
 
 @dataclass(frozen=True)
-class Pending:
+class PendingCall:
     """A call of `agent` that waits for the answer to its `question`, or else for approval."""
 
     call_id: str
@@ -37,13 +37,13 @@ class Pending:
         return Decision(self.call_id, "respond", output)
 
 
-def checked(decisions: Iterable[Decision], pending: Iterable[Pending]) -> list[Decision]:
+def checked(decisions: Iterable[Decision], pending: Iterable[PendingCall]) -> list[Decision]:
     """The decisions as they are recorded, provided that each one fits a call that waits."""
     waiting = {call.call_id: call for call in pending}
     return [_checked(decision, waiting.pop(decision.call_id, None)) for decision in decisions]
 
 
-def _checked(decision: Decision, call: Pending | None) -> Decision:
+def _checked(decision: Decision, call: PendingCall | None) -> Decision:
     if not call:
         raise InputError(f"no call `{decision.call_id}` is waiting for a decision")
     about = f"call {call.call_id} of {call.name}"

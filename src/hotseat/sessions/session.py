@@ -3,37 +3,36 @@
 import asyncio
 import copy
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from hotseat.core.errors import InputError
 from hotseat.core.events import ArtifactAdded, FinishReason
 from hotseat.core.messages import Message
-from hotseat.sessions.codec import Path
 from hotseat.sessions.custom import CustomType
 from hotseat.sessions.entries import (
     Answer,
     Artifact,
     Cleared,
     Decision,
-    Entry,
     Finished,
     answers_in,
 )
+from hotseat.sessions.inner import InnerSession
 from hotseat.sessions.journal import Journal
-from hotseat.sessions.log import Log
-from hotseat.sessions.pending import Pending, checked
+from hotseat.sessions.pending import PendingCall
 from hotseat.sessions.state import SessionState, checked_artifact, journal_of, state_of
 from hotseat.sessions.storage import Storage
 from hotseat.sessions.writer import Writer
 
 if TYPE_CHECKING:
+    from hotseat.sessions.store.backend import Backend
     from hotseat.sessions.store.store import Store
 
 
 @dataclass(frozen=True)
-class Receipt:
+class ToolReceipt:
     """All that a call returned, before any shortening."""
 
     call_id: str
@@ -59,7 +58,7 @@ class Session:
 
     With a `store` it is durable: a run creates it, or goes on from its newest snapshot, or from
     `snapshot_id`, which branches if that is an older one. Without a store it lives in memory, and
-    may start from a `state`. `custom` is a type, such as a pydantic model, for its custom state.
+    may start from a `state`. `custom_type`, such as a pydantic model, is that of its custom state.
 
     All that is read from it is a copy.
     """
@@ -71,10 +70,9 @@ class Session:
         store: "Store | None" = None,
         snapshot_id: str | None = None,
         state: SessionState | None = None,
-        custom: Any = None,
+        custom_type: Any = None,
     ) -> None:
-        if not (store is None or hasattr(store, "_backend")):
-            raise InputError(f"`store` must be a Store, not {type(store).__name__}")
+        backend = None if store is None else _backend_of(store)
         if not isinstance(state, SessionState | None):
             raise InputError("`state` must be a SessionState: SessionState.from_dict makes one")
         if store and state:
@@ -85,126 +83,123 @@ class Session:
             id = (state and state.session_id) or new_session_id()
         if id is not None:
             check_session_id(id)
-        self.path: Path = ()
-        self.journal = journal_of(state) if state else Journal()
-        storage = Storage(store._backend, self.journal, id or "", snapshot_id) if store else None
-        self.writer = Writer(self.journal, id or "", storage)
-        self._custom_type = CustomType(custom)
+        journal = journal_of(state) if state else Journal()
+        storage = Storage(backend, journal, id or "", snapshot_id) if backend else None
+        writer = Writer(journal, id or "", storage)
+        self._inner = InnerSession(journal, writer, CustomType(custom_type))
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
     @property
     def id(self) -> str:
-        return "/".join((self.writer.session_id, *self.path))
+        return self._inner.id
 
     @property
     def snapshot_id(self) -> str | None:
         """The snapshot that a stored session was last read from or written to."""
-        return storage.snapshot_id if (storage := self.writer.storage) else None
+        return self._inner.snapshot_id
 
     @property
     def messages(self) -> list[Message]:
         """The history that the next request will begin with."""
-        waiting = self.log.progress.paused or bool(self.pending)
-        return copy.deepcopy(self.log.history.messages(waiting=waiting))
+        waiting = self._inner.log.progress.paused or bool(self.pending)
+        return copy.deepcopy(self._inner.log.history.messages(waiting=waiting))
+
+    @property
+    def turn_count(self) -> int:
+        """How many inputs it has had, and so the index of its next turn."""
+        return self._inner.log.inputs
 
     @property
     def answers(self) -> list[Answer]:
         """The turns of a team's members over all of its runs, failed ones included."""
-        return copy.deepcopy(answers_in(self.log.standing))
+        return copy.deepcopy(answers_in(self._inner.log.standing))
 
     @property
     def artifacts(self) -> list[Artifact]:
-        return copy.deepcopy(list(self.journal.artifacts.values()))
+        return copy.deepcopy(list(self._inner.journal.artifacts.values()))
 
     @property
     def custom(self) -> Any:
-        with self.writer.editing:
-            return self._custom_type.read(self.journal.custom)
+        with self._inner.writer.editing:
+            return self._inner.custom_type.read(self._inner.journal.custom)
 
     @property
     def state(self) -> SessionState:
-        return state_of(self.journal, self.writer.session_id)
+        return state_of(self._inner.journal, self._inner.writer.session_id)
 
     @property
-    def pending(self) -> list[Pending]:
+    def pending(self) -> list[PendingCall]:
         """The calls that wait for a person, those of members and sub-agents included."""
-        return [
-            Pending(at.call_id, at.name, copy.deepcopy(at.arguments), at.agent, at.question)
-            for path, at in list(self.journal.paused.values())
-            if path[: len(self.path)] == self.path
-        ]
+        return self._inner.pending
 
     @property
-    def receipts(self) -> list[Receipt]:
+    def receipts(self) -> list[ToolReceipt]:
         """The whole result of every call, oldest first."""
         return [
-            Receipt(e.call_id, e.name, e.message.ok, e.whole or e.message.content, e.sha256)
-            for e in self.log.entries
+            ToolReceipt(e.call_id, e.name, e.message.ok, e.whole or e.message.content, e.sha256)
+            for e in self._inner.log.entries
             if isinstance(e, Finished)
         ]
 
     def child(self, name: str) -> "Session":
         """For reading: that of a team's member, or of the sub-agent that answers a call's id."""
-        child = copy.copy(self)
-        child.path = (*self.path, name)
-        return child
+        return outer_session(self._inner.child(name))
 
     async def load(self) -> Self:
         """Catch up with the store, in order to read. A run does so by itself."""
-        await self.writer.load()
+        await self._inner.writer.load()
         return self
 
     async def decide(self, *decisions: Decision) -> None:
         """Record decisions about pending calls, which the next run will act on."""
-        await self._edit(lambda: self.record(decisions), FinishReason.PAUSED)
+        await self._edit(lambda: self._inner.record(decisions), FinishReason.PAUSED)
 
     async def clear(self) -> None:
         """Go on from an empty history, in members and sub-agents too. Artifacts, custom state and
         earlier snapshots stay."""
-        if self.path:
+        if self._inner.path:
             raise InputError(f"{self.id} is a part of another session: clear that")
-        await self._edit(lambda: self.append(Cleared()), FinishReason.COMPLETED)
+        await self._edit(lambda: self._inner.append(Cleared()), FinishReason.COMPLETED)
 
     def add_artifact(self, artifact: Artifact) -> None:
         """During a run, keep an artifact. One of the same name is replaced where it stands."""
         kept = checked_artifact(artifact)
-        self.writer.change(
+        self._inner.writer.change(
             kept, ArtifactAdded(kept.name, kept.content, copy.deepcopy(kept.metadata))
         )
 
     def update_custom(self, update: Callable[[Any], Any]) -> None:
         """During a run, give `update` a copy of the custom state, to change or to replace with
         what it returns."""
-        with self.writer.editing:
+        with self._inner.writer.editing:
             returned = update(state := self.custom)
             new = state if returned is None else returned
-            self.writer.set_custom(self._custom_type.document(new))
-
-    # The rest is for Hotseat's own use.
-
-    @property
-    def log(self) -> Log:
-        return self.journal.log(self.path)
+            self._inner.writer.set_custom(self._inner.custom_type.document(new))
 
     async def _edit(self, change: Callable[[], None], reason: FinishReason) -> None:
-        await self.writer.open()
+        await self._inner.writer.open()
         try:
             change()
         finally:
-            await self.writer.close(reason)
+            await self._inner.writer.close(reason)
         await asyncio.sleep(0)  # a cancel that had to wait for the store is raised here
 
-    def append(self, entry: Entry) -> None:
-        self.journal.append(self.path, entry)
 
-    async def commit(self, entry: Entry) -> None:
-        """Append, and return once all that has been appended would survive a crash."""
-        self.append(entry)
-        await self.writer.checkpoint()
+def inner_session(session: Session) -> InnerSession:
+    return session._inner
 
-    def record(self, decisions: Iterable[Decision]) -> None:
-        """Log all of the decisions, or none if one of them does not fit."""
-        for decision in checked(decisions, self.pending):
-            self.journal.append(self.journal.paused[decision.call_id][0], decision)
+
+def outer_session(inner: InnerSession) -> Session:
+    session = Session.__new__(Session)
+    session._inner = inner
+    return session
+
+
+def _backend_of(store: object) -> "Backend":
+    from hotseat.sessions.store.store import Store, backend_of  # only now, since it is heavy
+
+    if not isinstance(store, Store):
+        raise InputError(f"`store` must be a Store, not {type(store).__name__}")
+    return backend_of(store)

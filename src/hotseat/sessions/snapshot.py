@@ -7,7 +7,7 @@ from enum import StrEnum
 from hotseat.core.events import FinishReason
 
 
-class Status(StrEnum):
+class SnapshotStatus(StrEnum):
     """Where a turn stands. For how a `completed` one ended, see its finish reason."""
 
     PENDING = "pending"
@@ -21,14 +21,14 @@ class Status(StrEnum):
     @property
     def live(self) -> bool:
         """Whether a worker is still at it."""
-        return self in (Status.PENDING, Status.ABORTING)
+        return self in (SnapshotStatus.PENDING, SnapshotStatus.ABORTING)
 
 
-def status_after(reason: FinishReason) -> Status:
+def status_after(reason: FinishReason) -> SnapshotStatus:
     if reason is FinishReason.REJECTED:
-        return Status.FAILED
+        return SnapshotStatus.FAILED
     own = (FinishReason.FAILED, FinishReason.ABORTED, FinishReason.PAUSED)
-    return Status(reason.value) if reason in own else Status.COMPLETED
+    return SnapshotStatus(reason.value) if reason in own else SnapshotStatus.COMPLETED
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Snapshot:
     session_id: str
     parent_id: str | None
     agent: str
-    status: Status
+    status: SnapshotStatus
     finish_reason: FinishReason | None
     error: str | None
     created: datetime

@@ -11,7 +11,7 @@ from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record
 from hotseat.sessions.journal import Journal
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 
 if TYPE_CHECKING:  # a session in memory has no need to import SQLAlchemy
     from hotseat.sessions.store.backend import Backend
@@ -78,7 +78,7 @@ class Storage:
         async with self._writing():
             if unsaved := self._unsaved():
                 status = await self._write(partial(self._lease.append, unsaved))
-                if status is Status.ABORTING:
+                if status is SnapshotStatus.ABORTING:
                     self._lease.stop()
 
     async def mark(self) -> str:
@@ -101,7 +101,7 @@ class Storage:
             self._start_at = None
             status = await self._write(partial(lease.settle, self._unsaved(), reason, error))
             self._mirrored = lease.snapshot_id, lease.position
-            return status is Status.ABORTED
+            return status is SnapshotStatus.ABORTED
         except StoreError as failure:
             if not (self.adopts and isinstance(failure, StoreOutageError)):  # another will go on
                 with suppress(HotseatError):  # there may still be room for a status

@@ -3,13 +3,13 @@
 from hotseat.agents.result import Outcome
 from hotseat.core.events import FinishReason
 from hotseat.sessions.entries import Asked, Ended, Replied
-from hotseat.sessions.session import Session
+from hotseat.sessions.inner import InnerSession
 
 
 class Allowance:
     """Like an agent's, it lasts through pauses and crashes, and is renewed by any other end."""
 
-    def __init__(self, team: str, tokens: int, session: Session) -> None:
+    def __init__(self, team: str, tokens: int, session: InnerSession) -> None:
         self._team = team
         self._tokens = tokens
         self._session = session
@@ -21,7 +21,7 @@ class Allowance:
         return Outcome.stopped(FinishReason.TOKEN_LIMIT, why) if spent >= self._tokens else None
 
 
-def _spent_so_far(session: Session) -> int:
+def _spent_so_far(session: InnerSession) -> int:
     spent, own = 0, session.path
     for record in reversed(session.journal.records):
         match record.entry:

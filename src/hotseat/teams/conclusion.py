@@ -45,7 +45,7 @@ def shaped(play: Moves[Ending], members: Members, shape: Shape | None) -> Moves[
 
 
 def lacks_shape(answer: Answer, members: Members, shape: Shape | None) -> bool:
-    wanted = shape or members[answer.speaker].shape
+    wanted = shape or members[answer.speaker]._shape
     return answer.ok and wanted is not None and not wanted.fits(answer.text)
 
 
@@ -95,7 +95,7 @@ def _output(
 
     def value(answer: Answer) -> tuple[Any] | None:
         member = members[answer.speaker]
-        own = shape or member.shape or (Shape({}) if member._structured else None)
+        own = shape or member._shape or (Shape({}) if member._structured else None)
         return (own.read(answer.text),) if own and own.fits(answer.text) and answer.ok else None
 
     if isinstance(output, str):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hotseat.agents.agent import Agent
+from hotseat.agents.agent import Agent, inner_agent
 from hotseat.agents.loop import advance
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
@@ -20,7 +20,7 @@ from hotseat.core.events import (
     SpeakerChosen,
 )
 from hotseat.sessions.entries import Answer, Cued
-from hotseat.sessions.session import Session
+from hotseat.sessions.inner import InnerSession
 from hotseat.teams.minutes import Minutes
 from hotseat.teams.mode import Members, Step
 from hotseat.teams.transcript import Briefings
@@ -115,7 +115,9 @@ class Floor:
         scope.terms = replace(scope.terms, quiet=step.aside, in_company=in_company)
         work = member._work
         if isinstance(member, Agent):
-            work = partial(advance, member, system=scope.terms.context, next_speakers=hints)
+            work = partial(
+                advance, inner_agent(member), system=scope.terms.context, next_speakers=hints
+            )
         await self._take(name, step, place, await scope.conduct(asked or (), work))
 
     async def _take(self, name: str, step: Step, place: int, result: Result) -> None:
@@ -152,7 +154,7 @@ class Floor:
     def _shares(self, step: Step) -> bool:
         return self._team.settings.transcript == "shared" and not (step.aside or step.fresh)
 
-    def _session(self, name: str, step: Step) -> Session:
+    def _session(self, name: str, step: Step) -> InnerSession:
         shared = self._shares(step) and name in self._team.mode._panel(self._members)
         return self._scope.session.child(self._team.name if shared else name)
 

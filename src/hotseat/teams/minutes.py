@@ -7,7 +7,7 @@ from typing import cast
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
 from hotseat.sessions.entries import Answer, Cued, Ended, Entry, Observed, Withdrawn, exchanges
-from hotseat.sessions.session import Session
+from hotseat.sessions.inner import InnerSession
 
 _FINISHED = (FinishReason.COMPLETED, FinishReason.LENGTH)
 _INTERRUPTED = (FinishReason.PAUSED, FinishReason.ABORTED)
@@ -16,7 +16,7 @@ _INTERRUPTED = (FinishReason.PAUSED, FinishReason.ABORTED)
 class Minutes:
     """A step is known by its place in the log, and so is an answer."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: InnerSession) -> None:
         self._session = session
         if (stale := _to_do_again(session.log.turn)) is not None:
             session.append(Withdrawn(stale))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hotseat.agents.agent import Agent
+from hotseat.agents.agent import Agent, inner_agent
 from hotseat.agents.inputs import Input, TeamOptions
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
@@ -107,7 +107,7 @@ class Team(Runnable):
     @property
     def _structured(self) -> bool:
         enough = any if isinstance(self.mode, Parallel) else all
-        return self.shape is not None or enough(member._structured for member in self.members)
+        return self._shape is not None or enough(member._structured for member in self.members)
 
     def _below(self) -> Sequence[Runnable]:
         return self.members
@@ -124,7 +124,7 @@ class Team(Runnable):
     async def _work(self, scope: Scope) -> Outcome:
         members, log = self._members, scope.session.log
         scope.terms = self._terms(scope)
-        shape = scope.shape or self.shape
+        shape = scope.shape or self._shape
         play = turn.play(self.mode, members, log, self.settings.rounds, shape)
         outcome = await Runner(self, members, scope, shape).run(play)
         return turn.with_advice(outcome, log)
@@ -133,7 +133,9 @@ class Team(Runnable):
         """Those of any team around this one hold too."""
         outer, own = scope.terms, self.settings
         tokens = own.max_total_tokens
-        kits = (member.equipment for member in self.members if isinstance(member, Agent))
+        kits = (
+            inner_agent(member).equipment for member in self.members if isinstance(member, Agent)
+        )
         return replace(
             outer,
             context="\n\n".join(filter(None, (outer.context, own.context))),
@@ -148,5 +150,5 @@ class Team(Runnable):
 
 
 def _differ_in_tools(members: Iterable[Runnable]) -> bool:
-    kits = (member.equipment for member in members if isinstance(member, Agent))
+    kits = (inner_agent(member).equipment for member in members if isinstance(member, Agent))
     return len({frozenset([*(tool.name for tool in kit.tools), *kit.sources]) for kit in kits}) > 1

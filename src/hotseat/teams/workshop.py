@@ -92,7 +92,7 @@ def diff(since: str) -> Observe:
     async def look(scope: Scope, members: Members) -> str:
         changes = Artifact(DIFF, await _compare(since, "--patch", scope, members))
         if scope.session.journal.artifacts.get(DIFF) != changes:
-            scope.session.add_artifact(changes)
+            scope.outer.add_artifact(changes)
         return changes.content
 
     return Observe("diff", look, kept=False)

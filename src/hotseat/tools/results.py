@@ -7,7 +7,7 @@ from itertools import islice
 
 from hotseat.core.errors import ToolError
 from hotseat.core.messages import Json
-from hotseat.sessions.session import Receipt
+from hotseat.sessions.session import ToolReceipt, inner_session
 from hotseat.tools.bounds import MAX_RESULT
 from hotseat.tools.context import ToolContext
 from hotseat.tools.tool import Isolation, Tool
@@ -45,7 +45,8 @@ async def _search(arguments: Json, context: ToolContext) -> str:
 
 
 async def _load_message(arguments: Json, context: ToolContext) -> str:
-    messages, number = context.session.log.history.messages(waiting=True), int(arguments["number"])
+    history = inner_session(context.session).log.history
+    messages, number = history.messages(waiting=True), int(arguments["number"])
     if number >= len(messages):
         raise ToolError(f"the last message is number {len(messages) - 1}")
     calls = [f"{call.name} {dumps(call.arguments)}" for call in messages[number].calls]
@@ -86,13 +87,13 @@ def _how_to_read(sha256: str, offset: int) -> str:
     return f'Read on with load_tool_result: id "{sha256[:_ID_LENGTH]}", offset {offset}'
 
 
-def _page(receipt: Receipt, offset: int, keep: int) -> str:
+def _page(receipt: ToolReceipt, offset: int, keep: int) -> str:
     end = offset + keep
     more = f"\n[{_how_to_read(receipt.sha256, end)}]" if end < len(receipt.content) else ""
     return receipt.content[offset:end] + more
 
 
-def _receipts(context: ToolContext, id: str) -> list[Receipt]:
+def _receipts(context: ToolContext, id: str) -> list[ToolReceipt]:
     """Newest first. Without an id, those of the two tools here are left out: they only repeat."""
     receipts = reversed(context.session.receipts)
     if not id:
@@ -102,7 +103,7 @@ def _receipts(context: ToolContext, id: str) -> list[Receipt]:
     raise ToolError(f"there is no result `{id}`: use the id that a shortened result gives")
 
 
-def _matches(receipts: list[Receipt], query: str) -> Iterator[str]:
+def _matches(receipts: list[ToolReceipt], query: str) -> Iterator[str]:
     for receipt in receipts:
         for match in re.finditer(re.escape(query), receipt.content, re.IGNORECASE):
             start = max(match.start() - _AROUND, 0)

@@ -7,7 +7,7 @@ from typing import Self
 from hotseat.core.messages import Json, Message, ToolCall
 from hotseat.core.model import Model, Request, ToolChoice, ToolSpec
 from hotseat.sessions.entries import Compacted
-from hotseat.sessions.session import Session
+from hotseat.sessions.inner import InnerSession
 from hotseat.tools.bounds import SMALLEST, Bound, Count, Room
 from hotseat.tools.context import ToolContext
 from hotseat.tools.discovery import CALL_TOOL, SEARCH_TOOLS, search_tool, unwrapped
@@ -91,7 +91,7 @@ class Toolbox:
     def meant(self, call: ToolCall) -> ToolCall:
         return unwrapped(call) if self.on_demand else call
 
-    def offer(self, session: Session, choice: ToolChoice) -> tuple[ToolSpec, ...]:
+    def offer(self, session: InnerSession, choice: ToolChoice) -> tuple[ToolSpec, ...]:
         """A small model calls whatever it may, so it is spared what cannot be of use yet."""
         history = session.log.history
         compacted = history.compacted != Compacted()

@@ -16,13 +16,14 @@ from hotseat.server.api.shapes import STRICT
 from hotseat.server.board import LiveRun
 from hotseat.server.service import Served, Service
 from hotseat.sessions.entries import Decision
-from hotseat.sessions.pending import Pending
+from hotseat.sessions.pending import PendingCall
+from hotseat.sessions.store.store import backend_of
 
 router = APIRouter(tags=["decisions"])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Waiting(Pending):
+class Waiting(PendingCall):
     """A call that waits for the answer to its `question`, or else for approval."""
 
     session_id: str
@@ -62,7 +63,7 @@ class Decided:
     """The calls that still wait. Once none does, the turn goes on as a detached `run`, unless
     `resume` was false."""
 
-    pending: list[Pending]
+    pending: list[PendingCall]
     run: LiveRun | None
 
 
@@ -70,7 +71,7 @@ class Decided:
 async def list_waiting(service: Served) -> list[Waiting]:
     """The pending calls of all paused sessions, the longest waiting first."""
     waiting = []
-    for turn in await service.store._paused():
+    for turn in await backend_of(service.store).paused():
         with suppress(NotFoundError):  # it has just been deleted
             waiting += [
                 Waiting(**vars(call), session_id=turn.session_id, since=turn.updated)
@@ -109,8 +110,8 @@ async def _decide(
     service: Service,
     id: str,
     verdict: _Verdict,
-    decision: Callable[[Pending], Decision],
-    awaiting: Callable[[Pending], bool],
+    decision: Callable[[PendingCall], Decision],
+    awaiting: Callable[[PendingCall], bool],
 ) -> Decided:
     async with service.deciding:
         session = await read(service.store, await find(service.store, id))

@@ -30,7 +30,7 @@ async def list_sessions(
     service: Served, limit: Annotated[int, Query(ge=1, lt=2**31)] = 50
 ) -> list[Summary]:
     """The newest snapshot of each, the most recently written first."""
-    return [*map(summary, await service.store.sessions(limit))]
+    return [*map(summary, await service.store.sessions(limit=limit))]
 
 
 @router.get("/{id}", response_model=Described)

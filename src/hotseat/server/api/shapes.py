@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import ConfigDict
 
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 
 STRICT = ConfigDict(extra="forbid")  # a misspelt field must not pass for one that was left out
 
@@ -13,4 +13,4 @@ STRICT = ConfigDict(extra="forbid")  # a misspelt field must not pass for one th
 class Aborted:
     """The status that the turn had. Unless that is `pending` or `expired`, nothing has changed."""
 
-    was: Status | None
+    was: SnapshotStatus | None

@@ -11,6 +11,7 @@ from hotseat.server.refusals import AsciiJson
 from hotseat.server.service import Served
 from hotseat.sessions import entries
 from hotseat.sessions.entries import Answer, Ended, Entry
+from hotseat.sessions.session import inner_session
 
 router = APIRouter(tags=["sessions"])
 
@@ -29,7 +30,9 @@ class Line:
 async def read_transcript(id: str, service: Served) -> Response:
     """All that was said, in order, with where each run ended. Images are named but not included."""
     session = await read(service.store, await find(service.store, id))
-    lines = (line for entry in session.log.standing.values() for line in _lines(entry))
+    lines = (
+        line for entry in inner_session(session).log.standing.values() for line in _lines(entry)
+    )
     return AsciiJson([*map(asdict, lines)])
 
 

@@ -1,4 +1,7 @@
-"""An open store: its connections, the threads that use them, and the leases that it holds."""
+"""An open store: its connections, the threads that use them, and the leases that it holds.
+
+Hotseat's own code shares this, and `Store` is its public face.
+"""
 
 import asyncio
 import contextvars
@@ -12,6 +15,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from hotseat.core.errors import ClosedError, StoreOutageError
+from hotseat.sessions.snapshot import Snapshot
 from hotseat.sessions.store import workers
 from hotseat.sessions.store.database import Database
 from hotseat.sessions.store.heartbeat import Heartbeat
@@ -56,6 +60,13 @@ class Backend:
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(0.5)
+
+    async def paused(self) -> list[Snapshot]:
+        """The newest snapshots of the sessions that are paused, oldest first."""
+        return await self.do(self.queries.paused)
+
+    async def origin(self, snapshot_id: str) -> str | None:
+        return await self.do(self.queries.origin, snapshot_id)
 
     def new_lease(self, stop: Callable[[], None]) -> Lease:
         """It has yet to be taken, and must be released even if that fails."""

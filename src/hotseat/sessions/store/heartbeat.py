@@ -10,7 +10,7 @@ import time
 import sqlalchemy as sa
 
 from hotseat.core.errors import StoreError
-from hotseat.sessions.snapshot import Status
+from hotseat.sessions.snapshot import SnapshotStatus
 from hotseat.sessions.store.database import Database
 from hotseat.sessions.store.lease import LIVE, Lease
 from hotseat.sessions.store.tables import snapshots
@@ -61,7 +61,7 @@ class Heartbeat:
                 failing = True
 
     def _listen(self, leases: dict[str, Lease]) -> None:
-        wanted = _held_by(leases) & (snapshots.c.status == Status.PENDING.value)
+        wanted = _held_by(leases) & (snapshots.c.status == SnapshotStatus.PENDING.value)
         with self._database.reading() as connection:
             undisturbed = set(connection.scalars(sa.select(snapshots.c.worker).where(wanted)))
         for worker in leases.keys() - undisturbed:

@@ -14,7 +14,7 @@ from hotseat.core.errors import NotFoundError, SessionBusyError, StoreError
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record, decode, encode
-from hotseat.sessions.snapshot import Status, status_after
+from hotseat.sessions.snapshot import SnapshotStatus, status_after
 from hotseat.sessions.store.queries import (
     Point,
     Queries,
@@ -27,7 +27,9 @@ from hotseat.sessions.store.queries import (
 from hotseat.sessions.store.tables import entries, sessions, snapshots
 from hotseat.sessions.store.workers import new_name
 
-LIVE = (snapshots.c.status == Status.PENDING.value) | (snapshots.c.status == Status.ABORTING.value)
+LIVE = (snapshots.c.status == SnapshotStatus.PENDING.value) | (
+    snapshots.c.status == SnapshotStatus.ABORTING.value
+)
 
 
 class Lease:
@@ -76,7 +78,7 @@ class Lease:
                     position=self.position,
                     agent=inherited.agent if inherited else agent or "",
                     origin=inherited.origin if inherited else origin,
-                    status=Status.PENDING.value,
+                    status=SnapshotStatus.PENDING.value,
                     created=now,
                     updated=now,
                     worker=self.worker,
@@ -92,7 +94,7 @@ class Lease:
         with self._database.writing() as connection:
             session = queries.lock(connection, session_id)
             turn = queries.locked_row(connection, snapshot_id)
-            if not (session and turn and Status(turn.status).live):
+            if not (session and turn and SnapshotStatus(turn.status).live):
                 raise NotFoundError(f"turn {snapshot_id} of session {session_id} is over")
             if is_held(turn):
                 raise busy(turn)
@@ -103,11 +105,11 @@ class Lease:
             self._begin(connection, session, reading := queries.reading(connection, turn, None))
         return reading
 
-    def pass_on(self, records: Sequence[Record]) -> Status:
+    def pass_on(self, records: Sequence[Record]) -> SnapshotStatus:
         """Leave the turn pending, for a worker to adopt."""
         return self.append(records, worker=None, queued=True)
 
-    def append(self, records: Sequence[Record], **changes: Any) -> Status:
+    def append(self, records: Sequence[Record], **changes: Any) -> SnapshotStatus:
         """If this fails with its outcome unknown, it may be called again with the same records."""
         rows = [
             {
@@ -128,14 +130,18 @@ class Lease:
         if rows:
             self.position = self._length = changes["position"]
             self.saved += len(rows)
-        return Status(status)
+        return SnapshotStatus(status)
 
-    def settle(self, records: Sequence[Record], reason: FinishReason, error: str | None) -> Status:
+    def settle(
+        self, records: Sequence[Record], reason: FinishReason, error: str | None
+    ) -> SnapshotStatus:
         """An abort that came first has the last word."""
-        aborting = snapshots.c.status == Status.ABORTING.value
+        aborting = snapshots.c.status == SnapshotStatus.ABORTING.value
         return self.append(
             records,
-            status=sa.case((aborting, Status.ABORTED.value), else_=status_after(reason).value),
+            status=sa.case(
+                (aborting, SnapshotStatus.ABORTED.value), else_=status_after(reason).value
+            ),
             finish_reason=sa.case((aborting, FinishReason.ABORTED.value), else_=reason.value),
             error=error and error.replace("\0", "").encode(errors="replace").decode(),
         )
@@ -144,7 +150,11 @@ class Lease:
         """Put a finished snapshot of the state so far between this turn's and its parent."""
         with self._database.writing() as connection:
             mark = self._fence(connection)._asdict()
-            mark |= {"id": new_snapshot_id(), "status": Status.COMPLETED.value, "worker": None}
+            mark |= {
+                "id": new_snapshot_id(),
+                "status": SnapshotStatus.COMPLETED.value,
+                "worker": None,
+            }
             connection.execute(snapshots.insert().values(mark))
             self._fence(connection, parent=mark["id"])
         return str(mark["id"])

@@ -13,7 +13,7 @@ from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record, decode, encode
 from hotseat.sessions.entries import Ended
-from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.sessions.store.database import Database
 from hotseat.sessions.store.tables import entries, sessions, snapshots
 from hotseat.sessions.store.workers import is_gone
@@ -46,13 +46,13 @@ class Queries:
 
     def paused(self) -> list[Snapshot]:
         newest = self._select().where(snapshots.c.id == sessions.c.head)
-        query = newest.where(snapshots.c.status == Status.PAUSED.value)
+        query = newest.where(snapshots.c.status == SnapshotStatus.PAUSED.value)
         return self._all(query.order_by(snapshots.c.updated))
 
     def unattended(self) -> list[Row]:
         """Of all tenants: the oldest turns that are queued, and have had no worker for a while."""
         query = sa.select(snapshots, sessions.c.id.label("session_id"), sessions.c.tenant)
-        live = snapshots.c.status.in_([Status.PENDING.value, Status.ABORTING.value])
+        live = snapshots.c.status.in_([SnapshotStatus.PENDING.value, SnapshotStatus.ABORTING.value])
         query = query.join(sessions).where(
             snapshots.c.queued, live, snapshots.c.expires < self.database.now
         )
@@ -83,18 +83,19 @@ class Queries:
                 else Reading(session_id)
             )
 
-    def abort(self, snapshot_id: str) -> Status | None:
+    def abort(self, snapshot_id: str) -> SnapshotStatus | None:
         """A turn that no worker is at is settled here, which also fences one that is silent."""
         with self.database.writing() as connection:
             row = self.locked_row(connection, snapshot_id)
             before = row and status_of(row)
             change = snapshots.update().where(snapshots.c.id == snapshot_id)
-            if row and Status(row.status).live and is_held(row):
-                connection.execute(change.values(status=Status.ABORTING.value))
-            elif row and Status(row.status).live:
+            if row and SnapshotStatus(row.status).live and is_held(row):
+                connection.execute(change.values(status=SnapshotStatus.ABORTING.value))
+            elif row and SnapshotStatus(row.status).live:
                 connection.execute(
                     change.values(
-                        status=Status.ABORTED.value, finish_reason=FinishReason.ABORTED.value
+                        status=SnapshotStatus.ABORTED.value,
+                        finish_reason=FinishReason.ABORTED.value,
                     )
                 )
             return before
@@ -148,10 +149,12 @@ class Queries:
 
     def idle_head(self, connection: sa.Connection, session: Row) -> None:
         """Refuse if the session has a writer. One that has died or fallen silent is fenced off."""
-        if (head := self.locked_row(connection, session.head or "")) and Status(head.status).live:
+        if (head := self.locked_row(connection, session.head or "")) and SnapshotStatus(
+            head.status
+        ).live:
             if status_of(head).live:
                 raise busy(head)
-            expire = snapshots.update().values(status=Status.EXPIRED.value)
+            expire = snapshots.update().values(status=SnapshotStatus.EXPIRED.value)
             connection.execute(expire.where(snapshots.c.id == head.id))
 
     def locked_row(self, connection: sa.Connection, snapshot_id: str) -> Row | None:
@@ -215,9 +218,9 @@ class Queries:
             gone |= judged
 
 
-def status_of(row: Row) -> Status:
-    status = Status(row.status)
-    return Status.EXPIRED if status.live and not (row.queued or is_held(row)) else status
+def status_of(row: Row) -> SnapshotStatus:
+    status = SnapshotStatus(row.status)
+    return SnapshotStatus.EXPIRED if status.live and not (row.queued or is_held(row)) else status
 
 
 def is_held(row: Row) -> bool:

@@ -9,7 +9,7 @@ from hotseat.core import background
 from hotseat.core.errors import InputError, NotFoundError
 from hotseat.core.home import Home
 from hotseat.sessions.session import Session, check_session_id, new_session_id
-from hotseat.sessions.snapshot import Snapshot, Status
+from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.sessions.store.address import locate
 from hotseat.sessions.store.backend import Backend
 
@@ -35,7 +35,7 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({self._backend.database.name!r})"
 
-    async def sessions(self, limit: int | None = None) -> list[Snapshot]:
+    async def sessions(self, *, limit: int | None = None) -> list[Snapshot]:
         """The newest snapshot of each session, the most recently written first."""
         return await self._do(self._queries.newest, limit)
 
@@ -59,7 +59,7 @@ class Store:
             raise NotFoundError(f"there is no snapshot {snapshot_id!r}")
         return snapshot
 
-    async def abort(self, snapshot_id: str, *, wait: float = 5) -> Status | None:
+    async def abort(self, snapshot_id: str, *, wait: float = 5) -> SnapshotStatus | None:
         """Stop a turn, whichever process runs it, and give its worker `wait` seconds to settle it.
 
         Returns the status that it had, or None if there is no such snapshot.
@@ -80,19 +80,16 @@ class Store:
         """Delete a session that is not running, with its receipts. False if there is none."""
         return await self._do(self._queries.delete, session_id)
 
+    async def open(self) -> None:
+        """Connect, and create or migrate the database. Its first use also does so."""
+        await self._do(self._backend.database.prepare)
+
     async def close(self) -> None:
         """Abort the turns that this object is still running, detached ones too, and disconnect."""
         await self._backend.close()
 
-    async def _paused(self) -> list[Snapshot]:
-        """The newest snapshots of the sessions that are paused, oldest first."""
-        return await self._do(self._queries.paused)
-
-    async def _origin(self, snapshot_id: str) -> str | None:
-        return await self._do(self._queries.origin, snapshot_id)
-
     async def __aenter__(self) -> Self:
-        await self._do(self._backend.database.prepare)
+        await self.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -103,3 +100,7 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         background.block_on(self.close())
+
+
+def backend_of(store: Store) -> Backend:
+    return store._backend

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hotseat.agents.agent import Agent
+from hotseat.agents.inner import InnerAgent
 from hotseat.agents.scope import Scope
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json, Message
@@ -22,7 +22,7 @@ _FILL = 0.95  # of the room, which a guess from the last count aims at
 
 async def divide(asked: Asked, readers: Sequence[str], scope: Scope, members: Members) -> Json:
     """`parts` are a document's number and two offsets. `size` is what one holds, in characters."""
-    rooms: dict[int, tuple[int, Agent]] = {}  # by model
+    rooms: dict[int, tuple[int, InnerAgent]] = {}  # by model
     for agent in (agent for name in readers for agent in members[name]._agents()):
         room = await _room(agent, asked, scope), agent
         rooms[id(agent.model)] = min(rooms.get(id(agent.model), room), room, key=lambda r: r[0])
@@ -41,7 +41,7 @@ async def divide(asked: Asked, readers: Sequence[str], scope: Scope, members: Me
     return {"size": size, "parts": [*map(list, parts)]}
 
 
-async def _room(agent: Agent, asked: Asked, scope: Scope) -> int:
+async def _room(agent: InnerAgent, asked: Asked, scope: Scope) -> int:
     """An agent with tools keeps half of its window for their descriptions and results."""
     told = [scope.terms.context, asked.message.content, agent.instructions]
     told += [message.content for message in asked.earlier]
@@ -58,5 +58,5 @@ async def _room(agent: Agent, asked: Asked, scope: Scope) -> int:
     return room
 
 
-async def _count(agent: Agent, text: str) -> int:
+async def _count(agent: InnerAgent, text: str) -> int:
     return await agent.caller.count(Request((Message("user", text),)))

@@ -1,0 +1,101 @@
+"""A run under way: its task, and the queue of its events. `Run` is its public face."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+from collections.abc import AsyncGenerator, Callable
+from typing import TypeVar
+
+from hotseat.agents.output import Shape
+from hotseat.agents.result import Result
+from hotseat.agents.scope import Opening, Scope, Work
+from hotseat.core.errors import InputError, StoppedError
+from hotseat.core.events import Event
+from hotseat.sessions.session import Session
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Hook = Callable[[T], object]
+
+_detached: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+
+
+class Course:
+    """It runs in the context in which it was made, wherever its events are then read.
+
+    Until it begins, its `work`, its hooks and its scope may be changed.
+    """
+
+    def __init__(
+        self, name: str, session: Session, shape: Shape | None, opening: Opening, work: Work
+    ) -> None:
+        self.scope = Scope(name, session, self._deliver, shape)
+        self.on_end: Hook[Result] | None = None
+        self.on_detach: Hook[str] | None = None
+        self.work, self._opening = work, opening
+        self._context = contextvars.copy_context()
+        self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._task: asyncio.Task[None] | None = None
+
+    def _begin(self) -> asyncio.Task[None]:
+        if not self._task:
+            self._task = asyncio.create_task(self._supervise(), context=self._context)
+            self._task.add_done_callback(lambda _: self._end_events())
+        return self._task
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        task = self._begin()
+        try:
+            while event := await self._queue.get():
+                yield event
+        finally:
+            if not self.scope.detached:
+                self.scope.aborted.set()
+                await asyncio.wait([task])
+
+    async def detach(self) -> str:
+        scope = self.scope
+        if not scope.session.writer.storage:
+            raise InputError("only a session with a `store` can be detached")
+        scope.detached = True
+        _detached.add(task := self._begin())
+        task.add_done_callback(_detached.discard)
+        await scope.started.wait()
+        self._end_events()
+        snapshot_id = scope.result.snapshot_id if scope.result else scope.session.snapshot_id
+        if not snapshot_id:
+            error = scope.result and scope.result.error
+            raise error or StoppedError("the run was aborted before it began")
+        await _call_hook(self.on_detach, snapshot_id)
+        return snapshot_id
+
+    def _end_events(self) -> None:
+        self._queue.put_nowait(None)
+
+    def _deliver(self, event: Event) -> None:
+        if not self.scope.detached:
+            self._queue.put_nowait(event)
+
+    async def _supervise(self) -> None:
+        # Created in this order, the run has begun before it can be aborted, and so it has an end.
+        running = asyncio.create_task(self.scope.conduct(self._opening, self.work))
+        aborting = asyncio.create_task(self.scope.aborted.wait())
+        aborting.add_done_callback(lambda _: running.cancel())
+        try:
+            await asyncio.wait([running])
+        finally:
+            aborting.cancel()
+            await asyncio.wait([running, aborting])
+        if self.scope.result:
+            await _call_hook(self.on_end, self.scope.result)
+
+
+async def _call_hook(hook: Hook[T] | None, argument: T) -> None:
+    """What a hook is told of has happened, so its failure cannot change that."""
+    try:
+        if inspect.isawaitable(returned := hook(argument) if hook else None):
+            await returned
+    except Exception:
+        log.exception("a hook failed")

@@ -1,0 +1,28 @@
+"""An agent as Hotseat's own code sees it. `Agent` is its public face."""
+
+from dataclasses import dataclass
+
+from hotseat.agents.equipment import Equipment
+from hotseat.agents.output import Shape
+from hotseat.agents.settings import AgentSettings
+from hotseat.core.model import Model, Sampling
+from hotseat.prompt.skills import Skill
+from hotseat.resilience.failover import Failover
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InnerAgent:
+    """`instructions` are its role, if it `has_role`, and then its skills and its schema. Requests
+    go through `caller`, which retries and fails over."""
+
+    name: str
+    model: Model
+    fallbacks: tuple[Model, ...]
+    caller: Failover
+    settings: AgentSettings
+    sampling: Sampling
+    instructions: str
+    has_role: bool
+    skills: dict[str, Skill]
+    shape: Shape | None
+    equipment: Equipment
