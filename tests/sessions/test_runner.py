@@ -13,8 +13,10 @@ from pydantic import BaseModel
 from hotseat import (
     Agent,
     Artifact,
+    Attachment,
     BusyError,
     ContextOverflowError,
+    FinishReason,
     InputError,
     Message,
     NotFoundError,
@@ -170,6 +172,68 @@ async def test_a_handler_replaces_messages_snapshots_midway_and_runs_agents(stor
     assert said(await Session("s", store=store).load()) == ["Summary", "More", "Answer"]
     assert said(await Session(store=store, snapshot_id=marks[0]).load()) == ["Long"]
     assert (await store.snapshot(result.snapshot_id)).parent_id == marks[0]
+
+
+async def test_a_snapshot_midway_is_written_only_if_something_has_changed(store):
+    marks = []
+
+    async def handler(turn):
+        marks.extend([await turn.snapshot(), await turn.snapshot()])
+        turn.session.add_artifact(Artifact("a", ""))
+        marks.append(await turn.snapshot())
+
+    await SessionRunner(handler, store=store, session_id="s").run(["Go"])
+    assert marks[0] == marks[1] != marks[2]
+    assert len(await store.snapshots("s")) == 3
+
+
+@pytest.mark.parametrize(
+    ("returned", "reason", "status", "error"),
+    [
+        (FinishReason.LENGTH, "length", "completed", None),
+        (FinishReason.UNABLE, "unable", "completed", "the handler handler ended as unable"),
+        (FinishReason.ABORTED, "aborted", "aborted", None),
+        (FinishReason.PAUSED, "failed", "failed", "no call is pending"),
+        (7, "failed", "failed", "not int"),
+    ],
+)
+async def test_a_handler_may_say_how_its_turn_ends(tmp_path, returned, reason, status, error):
+    async def handler(turn):
+        return returned
+
+    async with Store(tmp_path / "s.db") as store:
+        result = await SessionRunner(handler, store=store).run(["Go"])
+        [snapshot] = await store.sessions()
+    assert (snapshot.finish_reason, snapshot.status) == (reason, status)
+    assert (result.finish_reason, said(result.session)) == (reason, ["Go"])
+    assert error in snapshot.error if error else snapshot.error is None
+
+
+async def test_a_handler_that_returns_a_result_ends_as_that_did():
+    planner = Agent("a", ScriptedModel('{"steps": ["x"]}', OSError("down")), output=Plan)
+
+    async def handler(turn):
+        return await turn.run(planner, "Plan")
+
+    runner = SessionRunner(handler)
+    assert (await runner.run(["Go"])).output == Plan(steps=["x"])
+    failed = await runner.run(["Again"])
+    assert (failed.finish_reason, str(failed.error)) == ("failed", "down")
+    assert said(runner.session) == ["Go", '{"steps": ["x"]}', "Again"]
+
+
+async def test_a_runner_knows_its_latest_result_and_turn_however_that_was_run(store):
+    ended = asyncio.Queue()
+    runner = SessionRunner(echo, store=store, on_turn_end=ended.put)
+    assert (runner.result, runner.session.turn_count) == (None, 0)
+    await collect(run := runner.turn("a"))
+    assert (runner.result, run.detached) == (await ended.get(), False)
+    await (run := runner.turn("b")).detach()
+    assert (await ended.get(), run.detached) == (runner.result, True)
+    await runner.detach("c", attachments=[Attachment("menu", "soup")])
+    await ended.get()
+    assert "SOUP" in runner.result.output
+    assert (await Session(runner.session.id, store=store).load()).turn_count == 3
 
 
 async def test_a_handler_that_paused_goes_on_without_repeating_its_agents(store):

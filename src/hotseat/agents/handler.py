@@ -7,15 +7,17 @@ import itertools
 from collections.abc import Awaitable, Callable, Sequence
 
 from hotseat.agents.inputs import opening_for
-from hotseat.agents.result import Outcome, Result
+from hotseat.agents.result import Outcome, Result, outcome_of
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
-from hotseat.core.errors import ContextOverflowError, InputError
+from hotseat.core.errors import ContextOverflowError, HotseatError, InputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
 from hotseat.sessions.entries import Added, Ended
 from hotseat.sessions.history import checked_messages
 from hotseat.sessions.log import Log
+
+_ANSWERED = (FinishReason.COMPLETED, FinishReason.LENGTH)
 
 
 class TurnContext:
@@ -59,7 +61,8 @@ class TurnContext:
             )
 
     async def snapshot(self) -> str | None:
-        """Store the state so far as a snapshot of its own. Without a store it has no id."""
+        """Store the state so far as a snapshot of its own, unless it is that of the last call.
+        Without a store it has no id."""
         return await self._storage.mark() if self._storage else None
 
     async def run(self, agent: Runnable, prompt: str | None = None) -> Result:
@@ -86,11 +89,12 @@ class TurnContext:
             )
 
 
-Handler = Callable[[TurnContext], Awaitable[str | None]]
+Handler = Callable[[TurnContext], Awaitable[str | Result | FinishReason | None]]
 
 
 class Handled(Runnable):
-    """The text that a handler returns is the run's output, and ends the history."""
+    """The text that a handler returns is the run's output, and ends the history. So is that of a
+    `Result`, which also says how the turn ends. A `FinishReason` says only that."""
 
     _without_input = None
 
@@ -105,25 +109,41 @@ class Handled(Runnable):
     async def _work(self, scope: Scope) -> Outcome:
         log = scope.session.log
         match log.entries[-1:]:
-            case [Ended(FinishReason.COMPLETED)] if scope.resumes:
-                return Outcome(FinishReason.COMPLETED, _last_answer(log))
+            case [Ended(reason, None)] if scope.resumes and reason in _ANSWERED:
+                return Outcome(reason, _last_answer(log))
         try:
             if not inspect.isawaitable(answering := self._handler(turn := TurnContext(scope))):
                 raise InputError(f"the handler {self.name} must be an async function")
-            text = await answering
+            returned = await answering
         except InputError as error:  # only one that is too long says that the input cannot be kept
             if isinstance(error, ContextOverflowError) or turn.cancelled:
                 raise
             return Outcome(FinishReason.FAILED, error=error)
         if turn.cancelled:
             raise asyncio.CancelledError
-        if not isinstance(text, str | None):
-            raise TypeError(f"a handler must return a string or None, not {type(text).__name__}")
+        outcome = self._outcome(returned)
         if scope.session.pending:
             return Outcome(FinishReason.PAUSED)
-        if text and text != _last_answer(scope.session.log):
-            scope.session.append(Added((Message("assistant", text),)))
-        return Outcome(FinishReason.COMPLETED, text or "")
+        if outcome.finish_reason is FinishReason.PAUSED:
+            raise HotseatError(f"the handler {self.name} cannot pause, since no call is pending")
+        if outcome.text and outcome.text != _last_answer(scope.session.log):
+            scope.session.append(Added((Message("assistant", outcome.text),)))
+        return outcome
+
+    def _outcome(self, returned: object) -> Outcome:
+        match returned:
+            case Result():
+                return outcome_of(returned)
+            case FinishReason() if returned in _ANSWERED or returned is FinishReason.ABORTED:
+                return Outcome(returned)
+            case FinishReason():
+                return Outcome.stopped(returned, f"the handler {self.name} ended as {returned}")
+            case str() | None:
+                return Outcome(FinishReason.COMPLETED, returned or "")
+        raise TypeError(
+            "a handler must return a string, a Result, a FinishReason or None, "
+            f"not {type(returned).__name__}"
+        )
 
 
 def _last_answer(log: Log) -> str:

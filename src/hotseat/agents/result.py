@@ -118,6 +118,10 @@ class Result:
         return [*records[:good], *callers_edits]
 
 
+def outcome_of(result: Result) -> Outcome:
+    return result._outcome
+
+
 def _is_good_end(record: Record) -> bool:
     ended = record.entry
     return (

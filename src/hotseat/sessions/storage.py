@@ -72,6 +72,7 @@ class Storage:
         self.parent_id, self.snapshot_id = self.snapshot_id, lease.snapshot_id
         self._lease, self._opened_at = lease, len(self._journal.records)
         self._saving, self.failure = asyncio.Lock(), None
+        self._marks: dict[int, str] = {}  # by how much of the turn they hold
 
     async def checkpoint(self) -> None:
         """Members that finish together share one commit."""
@@ -84,7 +85,9 @@ class Storage:
     async def mark(self) -> str:
         await self.checkpoint()
         async with self._writing():
-            return await _whole(self._backend.do(self._lease.mark))
+            if (saved := self._lease.saved) not in self._marks:
+                self._marks[saved] = await _whole(self._backend.do(self._lease.mark))
+            return self._marks[saved]
 
     async def close(self, reason: FinishReason, error: str | None, *, keep: bool) -> bool:
         """End the turn in one write, and say whether an abort got there first."""
