@@ -83,22 +83,22 @@ def _to_input(given):
     ]
     for part in resume.get("restart", []):
         request, answer = part["toolRequest"], part.get("metadata", {}).get("resumed", True)
-        call = request["name"], request.get("input")
-        decisions.append(Decision(request.get("ref", ""), "answer", answer, *call))
+        call = {"name": request["name"], "arguments": request.get("input")}
+        decisions.append(Decision(request.get("ref", ""), "answer", answer, **call))
     messages = [given["message"]] if given.get("message") else given.get("messages", [])
     return decisions or [ours for message in messages for ours in to_messages(message)] or None
 
 
 def to_state(state):
-    return SessionState(
-        [message for given in state.get("messages", []) for message in to_messages(given)],
-        [
+    return replace(
+        SessionState.from_dict(state.get("hotseat", {})),
+        messages=[message for given in state.get("messages", []) for message in to_messages(given)],
+        artifacts=[
             Artifact(given["name"], text_of(given["parts"]), given.get("metadata", {}))
             for given in state.get("artifacts", [])
         ],
-        state.get("custom"),
-        state.get("sessionId"),
-        state.get("log", ()),
+        custom=state.get("custom"),
+        session_id=state.get("sessionId"),
     )
 
 
@@ -108,7 +108,7 @@ def from_state(state):
         "messages": from_messages(state.messages),
         "artifacts": [*map(_from_artifact, state.artifacts)],
         "custom": state.custom,
-        "log": state.log,
+        "hotseat": state.to_dict(),
     }
 
 

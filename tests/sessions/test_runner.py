@@ -134,7 +134,7 @@ def test_the_patches_rebuild_the_state_for_a_listener_and_for_a_replay(documents
     replayed = Session(state=runner.session.state)
     wanted = json.dumps({"root": documents[-1]}, sort_keys=True)
     assert {json.dumps(got, sort_keys=True) for got in (heard, replayed.custom)} == {wanted}
-    assert replayed.state.log == runner.session.state.log
+    assert replayed.state.to_dict()["log"] == runner.session.state.to_dict()["log"]
 
 
 @pytest.mark.parametrize("value", [object(), float("nan"), {"steps": 3}])
@@ -443,8 +443,9 @@ async def test_a_hook_that_fails_is_logged_and_changes_nothing(caplog):
         (lambda: Session("a/b"), "cannot be a session's id"),
         (lambda: Session(store="sessions.db"), "must be a Store"),
         (lambda: Session(state={"messages": []}), "must be a SessionState"),
-        (lambda: Session(state=SessionState(log=["[]"])), "damaged"),
-        (lambda: Session(state=SessionState(format=2)), "newer Hotseat"),
+        (lambda: Session(state=SessionState.from_dict({"log": ["[]"]})), "damaged"),
+        (lambda: SessionState.from_dict({"format": 2, "messages": 0}), "newer Hotseat"),
+        (lambda: SessionState.from_dict([]), "must be a dict"),
         (lambda: SessionState.from_dict({"messages": [{}]}), "messages.0.role"),
     ],
 )

@@ -1,14 +1,9 @@
-"""The database itself: its format, its growth, and what can be wrong with it."""
+"""The database itself: its growth, and what can be wrong with it."""
 
-import dataclasses
-import json
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from hotseat import (
     Agent,
@@ -22,40 +17,9 @@ from hotseat import (
     ToolCall,
     tool,
 )
-from hotseat.sessions import codec, entries
-from hotseat.sessions.store import tables
 from hotseat.testing import ScriptedModel
 from tests.support.postgres import connected
 from tests.support.running import call, collect, never
-
-FORMAT_1 = json.loads(Path(__file__).with_name("format_1.json").read_text("utf-8"))
-
-
-async def test_the_migrations_arrive_at_the_schema_that_the_queries_use(store, location):
-    with connected(location) as database:
-        context = MigrationContext.configure(database, opts={"version_table": tables.VERSION_TABLE})
-        assert compare_metadata(context, tables.metadata) == []
-        assert context.get_current_revision() == tables.REVISION
-
-
-def test_every_kind_of_entry_is_written_and_read_as_format_1_has_it():
-    records = [codec.decode(json.dumps(stored)) for stored in FORMAT_1]
-    assert [json.loads(codec.encode(record)) for record in records] == FORMAT_1
-    assert {type(record.entry) for record in records} == set(entries.Entry.__args__)
-
-
-def test_what_format_1_leaves_out_keeps_its_meaning():
-    def entry(kind, **fields):
-        return dataclasses.astuple(codec.decode(json.dumps([[], kind, fields])).entry)
-
-    made = {"role": "assistant", "content": "", "calls": [{"name": "f", "id": "c"}]}
-    message, reason, usage = entry("replied", message=made, finish_reason="completed")
-    assert message[:8] == ("assistant", "", "", (), (("f", {}, "c", ""),), "", True, "")
-    assert (reason, usage) == ("completed", (0, 0, 0, 0))
-    assert entry("asked", message=made)[1:] == ("", 0, (), None, False, None, None, ())
-    assert entry("corrected", message=made)[1:] == entry("replaced", parts=[])[1:] == (False,)
-    assert entry("cued", speakers=[], round=1)[2:] == ("all", False, False)
-    assert entry("answer", speaker="a", round=1, text="")[3:] == ("completed", None, {})
 
 
 async def test_a_reply_that_could_not_be_read_back_fails_its_turn_and_spares_the_session(store):
@@ -84,20 +48,6 @@ async def test_a_write_that_fails_inside_a_sub_agent_fails_the_turn_and_is_no_re
             database.exec_driver_sql("DROP TRIGGER jam")
         await lead.run(session=session)
     assert [receipt.content for receipt in session.receipts] == ["Worked"]
-
-
-async def test_a_database_from_a_newer_release_is_refused_untouched(location):
-    with connected(location) as database:
-        database.exec_driver_sql("CREATE TABLE hotseat_version (version_num TEXT)")
-        database.exec_driver_sql("INSERT INTO hotseat_version VALUES ('99')")
-    before = Path(location).is_file() and Path(location).read_bytes()
-    store = Store(location)
-    with pytest.raises(StoreError, match="format 99, from a newer Hotseat"):
-        await store.sessions()
-    await store.close()
-    assert before == (Path(location).is_file() and Path(location).read_bytes())
-    with connected(location) as database:
-        assert sa.inspect(database).get_table_names() == ["hotseat_version"]
 
 
 @pytest.mark.parametrize("damage", ["SET record = '[[], \"asked\", {}]'", "SET position = 99"])

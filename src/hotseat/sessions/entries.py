@@ -1,7 +1,11 @@
-"""What a session's log holds. Whatever happens next is derived from these entries alone."""
+"""What a session's log holds. Whatever happens next is derived from these entries alone.
+
+These are stored, so their fields and defaults are permanent. So are the two ways in which one points
+to others: a place counts the entries of one log, and a number counts the messages of its history.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, cast
 
 from hotseat.core.events import FinishReason, Usage
@@ -79,6 +83,7 @@ class Decision:
     call_id: str
     kind: Literal["approve", "always", "deny", "answer", "respond"]
     value: Any = None
+    _: KW_ONLY
     name: str | None = None
     arguments: Json | None = None
 

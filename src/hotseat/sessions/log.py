@@ -25,12 +25,15 @@ class Log:
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
+        self._unanswered: int | None = None
         self._derive({})
 
     def append(self, entry: Entry) -> None:
         self.entries.append(entry)
-        rejected = isinstance(entry, Ended) and entry.finish_reason is FinishReason.REJECTED
-        if rejected and self._unanswered is not None:
+        reason = entry.finish_reason if isinstance(entry, Ended) else None
+        if reason is FinishReason.PAUSED:  # a member has answered, though only with a call
+            self._unanswered = None
+        if reason is FinishReason.REJECTED and self._unanswered is not None:
             self._withdraw(self._unanswered)
         elif isinstance(entry, Withdrawn):
             self._withdraw(entry.place)
@@ -50,7 +53,7 @@ class Log:
         self.history, self.progress = History(), Progress()
         for place, entry in standing.items():
             self._note(place, entry)
-        self._unanswered: int | None = None
+        self._unanswered = None
 
     def _note(self, place: int, entry: Entry) -> None:
         if isinstance(entry, Asked):

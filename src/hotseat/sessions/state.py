@@ -1,8 +1,10 @@
 """A whole session as a value, for a caller who keeps it in place of a store."""
 
 import copy
+import hashlib
+import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,9 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json, Message
 from hotseat.core.settings import first_fault
-from hotseat.sessions.codec import decode, encode
+from hotseat.sessions.codec import Record, decode, encode
 from hotseat.sessions.custom import difference
-from hotseat.sessions.entries import Artifact, Patched
+from hotseat.sessions.entries import Added, Artifact, Patched
 from hotseat.sessions.history import checked_messages
 from hotseat.sessions.journal import Journal
 from hotseat.wire.arguments import as_json
@@ -21,50 +23,69 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
+class _Past:
+    """The `log`, and a `digest` of the messages that it stood for when it was handed out. Those may
+    hold Hotseat's own words, which another release must not take for the caller's edit."""
+
+    log: Sequence[str] = ()
+    digest: str = ""
+
+
+@dataclass(frozen=True)
 class SessionState:
     """A copy of a session, from which `Session(state=...)` goes on.
 
-    `log` is opaque, and keeps what the messages do not show: pending calls, approvals, receipts and
-    members' histories. The other fields may be edited, or be all that there is.
+    Its fields may be edited with `dataclasses.replace`, or be all that there is. It also keeps what
+    the messages do not show: pending calls, approvals, receipts and members' histories.
     """
 
     messages: Sequence[Message] = ()
+    _: KW_ONLY
     artifacts: Sequence[Artifact] = ()
     custom: Any = None
     session_id: str | None = None
-    log: Sequence[str] = field(default=(), repr=False)
-    format: int = FORMAT
+    _past: _Past = field(default=_Past(), repr=False)
 
     def to_dict(self) -> Json:
-        """As plain JSON values."""
-        return asdict(self)
+        """As plain JSON values, which every later release can read."""
+        fields = asdict(self)
+        past = fields.pop("_past")
+        return {"format": FORMAT, **json.loads(json.dumps(fields | past))}
 
     @classmethod
     def from_dict(cls, values: Json) -> Self:
+        """Read what `to_dict` has given, in this release or an earlier one."""
+        found = values.get("format", FORMAT) if isinstance(values, dict) else None
+        if not isinstance(found, int):
+            raise InputError("not a session's state: it must be a dict, whose `format` is a number")
+        if found > FORMAT:
+            raise InputError(
+                f"the state has format {found}, from a newer Hotseat, and this one knows formats "
+                f"up to {FORMAT}: upgrade Hotseat"
+            )
         try:
-            return TypeAdapter(cls).validate_python(values)
+            past = TypeAdapter(_Past).validate_python(values)
+            return replace(TypeAdapter(cls).validate_python(values), _past=past)
         except ValidationError as error:
             raise InputError(f"not a session's state: {first_fault(error)}") from None
 
 
 def state_of(journal: Journal, session_id: str) -> SessionState:
     state = SessionState(
-        tuple(_messages(journal)),
-        tuple(journal.artifacts.values()),
-        journal.custom,
-        session_id,
-        tuple(map(encode, journal.records)),
+        messages := tuple(_messages(journal)),
+        artifacts=tuple(journal.artifacts.values()),
+        custom=journal.custom,
+        session_id=session_id,
+        _past=_Past(tuple(map(encode, journal.records)), _digest(messages)),
     )
     return copy.deepcopy(state)
 
 
 def journal_of(state: SessionState) -> Journal:
     """The state's log, followed by whatever the caller has changed since."""
-    if state.format != FORMAT:
-        raise InputError(f"the state has format {state.format}, from a newer Hotseat: upgrade")
     artifacts = {artifact.name: checked_artifact(artifact) for artifact in state.artifacts}
     try:
-        records = map(decode, state.log)
+        records = map(decode, state._past.log)
         journal = Journal(
             r for r in records if not isinstance(r.entry, Artifact) or r.entry.name in artifacts
         )
@@ -72,7 +93,8 @@ def journal_of(state: SessionState) -> Journal:
         raise InputError(f"the state's `log` is damaged: {error}") from error
     if _messages(journal) != list(state.messages):
         messages = checked_messages(state.messages)
-        journal.append((), journal.log(()).history.replacement(messages, restarts=True))
+        if _digest(messages) != state._past.digest:
+            journal.append((), journal.log(()).history.replacement(messages, restarts=True))
     for artifact in artifacts.values():
         if artifact != journal.artifacts.get(artifact.name):
             journal.append((), artifact)
@@ -92,3 +114,8 @@ def checked_artifact(artifact: Artifact) -> Artifact:
 def _messages(journal: Journal) -> list[Message]:
     log = journal.log(())
     return log.history.messages(waiting=log.progress.paused or bool(journal.paused))
+
+
+def _digest(messages: Sequence[Message]) -> str:
+    """Of their stored form, which a field that a later release adds leaves as it is."""
+    return hashlib.sha256(encode(Record((), Added(tuple(messages)))).encode()).hexdigest()

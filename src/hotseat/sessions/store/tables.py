@@ -1,6 +1,7 @@
 """The schema as it is today. A change to it, or to what an entry holds, needs a migration."""
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -10,17 +11,19 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
-REVISION = "2"
+REVISION = "1"  # of the format
 VERSION_TABLE = "hotseat_version"
 
 metadata = MetaData()
+_KEY = BigInteger().with_variant(Integer, "sqlite")  # which numbers rows only by that name
 
 sessions = Table(
     "hotseat_sessions",
     metadata,
-    Column("key", Integer, primary_key=True),
+    Column("key", _KEY, primary_key=True),
     Column("tenant", Text, nullable=False),
     Column("id", Text, nullable=False),
     Column("head", Text),  # the newest snapshot
@@ -55,7 +58,7 @@ snapshots = Table(
     Column("worker", Text),
     Column("expires", Double),
     # A cluster's turn. It stays pending without a writer, since some worker will take it up.
-    Column("queued", Boolean, nullable=False, default=False),
+    Column("queued", Boolean, nullable=False, server_default=false()),
 )
 
 # For a cluster: which worker has the KV of a session, or of the `part` of it that a member is.

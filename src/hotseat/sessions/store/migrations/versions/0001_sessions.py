@@ -1,19 +1,31 @@
-"""Sessions, their entries and their snapshots."""
+"""Format 1: sessions, their entries and snapshots, and a cluster's seats and letters."""
 
 from alembic import op
-from sqlalchemy import Column, Double, ForeignKey, Integer, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    Text,
+    UniqueConstraint,
+    false,
+)
 
 revision = "1"
 down_revision = None
 
 
 def upgrade() -> None:
+    key = BigInteger().with_variant(Integer, "sqlite")
+
     def session() -> ForeignKey:
         return ForeignKey("hotseat_sessions.key", ondelete="CASCADE")
 
     op.create_table(
         "hotseat_sessions",
-        Column("key", Integer, primary_key=True),
+        Column("key", key, primary_key=True),
         Column("tenant", Text, nullable=False),
         Column("id", Text, nullable=False),
         Column("head", Text),
@@ -21,7 +33,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "hotseat_entries",
-        Column("session", Integer, session(), primary_key=True),
+        Column("session", key, session(), primary_key=True),
         Column("position", Integer, primary_key=True),
         Column("after", Integer),
         Column("record", Text, nullable=False),
@@ -29,7 +41,7 @@ def upgrade() -> None:
     op.create_table(
         "hotseat_snapshots",
         Column("id", Text, primary_key=True),
-        Column("session", Integer, session(), nullable=False, index=True),
+        Column("session", key, session(), nullable=False, index=True),
         Column("parent", Text),
         Column("position", Integer, nullable=False),
         Column("agent", Text, nullable=False),
@@ -41,4 +53,21 @@ def upgrade() -> None:
         Column("updated", Double, nullable=False),
         Column("worker", Text),
         Column("expires", Double),
+        Column("queued", Boolean, nullable=False, server_default=false()),
+    )
+    op.create_table(
+        "hotseat_seats",
+        Column("session", key, session(), primary_key=True),
+        Column("model", Text, primary_key=True),
+        Column("part", Text, primary_key=True),
+        Column("worker", Text, nullable=False),
+    )
+    op.create_table(
+        "hotseat_letters",
+        Column("channel", Text, primary_key=True),
+        Column("number", Integer, primary_key=True),
+        Column("session", key, session(), index=True),
+        Column("writer", Text, nullable=False),
+        Column("items", Text, nullable=False),
+        Column("written", Double, nullable=False),
     )
