@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -87,6 +88,7 @@ async def test_heartbeats_keep_a_lease_and_a_frozen_worker_expires_and_is_fenced
         )[0]
         with holding_the_write_lock(location):  # so that it is not frozen in the middle of a write
             worker.send_signal(signal.SIGSTOP)
+            os.waitpid(worker.pid, os.WUNTRACED)
         assert (await waiting).status == "expired"
         assert (await take_over(store)).output == "Theirs"
         (tmp_path / "go").touch()

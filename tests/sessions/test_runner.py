@@ -335,7 +335,7 @@ async def test_an_abort_is_aborting_until_the_worker_settles_it_and_can_be_resum
         assert await other.abort(id, wait=0) == "pending"
         assert await other.abort(id, wait=0) == "aborting"
         tidied.set()
-        assert await other.abort(id) in ("aborting", "aborted")
+        assert await other.abort(id, wait=60) in ("aborting", "aborted")
         assert await other.abort(id) == (await other.snapshot(id)).status == "aborted"
     resumed = await SessionRunner(handler, store=store, snapshot_id=id).run([None])
     assert said(resumed.session) == ["Go", "Again"]

@@ -64,7 +64,7 @@ class SessionRunner:
         """That of the latest turn to have ended, detached or not."""
         return self._result
 
-    def turn(self, input: Input = None, **options: Unpack[TurnOptions]) -> Run:
+    def turn(self, input: Input = None, /, **options: Unpack[TurnOptions]) -> Run:
         """One turn. Its arguments are those of `Agent.stream`."""
         run = self._target.stream(input, session=self.session, **options)
         course = course_of(run)
@@ -86,7 +86,7 @@ class SessionRunner:
             raise InputError("there were no inputs")
         return last[0]
 
-    async def detach(self, input: Input = None, **options: Unpack[TurnOptions]) -> str:
+    async def detach(self, input: Input = None, /, **options: Unpack[TurnOptions]) -> str:
         """Begin a turn in the background, and return the id of its pending snapshot."""
         await self._check_owner()
         return await self.turn(input, **options).detach()

@@ -1,7 +1,7 @@
 """What a session's log holds. Whatever happens next is derived from these entries alone.
 
-These are stored, so their fields and defaults are permanent. So are the two ways in which one points
-to others: a place counts the entries of one log, and a number counts the messages of its history.
+These are stored, so their fields and defaults are permanent. So are the ways in which one points to
+others: a place counts the entries of one log, and a number counts the messages of its history.
 """
 
 from collections.abc import Mapping
