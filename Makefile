@@ -4,7 +4,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint wheel lock
 
 # Exit code 4 says that a reply reached `max_tokens`, which a small model's often does.
 demo: .venv/installed
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# SOURCE is something for pip to install in place of a new wheel, such as a git URL.
+wheel:
+	$(PYTHON) -I tests/release/check_install.py $(SOURCE)
 
 lock: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
