@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pexpect
@@ -20,6 +21,13 @@ from tests.support.pdf import write_pdf
 from tests.support.tiny import words
 
 EXAMPLE = Path(__file__).parents[2] / "examples/review"
+HELP = """
+import sys
+before = set(sys.modules)
+from hotseat.cli.main import main
+main()
+print(*sys.modules.keys() - before, file=sys.stderr)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -237,9 +245,25 @@ def test_every_finish_reason_has_an_exit_code():
     assert EXIT_CODES.keys() == set(FinishReason)
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "hotseat", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "cyclopts" in imported
-    assert not imported & {"numpy", "pydantic", "httpx2", "huggingface_hub", "xllamacpp"}
+@pytest.mark.parametrize("command", ["", "run", "sessions show"])
+def test_help_imports_nothing_heavy(command):
+    done = subprocess.run(
+        [sys.executable, "-c", HELP, *command.split(), "--help"], capture_output=True, text=True
+    )
+    imported = set(done.stderr.split())
+    packages = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
+    assert f"Usage: hotseat {command}" in done.stdout
+    assert packages <= {
+        "attr",
+        "attrs",
+        "cyclopts",
+        "docstring_parser",
+        "hotseat",
+        "lazy_loader",
+        "rich",
+    }
+    assert not imported & {"asyncio", "importlib.metadata", "rich.markdown"}
+
+
+def test_the_version_is_the_packages():
+    assert hotseat("--version").stdout.strip() == version("hotseat")

@@ -3,15 +3,15 @@
 import os
 import sys
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError, validators
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from hotseat.cli import model_commands, session_commands, terminal
 from hotseat.cli.flags import (
     ConfigPath,
+    Count,
     Detach,
     Files,
     Json,
@@ -26,7 +26,7 @@ from hotseat.core.errors import HotseatError, InputError
 app = App(
     name="hotseat",
     help="Teams of agents on one local llama.cpp model, with each prompt read once.",
-    version=lambda: version("hotseat"),
+    help_format="plaintext",  # Markdown would import a parser and a syntax highlighter
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
@@ -45,7 +45,7 @@ def run(
     config: ConfigPath = None,
     session: SessionId = None,
     schema: Path | None = None,
-    rounds: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    rounds: Count | None = None,
     to: str | None = None,
     in_parts: bool = False,
     detach: Detach = False,
@@ -137,7 +137,7 @@ def serve(
 def worker(
     *,
     models: Annotated[list[str] | None, Parameter(("--model", "-m"))] = None,
-    slots: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    slots: Count | None = None,
     config: ConfigPath = None,
 ) -> None:
     """Host models for a cluster, and take its work.
