@@ -114,3 +114,10 @@ async def test_an_agents_overflow_is_the_protocols(tmp_path, streamed, name):
             long = [{"role": "user", "content": "word " * 2000}]
             await clients.chat(streamed, model=name, messages=long)
     assert caught.value.code == "context_length_exceeded"
+
+
+async def test_a_failure_that_only_quotes_an_overflow_is_none(tmp_path):
+    model = ScriptedModel(ProviderError("it logged: the prompt is 9 tokens and the window 8"))
+    async with gateway(tmp_path, model, CONFIG) as clients:
+        response = await clients.http.post("/v1/chat/completions", json=body(model="writer"))
+    assert (response.status_code, response.json()["error"]["code"]) == (502, "failed")

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from hotseat.app.runs import Runs, Task, attend
-from hotseat.core.errors import BusyError, InputError, StoppedError
+from hotseat.core.errors import BusyError, ContextOverflowError, InputError, StoppedError
 from hotseat.core.events import (
     ApprovalRequested,
     CacheReport,
@@ -35,8 +35,8 @@ from hotseat.wire.served.replying import Problem, Reply, Words
 
 _ANSWERED = (FinishReason.COMPLETED, FinishReason.LENGTH)
 _STATUSES = {FinishReason.REJECTED: 400, FinishReason.FAILED: 502, FinishReason.ABORTED: 503}
-# An event has only the words of a `ContextOverflowError`.
-_OVERFLOW = re.compile(r"the prompt is (?:at least )?([\d,]+) tokens and the window ([\d,]*\d)")
+# Clients want an overflow's two numbers, which an event has only in the error's words.
+_SIZES = re.compile(r"the prompt is (?:at least )?([\d,]+) tokens and the window ([\d,]*\d)")
 
 
 async def answer(runs: Runs, name: str, ask: Ask) -> Answer:
@@ -113,8 +113,9 @@ class _Story:
 
     def _problem(self, end: RunFinished) -> Problem:
         reason, id = end.finish_reason, end.session_id
-        if overflow := _OVERFLOW.search(end.error or ""):
-            tokens, window = (int(number.replace(",", "")) for number in overflow.groups())
+        overflowed = end.error_type == ContextOverflowError.__name__
+        if overflowed and (sizes := _SIZES.search(end.error or "")):
+            tokens, window = (int(number.replace(",", "")) for number in sizes.groups())
             return Problem(400, str(end.error), overflow=(tokens, window))
         why = f"{end.agent} ended without an answer ({reason}): {end.error or 'it was stopped'}"
         if reason is FinishReason.PAUSED:

@@ -12,7 +12,6 @@ import { narrator } from "./live.js";
 import { ending, note, prompt } from "./parts.js";
 import { Thread } from "./thread.js";
 
-const TOO_LONG = /the prompt is .* tokens and the window/;
 const RESUMABLE = ["expired", "aborted", "failed", "paused"];
 
 export class Conversation {
@@ -117,7 +116,7 @@ export class Conversation {
       await this.#read();
       if (missed) return this.#open();
       this.#rest();
-      if (draft && last.finish_reason === "rejected") this.#offerAgain(draft, last.error);
+      if (draft && last.finish_reason === "rejected") this.#offerAgain(draft, last.error_type);
     } catch (error) {
       if (error.status === 404) return this.#open(); // the server has been restarted
       this.#fail(error);
@@ -149,9 +148,9 @@ export class Conversation {
     this.composer.focus();
   }
 
-  #offerAgain(draft, error) {
+  #offerAgain(draft, errorType) {
     this.composer.restore(draft);
-    if (!draft.files.length || !TOO_LONG.test(error)) return;
+    if (!draft.files.length || errorType !== "ContextOverflowError") return;
     const inParts = { ...draft, to: undefined, in_parts: true };
     const send = () => this.composer.attempt(() => this.#send(inParts));
     const offer = isTeam(draft.agent)
