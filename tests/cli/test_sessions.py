@@ -113,7 +113,7 @@ def test_an_approval_is_recorded_by_one_process_and_acted_on_by_another():
     assert (last["output"], Path("lines").read_text()) == ('"done"', "x")
     assert last["usage"]["cached_tokens"] > 1000
 
-    exported = json.loads(hotseat("sessions", "export", "s", "--format", "json").stdout)
+    exported = json.loads(hotseat("sessions", "export", "s", "--json").stdout)
     assert exported["receipts"][0]["content"] == "\x1b[31m" + "long " * 5000
     assert [turn["status"] for turn in exported["snapshots"]] == ["paused", "paused", "completed"]
     assert "\n[31m" + "long " * 5000 in hotseat("sessions", "export", "s").stdout

@@ -45,6 +45,24 @@ def test_the_flags_set_the_rounds_address_one_member_and_read_in_parts(team):
     )
 
 
+def test_show_labels_a_teams_answers_with_their_rounds_and_parts(team):
+    team('agents = ["a", "b"], rounds = 2')
+    Path("long.txt").write_text("\n".join(tiny.words(50, n) for n in range(50)))
+    speakers("-a", "t", "Go")
+    speakers("-f", "long.txt", "--in-parts", "--rounds", "1", "Review")
+    rows = [line.split() for line in hotseat("sessions", "show", "s").stdout.splitlines()]
+    assert [row[:2] for row in rows if row[:1] == ["2"]] == [["2", "a"], ["2", "b"]]
+    assert ["b", "part", "long.txt,", "lines"] in [row[1:5] for row in rows]
+
+
+def test_a_lone_agent_whose_file_is_too_long_points_to_teams(team):
+    team('agents = "a"')
+    Path("long.txt").write_text(tiny.words(2500))
+    for asked, hints in [(["-f", "long.txt", "Review"], 1), ([tiny.words(2500)], 0)]:
+        refused = hotseat("run", "-a", "a", *asked)
+        assert (refused.returncode, refused.stderr.count("--in-parts")) == (2, hints)
+
+
 def test_a_missed_goal_shows_the_checks_and_the_checklist_and_exits_4(team):
     tasks = '[{id = "t", check = "echo NO; false"}]'
     team(f'mode = "Ralph", agents = "inner", rounds = 1, tasks = {tasks}')

@@ -83,6 +83,17 @@ async def test_a_run_that_waits_for_approval_holds_no_worker(cluster):
     assert Path("lines").read_text() == "approved\n"
 
 
+async def test_the_commands_chat_and_approve_on_a_worker(cluster):
+    cluster.hire(x="one")
+    chat = hotseat("chat", "-a", "handy", "--session", "s", stdin="hello\nask\n")
+    assert (chat.returncode, chat.stdout, "wants to call gated" in chat.stderr) == (3, "x\n", True)
+    assert hotseat("sessions", "approve", "s").returncode == 0
+    assert not Path("lines").exists()
+    resumed = hotseat("sessions", "resume", "s")
+    assert (resumed.returncode, resumed.stdout) == (0, "x\n")
+    assert Path("lines").read_text() == "approved\n"
+
+
 async def test_an_abort_ends_a_run_that_is_queued_and_one_that_is_under_way(cluster):
     cluster.hire(x="one")
     running = await cluster.start("handy", "work")

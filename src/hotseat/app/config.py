@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -62,6 +63,8 @@ class Config(Settings):
         Its file, which comes with it, need not exist."""
         file = path or Path(FILENAME)
         config = cls.read(file) if path or file.is_file() else cls()
+        if config.cluster and not find_spec("temporalio"):  # before the store asks for a lesser one
+            raise InputError('a [cluster] needs the extra: pip install "hotseat[cluster]"')
         return config if model is None else config.with_model(config.located(model)), file
 
     def located(self, model: str) -> str:

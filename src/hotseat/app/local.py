@@ -26,7 +26,7 @@ from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.sessions.store.store import Store
 
 if TYPE_CHECKING:
-    from hotseat.app.app import App
+    from hotseat.app.roster import Roster
 
 EVENTS_KEPT = 100_000  # of each live run, and of those that have ended together
 _IDLE_SESSIONS = 8
@@ -41,8 +41,8 @@ class _Live:
 
 
 class LocalRuns:
-    """Any number of runs share one `App`, which is built when it is first needed, with `models` in
-    place of those of the same names."""
+    """Any number of runs share one `Roster`, which is built when it is first needed, with `models`
+    in place of those of the same names."""
 
     outlives_this_process = False
 
@@ -68,14 +68,12 @@ class LocalRuns:
         return self.origin.read_config()
 
     @cached_property
-    def app(self) -> "App":
-        from hotseat.app.app import App
+    def roster(self) -> "Roster":
+        from hotseat.app.roster import Roster
 
-        return App(self.config, self.origin.file, models=self.models, on_progress=self._on_progress)
-
-    @cached_property
-    def _default_agent(self) -> Runnable:
-        return self.app.default_agent
+        return Roster(
+            self.config, self.origin.file, models=self.models, on_progress=self._on_progress
+        )
 
     def runnable(self, name: str | None) -> Runnable:
         if name and not self.origin.file.is_file():
@@ -83,7 +81,7 @@ class LocalRuns:
                 f"no agent `{name}`: there is no {FILENAME} in {self.origin.file.parent}; "
                 "`hotseat init` makes one, and `--config` names another"
             )
-        return self.app[name] if name else self._default_agent
+        return self.roster[name] if name else self.roster.default_agent
 
     async def prepare(self, task: Task) -> tuple[Run, str | None]:
         """A run that has yet to begin, and the name of its agent."""
@@ -129,7 +127,7 @@ class LocalRuns:
         if not await self.store.delete(session_id):
             raise NotFoundError(f"there is no session `{session_id}`")
         self._idle.pop(_key(session_id), None)
-        for host in [*self.app._models.hosts.values()] if "app" in vars(self) else ():
+        for host in [*self.roster.models.hosts.values()] if "roster" in vars(self) else ():
             await host.forget(session_id)
         disk = DiskCache(Home.find().folder("kv"))
         await asyncio.to_thread(disk.disown, the_session(current_tenant(), session_id))
@@ -139,8 +137,8 @@ class LocalRuns:
             live.run.abort()
         if relays := [live.relay for live in self._live.values()]:
             await asyncio.wait(relays, timeout=ABORT_SECONDS)
-        if "app" in vars(self):
-            await self.app.close()
+        if "roster" in vars(self):
+            await self.roster.close()
 
     async def _agent_of(self, turn: Snapshot) -> str | None:
         """Projects share a store, and a call that was approved for one must not run in another."""

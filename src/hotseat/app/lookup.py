@@ -1,9 +1,6 @@
-"""From what a person names to a session, and to the calls in it that wait."""
+"""From what a person names to a session."""
 
-from collections.abc import Callable
-
-from hotseat.core.errors import InputError, NotFoundError
-from hotseat.sessions.pending import PendingCall
+from hotseat.core.errors import NotFoundError
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot
 from hotseat.sessions.store.store import Store
@@ -20,15 +17,6 @@ async def read(store: Store, snapshot: Snapshot) -> Session:
     return await Session(store=store, snapshot_id=snapshot.id).load()
 
 
-def calls_meant(
-    session: Session, id: str, call_id: str | None, awaiting: Callable[[PendingCall], bool]
-) -> list[PendingCall]:
-    """The call that is named, or else all that are `awaiting` a decision of the kind at hand."""
-    if session.id != id:
-        raise InputError(f"{id} is a snapshot: name its session, {session.id}, or fork it")
-    calls = [c for c in session.pending if (c.call_id == call_id if call_id else awaiting(c))]
-    if not calls:
-        waiting = ", ".join(f"{call.call_id} ({call.name})" for call in session.pending)
-        what = f"no call `{call_id}` waits" if call_id else "no call waits for that"
-        raise InputError(f"in session {session.id}, {what}; pending: {waiting or 'none'}")
-    return calls
+async def session_at(store: Store, id: str) -> Session:
+    """A session as it is now, or as it was at a snapshot."""
+    return await read(store, await find(store, id))

@@ -66,6 +66,9 @@ class Project:
     async def read(self, snapshot: Snapshot) -> Session:
         return await lookup.read(self.store, snapshot)
 
+    async def session_at(self, id: str) -> Session:
+        return await self.read(await self.find(id))
+
     async def assign(self, task: Task) -> Task:
         """The task, for the agent or team that all of this command's runs will use. Loading its
         model may take minutes, so a session that is busy is refused here already."""

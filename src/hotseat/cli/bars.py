@@ -73,3 +73,17 @@ class Bar:
         )
         self._progress.add_task(label, total=None, amount="")
         self._progress.start()
+
+
+class StartBar(Bar):
+    """For a process that goes on. Nothing would take down the bar of a model that loads later."""
+
+    _started = False
+
+    def __exit__(self, *_: object) -> None:
+        self._started = True
+        self.hide()
+
+    def show_load(self, progress: LoadProgress) -> None:
+        if not self._started:
+            super().show_load(progress)

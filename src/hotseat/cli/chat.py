@@ -6,7 +6,8 @@ from pathlib import Path
 
 from hotseat.app.project import Choices
 from hotseat.app.runs import Task
-from hotseat.cli.presenter import EXIT_CODES, Presenter, continuation
+from hotseat.cli.hints import continuation
+from hotseat.cli.presenter import EXIT_CODES, Presenter
 from hotseat.cli.terminal import note, report_error
 from hotseat.core.errors import BusyError, InputError
 from hotseat.core.text import decode

@@ -1,11 +1,8 @@
 """Where a command's work is done."""
 
-from importlib.util import find_spec
-
 from hotseat.app.local import LocalRuns
 from hotseat.app.project import Project
 from hotseat.app.runs import Runs
-from hotseat.core.errors import InputError
 from hotseat.server.discovery import find_server
 
 
@@ -21,12 +18,6 @@ def elsewhere(project: Project) -> Runs | None:
 def cluster_of(local: LocalRuns) -> Runs | None:
     if not local.config.cluster:
         return None
-    need_the_extra()
     from hotseat.cluster.runs import ClusterRuns
 
     return ClusterRuns(local)
-
-
-def need_the_extra() -> None:
-    if not find_spec("temporalio"):
-        raise InputError('a [cluster] needs the extra: pip install ".[cluster]"')

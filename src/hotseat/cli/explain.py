@@ -41,7 +41,7 @@ async def _assembled(
 ) -> list[tuple[Preview, Preview | None, Break | None]]:
     """One configuration at a time, so that two models need not fit in memory together."""
     async with Project(choices, bar.show_load) as runs:
-        state = (await runs.read(await runs.find(task.session_id))).state if stored else None
+        state = (await runs.session_at(task.session_id)).state if stored else None
         runnable = await runs.choose(task)
         first, name = await previews(runnable, task, state), runs.agent
     bar.hide()

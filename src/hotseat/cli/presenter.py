@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -14,17 +13,19 @@ from hotseat.app.runs import Runs, Task, attend
 from hotseat.cli import asking
 from hotseat.cli.bars import Bar
 from hotseat.cli.destination import elsewhere
+from hotseat.cli.hints import command, show_pending
 from hotseat.cli.signals import on_stop_signals
 from hotseat.cli.terminal import note, prints_aside, report_error, write
 from hotseat.cli.usage import Calls, describe_model, show_usage
 from hotseat.cli.views import Answers
 from hotseat.core import background
-from hotseat.core.errors import DownloadError, EngineError
+from hotseat.core.errors import ContextOverflowError, DownloadError, EngineError
 from hotseat.core.events import Event, FinishReason, ModelFinished, RunFinished
 from hotseat.host.host import ModelHost
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.pending import PendingCall
-from hotseat.sessions.session import Session, inner_session
+from hotseat.sessions.session import inner_session
+from hotseat.teams.team import Team
 
 EXIT_CODES = {
     FinishReason.COMPLETED: 0,
@@ -92,7 +93,8 @@ class Presenter:
                     note(describe_model(loaded))
 
     def answer(self, task: Task) -> RunFinished:
-        structured = self.prepare(task)._structured or self._loop.run(self._has_schema(task))
+        runnable, attached = self.prepare(task), any(file.text for file in task.attachments)
+        structured = runnable._structured or self._loop.run(self._has_schema(task))
         view = Answers(self._bar, structured=structured, told=self._told)
         show = _print_json if self._as_json else view.show
         calls = Calls()
@@ -107,6 +109,9 @@ class Presenter:
                     break
                 task = Task(task.session_id, decisions=decisions)
         self._report(end, pending, calls.in_order())
+        overflowed = end.error_type == ContextOverflowError.__name__
+        if overflowed and attached and not isinstance(runnable, Team):  # a team says so itself
+            note("A team, even of one agent, can read a long file with `run --in-parts`.", "yellow")
         return end
 
     def _ask(self, paused: RunFinished, pending: Sequence[PendingCall]) -> list[Decision]:
@@ -119,16 +124,14 @@ class Presenter:
     async def _has_schema(self, task: Task) -> bool:
         if task.prompt is not None:
             return task.schema is not None
-        asked = inner_session(await self._read(task.snapshot_id or task.session_id)).log.asked
+        session = await self._project.session_at(task.snapshot_id or task.session_id)
+        asked = inner_session(session).log.asked
         return bool(asked and asked.schema is not None)
 
     async def _pending(self, end: RunFinished) -> list[PendingCall]:
         if end.finish_reason is not FinishReason.PAUSED:
             return []
-        return (await self._read(end.snapshot_id or end.session_id)).pending
-
-    async def _read(self, id: str) -> Session:
-        return await self._project.read(await self._project.find(id))
+        return (await self._project.session_at(end.snapshot_id or end.session_id)).pending
 
     async def _follow(self, task: Task, show: Callable[[Event], None], calls: Calls) -> RunFinished:
         assert self._runs
@@ -165,30 +168,6 @@ class Presenter:
             show_pending(pending, end.session_id, self._choices)
         elif end.snapshot_id and reason not in _NOTHING_TO_RESUME:
             note(f"To go on: {command('resume', end.session_id, self._choices)}", "yellow")
-
-
-def command(verb: str, session_id: str, choices: Choices, *more: str) -> str:
-    """A `hotseat sessions` command to paste."""
-    dashes = ["--"] if session_id.startswith("-") else []
-    return shlex.join(["hotseat", "sessions", verb, *_config(choices), *dashes, session_id, *more])
-
-
-def continuation(verb: str, session_id: str, choices: Choices) -> str:
-    return shlex.join(["hotseat", verb, *_config(choices), f"--session={session_id}"])
-
-
-def _config(choices: Choices) -> list[str]:
-    return ["--config", str(choices.config)] if choices.config else []
-
-
-def show_pending(pending: Sequence[PendingCall], session_id: str, choices: Choices) -> None:
-    for call in pending:
-        asking.show(call)
-    if any(call.question is None for call in pending):
-        note(f"To allow it: {command('approve', session_id, choices)}, or else `deny`", "yellow")
-    if any(call.question is not None for call in pending):
-        note(f"To answer: {command('answer', session_id, choices, 'TEXT')}", "yellow")
-    note(f"{'Then' if pending else 'To go on'}: {command('resume', session_id, choices)}", "yellow")
 
 
 def _print_json(event: Event) -> None:

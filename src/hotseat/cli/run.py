@@ -14,7 +14,8 @@ from hotseat.app.project import Choices, Project
 from hotseat.app.runs import Task
 from hotseat.app.toolshed import read_schema
 from hotseat.cli.destination import elsewhere
-from hotseat.cli.presenter import EXIT_CODES, Presenter, command, continuation
+from hotseat.cli.hints import command, continuation
+from hotseat.cli.presenter import EXIT_CODES, Presenter
 from hotseat.cli.terminal import note, write
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from hotseat.app.local import LocalRuns
 from hotseat.app.project import Choices, Project
-from hotseat.cli.bars import Bar
+from hotseat.cli.bars import StartBar
 from hotseat.cli.destination import cluster_of
 from hotseat.cli.signals import on_stop_signals
 from hotseat.cli.terminal import note, out, write
@@ -27,9 +27,8 @@ def serve_project(choices: Choices, host: str | None, port: int | None) -> None:
 
 
 async def _serve(choices: Choices, host: str | None, port: int | None) -> None:
-    bar, serving = Bar(), False
-    # Nothing would take down the bar of a model that a request loads later.
-    async with Project(choices, lambda load: None if serving else bar.show_load(load)) as project:
+    bar = StartBar()
+    async with Project(choices, bar.show_load) as project:
         local, settings = project.local, project.local.config.server
         keys, host = Keys.take(os.environ, settings, Home.find()), host or settings.host
         with listen(host, settings.port if port is None else port) as listener:
@@ -38,11 +37,10 @@ async def _serve(choices: Choices, host: str | None, port: int | None) -> None:
             server = Server(local, keys, listener, host, cluster_of(local))
             with bar:
                 await _load_default_model(local)
-            serving = True
             with on_stop_signals(server.stop):
                 async with server:
                     _announce(server.url, keys, local)
-                    await server.stopping.wait()
+                    await server.stop.asked.wait()
                     note("Stopping once the work under way is done. Ctrl-C cuts it short.")
 
 
@@ -51,7 +49,7 @@ async def _load_default_model(local: LocalRuns) -> None:
     config = local.config
     if config.agents and not (config.model or config.models):
         return
-    if isinstance(host := local.app._models[config.default_model], ModelHost):
+    if isinstance(host := local.roster.models[config.default_model], ModelHost):
         try:
             note(describe_model(await host.open()))
         except (EngineError, DownloadError) as error:

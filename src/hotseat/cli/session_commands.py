@@ -1,6 +1,6 @@
 """The commands and flags of `hotseat sessions`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
@@ -66,9 +66,10 @@ def approve(
     Args:
         always: Ask no more about that agent's tool in this session.
     """
+    from hotseat.app.rulings import Ruling
     from hotseat.cli.sessions import decide
 
-    decide(config, id, call, lambda c: c.approve(always=always), lambda c: c.question is None)
+    decide(config, id, Ruling.approve(call, always=always))
 
 
 @app.command
@@ -78,17 +79,19 @@ def deny(id: Id, call: Call = None, /, *, reason: str = "", config: ConfigPath =
     Args:
         reason: What the model is told.
     """
+    from hotseat.app.rulings import Ruling
     from hotseat.cli.sessions import decide
 
-    decide(config, id, call, lambda c: c.deny(reason), lambda _: True)
+    decide(config, id, Ruling.deny(call, reason))
 
 
 @app.command
 def answer(id: Id, text: str, call: Call = None, /, *, config: ConfigPath = None) -> None:
     """Record the answer to a tool's question."""
+    from hotseat.app.rulings import Ruling
     from hotseat.cli.sessions import decide
 
-    decide(config, id, call, lambda c: c.answer(text), lambda c: c.question is not None)
+    decide(config, id, Ruling.answer(call, text))
 
 
 @app.command
@@ -108,18 +111,15 @@ def fork(id: Id, new_id: str | None = None, /, *, config: ConfigPath = None) -> 
 
 
 @app.command
-def export(
-    id: Id,
-    /,
-    *,
-    format: Literal["markdown", "json"] = "markdown",
-    config: ConfigPath = None,
-    json: Annotated[bool, Parameter(help="The same as `--format json`.")] = False,
-) -> None:
-    """Print a whole session, with full results and its members' and sub-agents' histories."""
+def export(id: Id, /, *, config: ConfigPath = None, json: bool = False) -> None:
+    """Print a whole session, with full results and its members' and sub-agents' histories.
+
+    Args:
+        json: Print JSON, in place of Markdown.
+    """
     from hotseat.cli.sessions import export_session
 
-    export_session(config, id, as_json=json or format == "json")
+    export_session(config, id, as_json=json)
 
 
 @app.command

@@ -6,18 +6,21 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from hotseat.app.lookup import calls_meant
 from hotseat.app.project import Choices, Project
+from hotseat.app.rulings import Ruling
 from hotseat.app.runs import Runs, Task
 from hotseat.cli.destination import elsewhere
+from hotseat.cli.hints import show_pending
 from hotseat.cli.terminal import note, out, table, write
 from hotseat.core.errors import NotFoundError
-from hotseat.sessions.entries import Decision
+from hotseat.core.text import one_line
+from hotseat.sessions.entries import Answer
 from hotseat.sessions.export import as_dict, as_markdown, standing, summary
-from hotseat.sessions.pending import PendingCall
 from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 
 T = TypeVar("T")
+
+_GLIMPSE = 40  # characters
 
 
 def _with_project(config: Path | None, work: Callable[[Project], Awaitable[T]]) -> T:
@@ -50,20 +53,18 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
             snapshot = await project.store.wait(snapshot.id) if wait else snapshot
         except NotFoundError:  # the turn found nothing to do, and so left no snapshot
             snapshot = await project.find(snapshot.session_id)
-        session, turns = (
-            await project.read(snapshot),
-            await project.store.snapshots(snapshot.session_id),
-        )
+        session = await project.read(snapshot)
+        turns = await project.store.snapshots(session.id)
         if as_json:
-            return write(json.dumps(as_dict(session, snapshot, turns, whole=False)) + "\n")
+            write(json.dumps(as_dict(session, snapshot, turns, whole=False)) + "\n")
+            return
         write(as_markdown(session, snapshot, whole=False) + "\n")
+        if answers := session.answers:
+            out.print(table((">round", "speaker", "about", "answer"), map(_cells, answers)), "")
         rows = ((s.id, s.parent_id or "", standing(s), _when(s)) for s in turns)
         out.print(table(("snapshot", "parent", "status", "updated"), rows))
         if snapshot.status is SnapshotStatus.PAUSED or session.pending:
-            from hotseat.cli.presenter import show_pending
-
             show_pending(session.pending, session.id, project.choices)
-        return None
 
     _with_project(config, show)
 
@@ -84,23 +85,12 @@ def task_to_resume(config: Path | None, id: str) -> Task:
     return Task(snapshot.session_id, None if id == snapshot.session_id else snapshot.id)
 
 
-def decide(
-    config: Path | None,
-    id: str,
-    call_id: str | None,
-    decision: Callable[[PendingCall], Decision],
-    awaiting: Callable[[PendingCall], bool],
-) -> None:
-    """About the call that is named, or else about all that are `awaiting` such a decision."""
-
+def decide(config: Path | None, id: str, ruling: Ruling) -> None:
     async def record(project: Project) -> None:
-        from hotseat.cli.presenter import show_pending
-
-        session = await project.read(await project.find(id))
-        calls = calls_meant(session, id, call_id, awaiting)
-        await _runs(project).decide(session.id, [*map(decision, calls)])
+        calls, left = ruling.split(await project.session_at(id), id)
+        await _runs(project).decide(id, [*map(ruling.decide, calls)])
         note(f"Recorded for {', '.join(f'{call.name} ({call.call_id})' for call in calls)}.")
-        show_pending([c for c in session.pending if c not in calls], session.id, project.choices)
+        show_pending(left, id, project.choices)
 
     _with_project(config, record)
 
@@ -130,6 +120,17 @@ def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
 def delete_session(config: Path | None, id: str) -> None:
     _with_project(config, lambda project: _runs(project).delete(id))
     note(f"Deleted {id}, with its receipts and the KV that only it used.")
+
+
+def _cells(answer: Answer) -> tuple[str | int, ...]:
+    """What a mode says of an answer, such as its part or its layer, is `about`."""
+    about = (
+        name if value is True or isinstance(value, dict | list) else f"{name} {value}"
+        for name, value in answer.metadata.items()
+    )
+    said = one_line(answer.text if answer.ok else f"failed: {answer.error}")
+    glimpse = said if len(said) <= _GLIMPSE else f"{said[:_GLIMPSE]}..."
+    return answer.round, answer.speaker, one_line(", ".join(about)), glimpse
 
 
 def _when(snapshot: Snapshot) -> str:

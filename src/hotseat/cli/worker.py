@@ -7,8 +7,7 @@ from pathlib import Path
 
 from hotseat.app.config import Config
 from hotseat.app.models import Models
-from hotseat.cli.bars import Bar
-from hotseat.cli.destination import need_the_extra
+from hotseat.cli.bars import StartBar
 from hotseat.cli.signals import on_stop_signals
 from hotseat.cli.terminal import note, write
 from hotseat.cli.usage import describe_model
@@ -25,7 +24,6 @@ def work(path: Path | None, names: Sequence[str], slots: int | None) -> None:
     config, file = Config.find(path)
     if not config.cluster:
         raise InputError(f'a worker needs a [cluster] in {file}, with temporal = "HOST:PORT"')
-    need_the_extra()
     logging.getLogger("temporalio").setLevel(logging.ERROR)  # not each attempt that is put off
     asyncio.run(_work(config, file.absolute(), [*map(config.located, names)], slots))
 
@@ -34,14 +32,13 @@ async def _work(config: Config, file: Path, names: Sequence[str], slots: int | N
     from hotseat.cluster.seats import own_seat
     from hotseat.cluster.worker import Hosted, Worker
 
-    bar = Bar()
-    hosted: dict[str, Hosted] = {}
-    models = Models(config, file.parent, {}, lambda load: None if hosted else bar.show_load(load))
+    bar = StartBar()
+    models = Models(config, file.parent, {}, bar.show_load)
     async with Store(config.store_location(file.parent)) as store:
         try:
             with bar:
                 usable = await _usable(models, names or config.model_names, must=bool(names))
-            hosted |= {name: Hosted(model, slots or own) for name, (model, own) in usable.items()}
+            hosted = {name: Hosted(model, slots or own) for name, (model, own) in usable.items()}
             with own_seat(Home.find()) as seat:
                 worker = Worker(config, file, store, hosted, seat)
                 with on_stop_signals(worker.stop):

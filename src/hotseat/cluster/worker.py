@@ -1,14 +1,7 @@
 """A process that hosts models, and takes the turns and calls that are meant for them."""
 
 import asyncio
-from collections.abc import (
-    Awaitable,
-    Callable,
-    Coroutine,
-    Iterable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,9 +12,10 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from hotseat.agents.runnable import Runnable
-from hotseat.app.app import App
 from hotseat.app.config import Config
 from hotseat.app.origin import Origin
+from hotseat.app.roster import Roster
+from hotseat.app.stopping import Stop
 from hotseat.cluster.calls import answer
 from hotseat.cluster.errand import SILENCE, Dispatch, Errand, Kind, at_seat, queue_of
 from hotseat.cluster.link import Link
@@ -53,21 +47,18 @@ class Worker:
         self, config: Config, file: Path, store: Store, hosted: Mapping[str, Hosted], seat: str
     ) -> None:
         assert config.cluster
+        self.stop = Stop()
         self._config, self._file, self._hosted, self._seat = config, file, hosted, seat
         self._link = Link(config.cluster, file.parent, store)
         self._turns = Turns(self._link, seat, self._runnable)
-        self._apps: dict[str | None, App] = {}  # by the model that all agents are put on
-        self._stopping, self._hurried, self._cut = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._app(None)  # a fault in the configuration is told of now
-
-    def stop(self) -> None:
-        """Drain. A second call cuts that short."""
-        (self._hurried if self._stopping.is_set() else self._stopping).set()
+        self._rosters: dict[str | None, Roster] = {}  # by the model that all agents are put on
+        self._cut = asyncio.Event()
+        self._roster(None)  # a fault in the configuration is told of now
 
     async def work(self, on_ready: Callable[[], object] = lambda: None) -> None:
         """Until it is stopped."""
-        await first_of(self._link.temporal.client(), self._stopping.wait())
-        if self._stopping.is_set():
+        await first_of(self._link.temporal.client(), self.stop.asked.wait())
+        if self.stop.asked.is_set():
             return
         client = await self._link.temporal.client()
         turns, calls = self._pollers(client, "turn"), self._pollers(client, "call")
@@ -84,7 +75,7 @@ class Worker:
         try:
             on_ready()
             await first_of(
-                self._stopping.wait(), asyncio.wait(polling, return_when="FIRST_COMPLETED")
+                self.stop.asked.wait(), asyncio.wait(polling, return_when="FIRST_COMPLETED")
             )
             await self._drain(turns, calls)
             # Neither this nor the last reports of its work can wait long for Temporal to be back.
@@ -94,8 +85,8 @@ class Worker:
                 task.cancel()
             await asyncio.wait([upkeep, *polling], timeout=_LAST_WORDS)
             await self._link.letters.close()
-            for app in self._apps.values():
-                await app.close()
+            for roster in self._rosters.values():
+                await roster.close()
         for task in polling:
             if task.done() and not task.cancelled() and (error := task.exception()):
                 raise HotseatError(f"Temporal does not let this worker work: {error}") from error
@@ -108,7 +99,7 @@ class Worker:
             await self._turns.finished()
             await _shut_down(calls)
 
-        await first_of(finish(), self._hurried.wait(), seconds=self._link.settings.drain_seconds)
+        await self.stop.allow(self._link.settings.drain_seconds, finish())
         self._turns.pass_all_on()
         await first_of(self._turns.finished(), seconds=_LAST_WORDS)  # or else their leases run out
         self._cut.set()
@@ -186,18 +177,18 @@ class Worker:
             await asyncio.sleep(_SWEEP_EVERY)
 
     def _runnable(self, origin: Origin) -> Runnable:
-        app = self._app(origin.model)
-        return app[origin.agent] if origin.agent else app.default_agent
+        roster = self._roster(origin.model)
+        return roster[origin.agent] if origin.agent else roster.default_agent
 
-    def _app(self, model: str | None) -> App:
-        if model not in self._apps:
+    def _roster(self, model: str | None) -> Roster:
+        if model not in self._rosters:
             config = self._config if model is None else self._config.with_model(model)
             models = {
                 name: self._model(config, name)
                 for name in (config.default_model, *config.model_names)
             }
-            self._apps[model] = App(config, self._file, models=models)
-        return self._apps[model]
+            self._rosters[model] = Roster(config, self._file, models=models)
+        return self._rosters[model]
 
     def _model(self, config: Config, name: str) -> Model:
         own = self._hosted[name].model if name in self._hosted else None

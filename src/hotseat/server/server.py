@@ -12,10 +12,10 @@ from starlette.types import ASGIApp
 
 from hotseat.app.local import LocalRuns
 from hotseat.app.runs import Runs
+from hotseat.app.stopping import Stop
 from hotseat.core.errors import InputError
 from hotseat.core.home import Home
 from hotseat.core.notices import Notice
-from hotseat.core.waiting import first_of
 from hotseat.server.application import application
 from hotseat.server.board import Board
 from hotseat.server.discovery import advertise, project_of
@@ -58,8 +58,7 @@ class Server:
         address, port = listener.getsockname()[:2]
         address = _LOOPBACK.get(address, address)
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        self.stopping = asyncio.Event()
-        self._hurried = asyncio.Event()
+        self.stop = Stop()  # once it is asked, the owner leaves the block
         self._local, self._keys, self._listener = local, keys, listener
         settings = local.config.server.model_copy(update={"host": host})
         home = Home.find()
@@ -69,12 +68,8 @@ class Server:
         monitor = Monitor(local.config)
         self._board = Board(runs or local, ledger, self._notifier, monitor, settings.max_runs)
         config = local.config.model_copy(update={"server": settings})
-        self.service = Service(config, local.app, local.store, self._board, monitor)
+        self.service = Service(config, local.roster, local.store, self._board, monitor)
         self._http = _Uvicorn(application(self.service, keys))
-
-    def stop(self) -> None:
-        """The first call sets `stopping`, for the owner to leave. A second cuts the drain short."""
-        (self._hurried if self.stopping.is_set() else self.stopping).set()
 
     async def __aenter__(self) -> Self:
         await self._local.store.__aenter__()  # one that cannot be opened is told of now
@@ -101,7 +96,7 @@ class Server:
         await self._serving
 
     async def _until(self, deadline: float, work: Coroutine[Any, Any, object]) -> None:
-        await first_of(work, self._hurried.wait(), seconds=max(deadline - time.monotonic(), 0))
+        await self.stop.allow(deadline - time.monotonic(), work)
 
 
 async def _within(seconds: float, *work: Awaitable[object]) -> None:

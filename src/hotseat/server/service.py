@@ -6,9 +6,9 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from hotseat.app.app import App
 from hotseat.app.config import Config
 from hotseat.app.models import Models
+from hotseat.app.roster import Roster
 from hotseat.server.board import Board
 from hotseat.server.monitoring.monitor import Monitor
 from hotseat.sessions.store.store import Store
@@ -16,10 +16,10 @@ from hotseat.sessions.store.store import Store
 
 @dataclass(frozen=True)
 class Service:
-    """`app` is for looking at agents and teams, and `runs` for running them."""
+    """`roster` is for looking at agents and teams, and `runs` for running them."""
 
     config: Config
-    app: App
+    roster: Roster
     store: Store
     runs: Board
     monitor: Monitor
@@ -29,7 +29,7 @@ class Service:
     @property
     def models(self) -> Models:
         """It takes any source for a name, so check one from a request against `config` first."""
-        return self.app._models
+        return self.roster.models
 
 
 async def _service(request: Request) -> Service:

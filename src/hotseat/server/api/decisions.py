@@ -1,6 +1,5 @@
 """Calls that wait for a person."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,13 +8,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body
 from pydantic import with_config
 
-from hotseat.app.lookup import calls_meant, find, read
+from hotseat.app.lookup import read, session_at
+from hotseat.app.rulings import Ruling
 from hotseat.app.runs import Task
 from hotseat.core.errors import NotFoundError
 from hotseat.server.api.shapes import STRICT
 from hotseat.server.board import LiveRun
 from hotseat.server.service import Served, Service
-from hotseat.sessions.entries import Decision
 from hotseat.sessions.pending import PendingCall
 from hotseat.sessions.store.store import backend_of
 
@@ -85,9 +84,8 @@ async def approve(
     id: str, service: Served, body: Annotated[Approval, Body(default_factory=Approval)]
 ) -> Decided:
     """Let the call `call_id` run, or all that wait for approval."""
-    return await _decide(
-        service, id, body, lambda c: c.approve(always=body.always), lambda c: c.question is None
-    )
+    ruling = Ruling.approve(body.call_id, always=body.always)
+    return await _decide(service, id, ruling, resume=body.resume)
 
 
 @router.post("/sessions/{id}/deny")
@@ -95,29 +93,20 @@ async def deny(
     id: str, service: Served, body: Annotated[Denial, Body(default_factory=Denial)]
 ) -> Decided:
     """Fail the call `call_id`, or all that wait."""
-    return await _decide(service, id, body, lambda c: c.deny(body.reason), lambda _: True)
+    return await _decide(service, id, Ruling.deny(body.call_id, body.reason), resume=body.resume)
 
 
 @router.post("/sessions/{id}/answer")
 async def answer(id: str, service: Served, body: Reply) -> Decided:
     """Answer the question of the call `call_id`, or of all that have one."""
-    return await _decide(
-        service, id, body, lambda c: c.answer(body.value), lambda c: c.question is not None
-    )
+    return await _decide(service, id, Ruling.answer(body.call_id, body.value), resume=body.resume)
 
 
-async def _decide(
-    service: Service,
-    id: str,
-    verdict: _Verdict,
-    decision: Callable[[PendingCall], Decision],
-    awaiting: Callable[[PendingCall], bool],
-) -> Decided:
+async def _decide(service: Service, id: str, ruling: Ruling, *, resume: bool) -> Decided:
     async with service.deciding:
-        session = await read(service.store, await find(service.store, id))
-        calls = calls_meant(session, id, verdict.call_id, awaiting)
-        decisions = [*map(decision, calls)]
-        if (left := [call for call in session.pending if call not in calls]) or not verdict.resume:
+        calls, left = ruling.split(await session_at(service.store, id), id)
+        decisions = [*map(ruling.decide, calls)]
+        if left or not resume:
             await service.runs.decide(id, decisions)
             return Decided(left, None)
         started = await service.runs.start(Task(id, decisions=decisions, detach=True))

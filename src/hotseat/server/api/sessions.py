@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import with_config
 
-from hotseat.app.lookup import find, read
+from hotseat.app.lookup import find, read, session_at
 from hotseat.core.errors import NotFoundError
 from hotseat.server.api.shapes import STRICT, Aborted
 from hotseat.server.refusals import AsciiJson
@@ -44,7 +44,7 @@ async def read_session(id: str, service: Served, whole: bool = False) -> Respons
 
 @router.get("/{id}/artifacts")
 async def list_artifacts(id: str, service: Served) -> list[Artifact]:
-    return (await read(service.store, await find(service.store, id))).artifacts
+    return (await session_at(service.store, id)).artifacts
 
 
 @router.get("/{id}/artifacts/{name:path}")

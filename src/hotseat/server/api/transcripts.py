@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 from fastapi import APIRouter, Response
 
-from hotseat.app.lookup import find, read
+from hotseat.app.lookup import session_at
 from hotseat.core.messages import Message
 from hotseat.server.refusals import AsciiJson
 from hotseat.server.service import Served
@@ -29,10 +29,8 @@ class Line:
 @router.get("/sessions/{id}/transcript", response_model=list[Line])
 async def read_transcript(id: str, service: Served) -> Response:
     """All that was said, in order, with where each run ended. Images are named but not included."""
-    session = await read(service.store, await find(service.store, id))
-    lines = (
-        line for entry in inner_session(session).log.standing.values() for line in _lines(entry)
-    )
+    log = inner_session(await session_at(service.store, id)).log
+    lines = (line for entry in log.standing.values() for line in _lines(entry))
     return AsciiJson([*map(asdict, lines)])
 
 

@@ -29,7 +29,8 @@ class Catalogue:
         if (meant := name if name in own else self._aliased(name)) not in own:
             brief = meant[:_LONGEST_NAME]
             raise NotFoundError(f"no model, agent or team `{brief}`: {suggest(brief, self)}")
-        return self.service.models[meant] if meant in self._models() else self.service.app[meant]
+        roster = self.service.roster
+        return roster.models[meant] if meant in self._models() else roster[meant]
 
     def context(self, name: str) -> int | None:
         """An agent's or a team's is the least among its models'."""
@@ -53,4 +54,4 @@ class Catalogue:
         return self.service.config.model_names
 
     def _own(self) -> list[str]:
-        return [*self._models(), *self.service.app]
+        return [*self._models(), *self.service.roster]

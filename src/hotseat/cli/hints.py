@@ -1,0 +1,33 @@
+"""The commands that a person can paste to go on."""
+
+import shlex
+from collections.abc import Sequence
+
+from hotseat.app.project import Choices
+from hotseat.cli import asking
+from hotseat.cli.terminal import note
+from hotseat.sessions.pending import PendingCall
+
+
+def command(verb: str, session_id: str, choices: Choices, *more: str) -> str:
+    """A `hotseat sessions` command to paste."""
+    dashes = ["--"] if session_id.startswith("-") else []
+    return shlex.join(["hotseat", "sessions", verb, *_config(choices), *dashes, session_id, *more])
+
+
+def continuation(verb: str, session_id: str, choices: Choices) -> str:
+    return shlex.join(["hotseat", verb, *_config(choices), f"--session={session_id}"])
+
+
+def _config(choices: Choices) -> list[str]:
+    return ["--config", str(choices.config)] if choices.config else []
+
+
+def show_pending(pending: Sequence[PendingCall], session_id: str, choices: Choices) -> None:
+    for call in pending:
+        asking.show(call)
+    if any(call.question is None for call in pending):
+        note(f"To allow it: {command('approve', session_id, choices)}, or else `deny`", "yellow")
+    if any(call.question is not None for call in pending):
+        note(f"To answer: {command('answer', session_id, choices, 'TEXT')}", "yellow")
+    note(f"{'Then' if pending else 'To go on'}: {command('resume', session_id, choices)}", "yellow")
