@@ -5,18 +5,19 @@ import hotseat.testing
 
 EXPORTS = """
     Agent AgentHandle Answer AnswerGiven AnthropicModel App ApprovalRequested Artifact ArtifactAdded
-    Attachment BusyError CacheReport CacheSource ClosedError ContextOverflowError
-    ConvergenceMeasured CustomPatched Debate Decision DownloadError Downloader DraftDelta Ending
-    EngineError Ensemble Event Execution FinishReason Hierarchical HistoryCompacted HotseatError
+    Attachment BusyError CacheReport CacheSource ClosedError CommandResult ContextOverflowError
+    ConvergenceMeasured CustomPatched Debate Decision DownloadError Downloader DraftDelta
+    EngineError Ensemble Event FinishReason GateVerdict Hierarchical HistoryCompacted HotseatError
     Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed Memory
-    MemoryEstimate MemoryPolicy Message MissReason Mode Model ModelFinished ModelHost ModelRetried
+    MemoryEstimate MemoryPolicy Message MissReason Model ModelFinished ModelHost ModelRetried
     ModelStarted ModelSwitched Moderated NotFoundError OpenAIModel OutputError Parallel PendingCall
     PromptProgress ProviderError ProviderState PydanticAIModel Ralph ReasoningDelta Request Result
     RoundFinished RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session SessionRunner
-    SessionState Snapshot SnapshotStatus SpeakerChosen Step StoppedError Store StoreError Task
-    TaskPool TaskUpdated Team TextDelta Tool ToolCall ToolContext ToolDelta ToolError ToolFinished
-    ToolPaused ToolReceipt ToolRequested ToolSpec ToolStarted ToolsOffered ToolsUnsupportedError
-    TurnContext UnsuitableModelError Usage Verdict Workspace load tenant tool
+    SessionState Snapshot SnapshotStatus SpeakerChosen StoppedError Store StoreError TaskPool
+    TaskUpdated Team TeamEnding TeamMode TeamStep TeamTask TextDelta Tool ToolCall ToolContext
+    ToolDelta ToolError ToolFinished ToolPaused ToolReceipt ToolRequested ToolSpec ToolStarted
+    ToolsOffered ToolsUnsupportedError TurnContext UnsuitableModelError Usage Workspace load tenant
+    tool
 """
 
 

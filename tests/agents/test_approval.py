@@ -7,12 +7,12 @@ import pytest
 from hotseat import (
     Agent,
     Decision,
+    GateVerdict,
     InputError,
     RoundRobin,
     StoppedError,
     Team,
     ToolContext,
-    Verdict,
     tool,
 )
 from hotseat.testing import ScriptedModel
@@ -97,9 +97,9 @@ async def test_a_decision_must_match_the_recorded_call(tools, lines, wrong):
         (call("append", line=""), {"approve": ["app*"]}, True),
         (call("gated", line=""), {"allow": ["g*"]}, False),
         (call("append", line=""), {"approve": ["*"], "allow": ["append"]}, False),
-        (call("gated", line=""), {"gate": lambda call, context: Verdict.allow()}, False),
+        (call("gated", line=""), {"gate": lambda call, context: GateVerdict.allow()}, False),
         (call("gated", line=""), {"gate": lambda call, context: None}, True),
-        (call("append", line=""), {"gate": lambda *_: Verdict.ask(), "allow": "append"}, True),
+        (call("append", line=""), {"gate": lambda *_: GateVerdict.ask(), "allow": "append"}, True),
         (call("gated", line=1), {}, False),
         (call("search_tool_results", query="x"), {"approve": "*"}, False),
         (call("write_file", path="a", content=""), {"approve": "files"}, True),
@@ -122,7 +122,7 @@ def test_an_approval_that_allow_cancels_is_pointed_out(tools, caplog):
 
 
 async def denies(call, context):
-    return Verdict.deny(f"{context.agent} may not write {call.arguments['line']}")
+    return GateVerdict.deny(f"{context.agent} may not write {call.arguments['line']}")
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ async def denies(call, context):
     [
         (denies, "a may not write x"),
         (lambda call, context: 1 / 0, "the gate failed (ZeroDivisionError"),
-        (lambda call, context: True, "neither a Verdict nor None"),
+        (lambda call, context: True, "neither a GateVerdict nor None"),
     ],
 )
 async def test_a_gate_that_denies_or_fails_keeps_the_call_from_running(tools, lines, gate, told):

@@ -242,7 +242,7 @@ async def test_tools_that_would_crowd_the_window_are_found_by_a_search_and_calle
 
 async def test_a_source_is_listed_once_a_run_and_its_order_changes_no_prompt():
     class Source:
-        prefix, listings = "tool_", 0
+        name, listings = "source", 0
 
         async def tools(self):
             self.listings += 1

@@ -16,8 +16,8 @@ from hotseat import (
     InputError,
     Ralph,
     RoundRobin,
-    Task,
     Team,
+    TeamTask,
 )
 from hotseat.teams.documents.pages import Pages
 from hotseat.testing import ScriptedModel
@@ -135,6 +135,6 @@ async def test_findings_are_never_dropped_in_silence(book):
 
 
 async def test_a_fresh_turn_goes_on_from_the_findings_too(book, tmp_path):
-    a, mode = reader("a", workspace=tmp_path), Ralph([Task("t", check="false")], 1)
+    a, mode = reader("a", workspace=tmp_path), Ralph([TeamTask("t", check="false")], 1)
     await Team("t", [a], mode=mode).run("TASK", attachments=[book], in_parts=True)
     assert ("checklist" in seen(a), secrets(seen(a))) == (True, secrets(" ".join(PAGES)))

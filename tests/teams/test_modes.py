@@ -6,17 +6,17 @@ import pytest
 
 from hotseat import (
     Debate,
-    Ending,
     EngineError,
     Ensemble,
     Hierarchical,
-    Mode,
     Moderated,
-    Step,
     StoppedError,
-    Task,
     TaskPool,
     Team,
+    TeamEnding,
+    TeamMode,
+    TeamStep,
+    TeamTask,
     tool,
 )
 from hotseat.teams.wording import overlap
@@ -154,7 +154,7 @@ async def test_a_judge_hears_every_answer_and_has_no_vote():
 
 
 def tasks(*ids):
-    return [Task(id, f"Title {id}", f"DO-{id}") for id in ids]
+    return [TeamTask(id, f"Title {id}", f"DO-{id}") for id in ids]
 
 
 def news(events):
@@ -190,7 +190,7 @@ async def test_a_failed_task_is_released_and_a_broken_member_cannot_use_up_its_a
 
 
 async def test_a_pool_with_a_task_that_nobody_can_do_has_not_met_its_goal(tmp_path):
-    pool = TaskPool([Task("easy"), Task("hard", check="echo NOT-YET; false")], 2)
+    pool = TaskPool([TeamTask("easy"), TeamTask("hard", check="echo NOT-YET; false")], 2)
     a = member("a", *["Done"] * 3, workspace=tmp_path)
     result = await Team("t", [a], mode=pool).run("TASK")
     assert (result.finish_reason, result.score) == ("goal_unmet", 0.5)
@@ -207,11 +207,11 @@ async def test_a_member_that_waits_for_approval_holds_its_task_while_the_pool_em
     assert (events[-1].goal_met, len(of_type(events, "model_finished"))) == (True, 1)
 
 
-class Backwards(Mode):
+class Backwards(TeamMode):
     def play(self, members, rounds):
         for name in reversed([*members]):
-            [answer] = yield Step([name], instruction="BRIEFLY", metadata={"mine": True})
-        return Ending(answer, goal_met="a" in answer.text)
+            [answer] = yield TeamStep([name], instruction="BRIEFLY", metadata={"mine": True})
+        return TeamEnding(answer, goal_met="a" in answer.text)
 
 
 async def test_a_mode_of_ones_own():
@@ -228,15 +228,15 @@ async def test_a_mode_of_ones_own():
 @pytest.mark.parametrize(
     ("move", "message"),
     [
-        (Step(["nobody"]), "no such member"),
-        (Step("a"), "a list of different speakers"),
-        (Step(["a", "a"]), "a list of different speakers"),
+        (TeamStep(["nobody"]), "no such member"),
+        (TeamStep("a"), "a list of different speakers"),
+        (TeamStep(["a", "a"]), "a list of different speakers"),
         ("a", "must yield steps"),
-        (Step(["a"]), "must return an Ending"),
+        (TeamStep(["a"]), "must return a TeamEnding"),
     ],
 )
 async def test_a_mistake_in_a_mode_is_named(move, message):
-    class Faulty(Mode):
+    class Faulty(TeamMode):
         def play(self, members, rounds):
             yield move
 
@@ -250,7 +250,7 @@ async def test_a_team_of_several_answers_cannot_make_a_modes_decision():
 
 
 async def test_a_bug_in_a_mode_is_told_with_its_place():
-    class Buggy(Mode):
+    class Buggy(TeamMode):
         def play(self, members, rounds):
             yield members["nobody"]
 

@@ -24,11 +24,11 @@ MODES = {
     "modes.py:Once": ("", "b"),
 }
 OWN_MODE = """
-from hotseat import Ending, Mode, Step
+from hotseat import TeamEnding, TeamMode, TeamStep
 
-class Once(Mode):
+class Once(TeamMode):
     def play(self, members, rounds):
-        return Ending((yield Step(["b"], rounds)))
+        return TeamEnding((yield TeamStep(["b"], rounds)))
 """
 
 

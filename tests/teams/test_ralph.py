@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from hotseat import EngineError, Ralph, Task, Team, tool
+from hotseat import EngineError, Ralph, Team, TeamTask, tool
 from tests.support.running import call, collect, of_type, results
 from tests.support.teams import member, seen
 
-FIXED = Task("fix", "Fix it", "DESCRIPTION", check="sh tests/check.sh")
+FIXED = TeamTask("fix", "Fix it", "DESCRIPTION", check="sh tests/check.sh")
 
 
 @pytest.fixture
@@ -73,21 +73,21 @@ async def test_a_turn_that_meets_its_step_limit_does_not_end_the_loop(project):
 async def test_only_a_task_without_a_check_is_done_on_a_structured_say_so(project):
     reports = [{"notes": "docs is done", "done": done} for done in ([], ["fix"], ["docs"])]
     agent = coder(project, *map(json.dumps, reports))
-    result = await Team("t", [agent], mode=Ralph([FIXED, Task("docs")], 2)).run("TASK")
+    result = await Team("t", [agent], mode=Ralph([FIXED, TeamTask("docs")], 2)).run("TASK")
     assert (result.goal_met, result.score, len(agent.model.requests)) == (False, 0.5, 3)
     assert "[ ] docs" in seen(agent)
     assert result.text.endswith("- [x] docs")
 
 
 async def test_a_task_that_was_done_is_open_again_if_its_check_breaks(project):
-    tasks = [FIXED, Task("tidy", check="test ! -e junk")]
+    tasks = [FIXED, TeamTask("tidy", check="test ! -e junk")]
     agent = coder(project, shell("echo fixed > code; touch junk"), "Done")
     result = await Team("t", [agent], mode=Ralph(tasks, 1)).run("TASK")
     assert "tidy still open" in str(result.error)
 
 
 async def test_a_check_that_cannot_run_ends_the_run_before_any_agent_works(project):
-    agent, mode = coder(project), Ralph([Task("t", check="./later")])
+    agent, mode = coder(project), Ralph([TeamTask("t", check="./later")])
     result = await (team := Team("t", [agent], mode=mode)).run("TASK")
     assert (result.finish_reason, agent.model.requests) == ("failed", [])
     assert "cannot be run: exit code 127" in str(result.error)
@@ -96,7 +96,7 @@ async def test_a_check_that_cannot_run_ends_the_run_before_any_agent_works(proje
 
 
 async def test_checks_are_confined(project):
-    mode = Ralph([Task("t", check="touch ../escaped; touch tests/new")], 1, protected=["tests"])
+    mode = Ralph([TeamTask("t", check="touch ../escaped; touch tests/new")], 1, protected=["tests"])
     await Team("t", [agent := coder(project, "Done")], mode=mode).run("TASK")
     assert "Read-only" in seen(agent)
     assert not (project.parent / "escaped").exists()
@@ -176,7 +176,7 @@ async def test_a_resumed_run_does_not_rely_on_its_last_checks(project):
     (project / "code").write_text("fixed")
     assert (await team.run(session=session)).goal_met
 
-    slow = Task("slow", check="test -e go || sleep 60")
+    slow = TeamTask("slow", check="test -e go || sleep 60")
     team = Team("t", [coder(project, "No")], mode=Ralph([FIXED, slow], 1))
     async for event in (run := team.stream("TASK")):
         if event.type == "task_updated":

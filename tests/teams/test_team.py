@@ -20,9 +20,9 @@ from hotseat import (
     RoundRobin,
     Session,
     SessionRunner,
-    Task,
     TaskPool,
     Team,
+    TeamTask,
     tool,
 )
 from hotseat.testing import ScriptedModel
@@ -176,8 +176,8 @@ EVERY_MODE = [
     Moderated("b"),
     Hierarchical([["a"], ["b"]]),
     Debate(threshold=0),
-    Ralph([Task("t")], 2),
-    TaskPool([Task("t"), Task("u")]),
+    Ralph([TeamTask("t")], 2),
+    TaskPool([TeamTask("t"), TeamTask("u")]),
     Ensemble(),
     Ensemble("b"),
 ]
@@ -321,7 +321,9 @@ async def test_only_the_last_word_has_to_fit_the_teams_output():
 
 
 @pytest.mark.parametrize(
-    "mode", [Debate(), TaskPool([Task("x"), Task("y")])], ids=lambda mode: type(mode).__name__
+    "mode",
+    [Debate(), TaskPool([TeamTask("x"), TeamTask("y")])],
+    ids=lambda mode: type(mode).__name__,
 )
 async def test_a_mode_that_cannot_know_its_last_word_asks_for_the_output_afterwards(mode):
     members = [member(name, "Agreed", '{"risk": 3}') for name in "ab"]
@@ -409,9 +411,9 @@ async def test_an_abort_stops_every_member_and_keeps_finished_answers():
         (lambda: Team("t", numbered("a"), mode=Debate()), "at least two"),
         (lambda: Team("t", numbered("a", "b"), mode=Hierarchical([["a"]])), "no layer has b"),
         (lambda: Hierarchical(["a", "b"]), "lists of members"),
-        (lambda: Ralph([Task("a"), Task("a")]), "more than one task"),
-        (lambda: Ralph([Task("a")], protected=["tests/*"]), "no patterns"),
-        (lambda: Task("a", check=" "), "never fail"),
+        (lambda: Ralph([TeamTask("a"), TeamTask("a")]), "more than one task"),
+        (lambda: Ralph([TeamTask("a")], protected=["tests/*"]), "no patterns"),
+        (lambda: TeamTask("a", check=" "), "never fail"),
         (lambda: Team("t", numbered("a")).stream("TASK", rounds=0), "at least 1"),
         (lambda: Team("t", numbered("a")).stream(session=Session(), rounds=2), "new prompt"),
         (lambda: member("a").stream("TASK", to="a"), "for teams"),

@@ -16,9 +16,9 @@ from hotseat import (
     RoundRobin,
     SessionRunner,
     Store,
-    Task,
     TaskPool,
     Team,
+    TeamTask,
 )
 from hotseat.sessions.entries import Replied
 from hotseat.sessions.session import inner_session
@@ -31,8 +31,8 @@ MODES = {
     "moderated": Moderated("b", 2),
     "hierarchical": Hierarchical([["a", "b"], ["a"]]),
     "debate": Debate(1, threshold=0),
-    "ralph": Ralph([Task("x"), Task("y", check="true")], reviewer="b"),
-    "task_pool": TaskPool([Task("x"), Task("y"), Task("z")]),
+    "ralph": Ralph([TeamTask("x"), TeamTask("y", check="true")], reviewer="b"),
+    "task_pool": TaskPool([TeamTask("x"), TeamTask("y"), TeamTask("z")]),
     "ensemble": Ensemble("b"),
     "in_parts": Parallel(),
 }

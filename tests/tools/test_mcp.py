@@ -14,8 +14,9 @@ import psutil
 import pytest
 
 from hotseat.core.errors import ClosedError, InputError, ToolError
-from hotseat.tools.mcp.server import McpServer
-from hotseat.tools.tool import ToolSource
+from hotseat.tools.mcp.names import prefix
+from hotseat.tools.mcp.server import McpServer, files_named_by
+from hotseat.tools.mcp.source import ToolSource
 from tests.support import mcp_tiny
 
 TINY = mcp_tiny.__file__
@@ -37,7 +38,9 @@ async def tools_of(server):
     def caller(tool):
         return lambda **arguments: tool.run(arguments, None)
 
-    return {tool.name.removeprefix(server.prefix): caller(tool) for tool in await server.tools()}
+    return {
+        tool.name.removeprefix(prefix(server.name)): caller(tool) for tool in await server.tools()
+    }
 
 
 async def until(condition, seconds=10):
@@ -105,7 +108,7 @@ async def test_a_cancel_reaches_the_server_and_spares_other_calls(real, tmp_path
     hold = (await tools_of(real))["hold"]
     notes = [tmp_path / "cancelled", tmp_path / "spared"]
     cancelled, spared = (asyncio.create_task(hold(note=str(note))) for note in notes)
-    await until(lambda: all(note.exists() for note in notes))
+    await until(lambda: all(note.exists() and note.read_text() == "held" for note in notes))
     cancelled.cancel()
     await until(lambda: notes[0].read_text() == "cancelled")
     notes[1].unlink()
@@ -117,7 +120,7 @@ async def test_death_in_a_call_is_reported_at_once_and_not_replayed(real, web, t
     async with asyncio.timeout(5):
         with pytest.raises(ToolError, match="outcome is unknown"):
             await tools["die"](note=str(tmp_path / "calls"))
-    if not real.files:
+    if not files_named_by(real):
         web.stop()
         web.start()
     assert await tools["repeat"](text="back") == "back"

@@ -253,7 +253,7 @@ async def test_without_a_working_runner_nothing_runs(root, tmp_path, monkeypatch
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     workspace = Workspace(root)
     with pytest.raises(ToolError, match=fault):
-        await workspace.prove()
+        await workspace.check_sandbox()
     with pytest.raises(ToolError, match='sandbox = "direct"'):
         await workspace.execute(["/bin/sh", "-c", ": > ran"], isolated=True)
     assert list(root.iterdir()) == []
@@ -262,4 +262,4 @@ async def test_without_a_working_runner_nothing_runs(root, tmp_path, monkeypatch
 async def test_a_runner_inside_the_workspace_is_passed_over(root, monkeypatch):
     put(root / "bin/bwrap", "#!/bin/sh\nexit 1\n").chmod(0o755)
     monkeypatch.setenv("PATH", f"{root / 'bin'}:{Path(shutil.which('bwrap')).parent}")
-    await Workspace(root).prove()
+    await Workspace(root).check_sandbox()

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from hotseat.core.errors import InputError, ToolError
-from hotseat.tools.workspace import Execution, SandboxSettings, Workspace
+from hotseat import CommandResult, InputError, ToolError, Workspace
+from hotseat.tools.workspace import SandboxSettings
 
 both_ways = pytest.mark.parametrize("isolated", [False, True], ids=["direct", "isolated"])
 
@@ -37,8 +37,8 @@ async def until(condition):
 async def test_a_command_gets_its_input_and_reports_both_streams(tmp_path, isolated):
     workspace = Workspace(tmp_path, env={"WORD": "set"})
     script = r"cat; pwd >&2; echo $WORD; printf '\377'; exit 3"
-    done = await workspace.execute(["sh", "-c", script], b"in\n", isolated=isolated)
-    assert done == Execution(3, f"in\n{tmp_path}\nset\n\ufffd")
+    done = await workspace.execute(["sh", "-c", script], stdin=b"in\n", isolated=isolated)
+    assert done == CommandResult(3, f"in\n{tmp_path}\nset\n\ufffd")
 
 
 @both_ways
@@ -80,7 +80,7 @@ async def test_address_space_that_is_only_reserved_is_not_memory(tmp_path):
     program = "import mmap, time; held = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE); time.sleep(0.2)"
     workspace = Workspace(tmp_path, memory="100MiB")
     done = await workspace.execute([sys._base_executable, "-c", program], isolated=True)
-    assert done == Execution(0, "")
+    assert done == CommandResult(0, "")
 
 
 @both_ways

@@ -19,13 +19,14 @@ from hotseat.sessions.entries import Awaited, Decision, Finished, Paused, Starte
 from hotseat.sessions.history import UNKNOWN_OUTCOME
 from hotseat.sessions.progress import CallState
 from hotseat.tools.bounds import MAX_RESULT
-from hotseat.tools.context import Question, ToolContext
+from hotseat.tools.context import CallContext, Question, ToolContext
 from hotseat.tools.function import as_text
 from hotseat.tools.isolation import check_isolable, confines_commands, is_isolated
 from hotseat.tools.results import head_and_tail
 from hotseat.tools.schemas import misfit
 from hotseat.tools.tool import Tool
 from hotseat.tools.toolbox import Toolbox
+from hotseat.tools.workspace import protecting
 
 Job = Callable[[], Awaitable[None]]
 
@@ -104,16 +105,16 @@ class Calls:
             raise ToolError(f"invalid arguments: {fault}")
         if isolated := is_isolated(tool, self._settings.sandbox):
             check_isolable(tool)
-            await self._equipment.workspace.prove()
-        return tool, ToolContext(
-            self._equipment.workspace._protecting(self._scope.terms.protected),
+            await self._equipment.workspace.check_sandbox()
+        return tool, CallContext(
+            self._toolbox.room(len(self._states)),
+            protecting(self._equipment.workspace, self._scope.terms.protected),
             isolated=isolated or confines_commands(tool, self._settings.sandbox),
             session=self._scope.outer,
             call_id=call.id,
             run_id=self._scope.id,
             agent=self._scope.name,
             answers=deepcopy(state.answers),
-            room=self._toolbox.room(len(self._states)),
         )
 
     async def _together(self, jobs: Sequence[tuple[CallState, Job]]) -> None:

@@ -10,7 +10,7 @@ from hotseat.core.events import FinishReason
 from hotseat.core.messages import Json, Message
 from hotseat.sessions.entries import Asked
 from hotseat.tools.context import Question, ToolContext
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import InnerTool, Tool
 
 
 def delegate(worker: Runnable) -> Tool:
@@ -31,13 +31,12 @@ def delegate(worker: Runnable) -> Tool:
         return result.text
 
     task = {"type": "string", "minLength": 1, "description": "All that it needs to know."}
-    return Tool(
+    return InnerTool(  # the worker's calls follow its own rules
         re.sub(r"[^A-Za-z0-9_-]", "_", worker.name)[:64],
         f"Give a task to {worker.name}. {worker.description}".strip(),
         {"properties": {"task": task}, "required": ["task"]},
         run,
         read_only=all(agent.equipment.reads_only for agent in worker._agents()),
         idempotent=True,
-        isolation=Isolation.NEEDLESS,  # its own calls follow its own rules
         timeout=math.inf,
     )

@@ -19,8 +19,10 @@ from hotseat.tools.bounds import Bound
 from hotseat.tools.files import FILES
 from hotseat.tools.function import Function, tool
 from hotseat.tools.isolation import check_isolable, is_isolated
+from hotseat.tools.mcp.names import prefix
+from hotseat.tools.mcp.source import ToolSource
 from hotseat.tools.shell import SHELL
-from hotseat.tools.tool import Tool, ToolSource
+from hotseat.tools.tool import Tool
 from hotseat.tools.toolbox import RESERVED, Toolbox
 from hotseat.tools.workspace import Workspace
 
@@ -74,11 +76,11 @@ class Equipment:
         tools = [*self.tools, *self._served(scope)]
         if self.sources:
             self._check(
-                tools, [source.prefix for source in self.sources if not scope.pinned[source]]
+                tools, [prefix(source.name) for source in self.sources if not scope.pinned[source]]
             )
         if isolated := [one for one in tools if is_isolated(one, self.settings.sandbox)]:
             try:
-                await self.workspace.prove()
+                await self.workspace.check_sandbox()
                 for one in isolated:
                     check_isolable(one)
             except ToolError as error:

@@ -29,7 +29,8 @@ from hotseat.sessions.entries import Asked, Decision, Ended, answers_in
 from hotseat.sessions.inner import InnerSession
 from hotseat.sessions.journal import Journal
 from hotseat.sessions.session import Session, inner_session, outer_session
-from hotseat.tools.tool import Tool, ToolSource
+from hotseat.tools.mcp.source import ToolSource
+from hotseat.tools.tool import Tool
 
 # A new turn, or the decisions, if any, with which the last one goes on. With None, there
 # need be no last one.

@@ -36,7 +36,7 @@ async def examine(config: Config, file: Path, on_progress: OnProgress) -> AsyncI
 
 async def _sandbox(config: Config, workspace: Workspace) -> Finding:
     try:
-        await workspace.prove()
+        await workspace.check_sandbox()
     except HotseatError as error:
         fault, _, remedy = str(error).rpartition(". ")
         needed = any(

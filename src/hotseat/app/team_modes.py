@@ -8,7 +8,7 @@ from hotseat.app.team_config import TeamConfig
 from hotseat.app.toolshed import Toolshed
 from hotseat.core.errors import InputError
 from hotseat.core.settings import suggest
-from hotseat.teams.mode import Mode
+from hotseat.teams.mode import TeamMode
 from hotseat.teams.modes.debate import Debate
 from hotseat.teams.modes.ensemble import Ensemble
 from hotseat.teams.modes.hierarchical import Hierarchical
@@ -17,11 +17,11 @@ from hotseat.teams.modes.parallel import Parallel
 from hotseat.teams.modes.ralph import Ralph
 from hotseat.teams.modes.round_robin import RoundRobin
 from hotseat.teams.modes.task_pool import TaskPool
-from hotseat.teams.tasks import Task
+from hotseat.teams.tasks import TeamTask
 
 log = logging.getLogger(__name__)
 
-_MODES: dict[str, Callable[..., Mode]] = {
+_MODES: dict[str, Callable[..., TeamMode]] = {
     "parallel": Parallel,
     "round_robin": RoundRobin,
     "moderated": Moderated,
@@ -33,7 +33,7 @@ _MODES: dict[str, Callable[..., Mode]] = {
 }
 
 
-def mode_of(team: TeamConfig, shed: Toolshed) -> Mode:
+def mode_of(team: TeamConfig, shed: Toolshed) -> TeamMode:
     name, options = team.mode.lower().replace("-", "_"), team.mode_options
     make = shed.modes[team.mode] if team.own_mode else _MODES.get(name)
     if not (make and callable(make)):
@@ -45,7 +45,7 @@ def mode_of(team: TeamConfig, shed: Toolshed) -> Mode:
         if parameter.default is parameter.empty and key not in options:
             raise InputError(f"the mode {team.mode} needs `{key}`")
     if team.tasks:
-        options["tasks"] = [Task(**dict(task)) for task in team.tasks]
+        options["tasks"] = [TeamTask(**dict(task)) for task in team.tasks]
     if team.protected:
         options["protected"] = [*map(shed.in_workspace, team.protected)]
     if team.rounds and make in (Hierarchical, Ensemble):

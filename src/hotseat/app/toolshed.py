@@ -13,7 +13,8 @@ from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
 from hotseat.core.settings import suggest
 from hotseat.core.text import read_file
-from hotseat.tools.mcp.server import McpServer
+from hotseat.tools.mcp.names import prefix
+from hotseat.tools.mcp.server import McpServer, files_named_by
 from hotseat.tools.schemas import check_schema
 from hotseat.tools.tool import Tool
 from hotseat.tools.workspace import Workspace
@@ -42,7 +43,9 @@ class Toolshed:
     def __init__(self, config: Config, file: Path, guarded: Iterable[Path]) -> None:
         self._folder = file.parent
         mcp = [self._path(config.mcp)] if config.mcp else []
-        self.servers = {s.name: s for path in mcp for s in McpServer.from_file(path, self._folder)}
+        self.servers = {
+            s.name: s for path in mcp for s in McpServer.from_file(path, workspace=self._folder)
+        }
         self._modules = Modules()
         self._tools: dict[str, list[ToolLike]] = {}
         for name, agent in config.agents.items():
@@ -67,7 +70,7 @@ class Toolshed:
             part for m in models for part in (*(source for source, _ in m.sources), m.template)
         )
         weights = [part for part in parts if part and self._path(part).exists()]
-        served = [path for server in self.servers.values() for path in server.files]
+        served = [path for server in self.servers.values() for path in files_named_by(server)]
         prompts = [
             str(path) for a in config.agents.values() for path in (*a.prompt_files, *a.skills)
         ]
@@ -106,7 +109,7 @@ class Toolshed:
     def _patterns(self, entry: str) -> list[str]:
         if entry.lower().startswith("mcp:"):
             server, _, pattern = entry[4:].partition(":")
-            return [one.prefix + (pattern or "*") for one in self._servers(server)]
+            return [prefix(one.name) + (pattern or "*") for one in self._servers(server)]
         named = [one.name for one in self._tools.get(entry, ()) if isinstance(one, Tool)]
         return named or [entry.rpartition(":")[2]]
 

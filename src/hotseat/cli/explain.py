@@ -14,7 +14,7 @@ from hotseat.cli.bars import Bar
 from hotseat.cli.terminal import inert, note, out, prints_aside, table, write
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
-from hotseat.teams.team import Team
+from hotseat.teams.team import Team, shares_no_prefix
 from hotseat.wire.arguments import dumps
 
 
@@ -46,7 +46,7 @@ async def _assembled(
         first, name = await previews(runnable, task, state), runs.agent
     bar.hide()
     for team in runnable._parts():
-        if isinstance(team, Team) and team._shares_no_prefix:
+        if isinstance(team, Team) and shares_no_prefix(team):
             note(
                 f"The members of {team.name} have different tools. On a template that puts tools "
                 "first they share no prefix, and each reads everything: set `share_tools = true`.",

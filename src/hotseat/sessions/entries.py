@@ -104,7 +104,7 @@ class Finished:
 
 @dataclass(frozen=True, slots=True)
 class Cued:
-    """A step of a team has begun. The fields are those of the mode's `Step`."""
+    """A step of a team has begun. The fields are those of the mode's `TeamStep`."""
 
     speakers: tuple[str, ...]
     round: int

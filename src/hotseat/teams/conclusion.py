@@ -11,31 +11,31 @@ from hotseat.core.events import FinishReason
 from hotseat.core.text import fenced
 from hotseat.sessions.entries import Answer
 from hotseat.teams.floor import failure_of
-from hotseat.teams.mode import Ending, Members, Moves, Step
+from hotseat.teams.mode import Members, Moves, TeamEnding, TeamStep
 from hotseat.wire.arguments import dumps, loads
 
 _CLOSE = "Give the outcome of the team's work as one answer."
 _FAULTS = (FinishReason.FAILED, FinishReason.REJECTED)
 
 
-def shaped(play: Moves[Ending], members: Members, shape: Shape | None) -> Moves[Ending]:
+def shaped(play: Moves[TeamEnding], members: Members, shape: Shape | None) -> Moves[TeamEnding]:
     """A mode cannot always know which step is its last. An output that lacks the shape that is
     wanted of it is asked for once more."""
     ending = yield from play
-    if not isinstance(ending, Ending):
-        raise InputError(f"a mode must return an Ending, not {ending!r}")
+    if not isinstance(ending, TeamEnding):
+        raise InputError(f"a mode must return a TeamEnding, not {ending!r}")
     if ending.goal_met is False:
         return ending
     if isinstance(report := ending.output, str):
         if not shape or shape.fits(report):
             return ending
         instruction = f"The work is over:\n{fenced(report)}\n\n{_CLOSE}"
-        [closing] = yield Step([*members][:1], instruction=instruction, fresh=True, final=True)
+        [closing] = yield TeamStep([*members][:1], instruction=instruction, fresh=True, final=True)
         return replace(ending, output=closing)
     final = {answer.speaker: answer for answer in _final(ending)}
     loose = [name for name, answer in final.items() if lacks_shape(answer, members, shape)]
     if loose:
-        closings = yield Step(
+        closings = yield TeamStep(
             loose, final[loose[0]].round, instruction=_CLOSE, hears="none", final=True
         )
         final |= zip(loose, closings, strict=True)
@@ -50,7 +50,7 @@ def lacks_shape(answer: Answer, members: Members, shape: Shape | None) -> bool:
 
 
 def conclude(
-    ending: Ending,
+    ending: TeamEnding,
     turns: Sequence[Answer],
     members: Members,
     shape: Shape | None,
@@ -77,7 +77,7 @@ def conclude(
     return Outcome(reason, text, value=value, **verdict)
 
 
-def _final(ending: Ending) -> Sequence[Answer]:
+def _final(ending: TeamEnding) -> Sequence[Answer]:
     output = ending.output
     return [] if isinstance(output, str) else [output] if isinstance(output, Answer) else output
 

@@ -22,7 +22,7 @@ from hotseat.core.events import (
 from hotseat.sessions.entries import Answer, Cued
 from hotseat.sessions.inner import InnerSession
 from hotseat.teams.minutes import Minutes
-from hotseat.teams.mode import Members, Step
+from hotseat.teams.mode import Members, TeamStep
 from hotseat.teams.transcript import Briefings
 from hotseat.wire.arguments import as_json
 
@@ -47,7 +47,7 @@ class Floor:
         self._round: int | None = None
         self._turns: set[asyncio.Task[None]] = set()
 
-    def begin(self, step: Step) -> int:
+    def begin(self, step: TeamStep) -> int:
         """Set going those of the speakers who have yet to answer, and return the step's place."""
         self._check(step)
         cued = Cued(tuple(step.speakers), step.round, step.hears, step.fresh, step.aside)
@@ -100,7 +100,7 @@ class Floor:
     async def _turn(
         self,
         name: str,
-        step: Step,
+        step: TeamStep,
         place: int,
         shape: Shape | None,
         briefings: Briefings,
@@ -120,7 +120,7 @@ class Floor:
             )
         await self._take(name, step, place, await scope.conduct(asked or (), work))
 
-    async def _take(self, name: str, step: Step, place: int, result: Result) -> None:
+    async def _take(self, name: str, step: TeamStep, place: int, result: Result) -> None:
         reason, error, emit = result.finish_reason, result.error, self._scope.emit
         self._scope.session.writer.check()  # a store that is down is no failure of a member
         if reason is FinishReason.PAUSED:
@@ -151,14 +151,14 @@ class Floor:
             elif not step.aside:
                 emit(AnswerGiven(name, step.round, result.text, dict(step.metadata)))
 
-    def _shares(self, step: Step) -> bool:
+    def _shares(self, step: TeamStep) -> bool:
         return self._team.settings.transcript == "shared" and not (step.aside or step.fresh)
 
-    def _session(self, name: str, step: Step) -> InnerSession:
+    def _session(self, name: str, step: TeamStep) -> InnerSession:
         shared = self._shares(step) and name in self._team.mode._panel(self._members)
         return self._scope.session.child(self._team.name if shared else name)
 
-    def _check(self, step: Step) -> None:
+    def _check(self, step: TeamStep) -> None:
         speakers = {*step.speakers}
         if isinstance(step.speakers, str) or not 0 < len(speakers) == len(step.speakers):
             raise InputError(f"a step needs a list of different speakers, not {step.speakers!r}")

@@ -19,7 +19,7 @@ Members = Mapping[str, Runnable]
 
 
 @dataclass(frozen=True)
-class Step:
+class TeamStep:
     """These `speakers` answer at once. The mode is sent their answers, in the same order.
 
     Each is told the task, what it `hears` of the answers that are new to it (`"all"`, those of the
@@ -45,7 +45,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Ending:
+class TeamEnding:
     """What a mode returns. The `output` is one answer, several side by side, or a text of its own.
 
     A mode with a goal says whether it is met, and if it is not, `why`.
@@ -62,7 +62,7 @@ class Ending:
 class Begin:
     """A step that the mode does not wait for."""
 
-    step: Step
+    step: TeamStep
 
 
 class FirstAnswer:
@@ -78,11 +78,11 @@ class Observe:
     kept: bool = True
 
 
-Move = Step | Begin | FirstAnswer | Observe | ConvergenceMeasured | TaskUpdated
+Move = TeamStep | Begin | FirstAnswer | Observe | ConvergenceMeasured | TaskUpdated
 Moves = Generator[Move, Any, T]
 
 
-class Mode(ABC):
+class TeamMode(ABC):
     """A policy for who acts next, on what, and when it is over.
 
     A run is resumed by playing its mode again, against the stored answers. So given the same
@@ -92,10 +92,10 @@ class Mode(ABC):
     takes_turns: ClassVar[bool] = False  # one speaks at a time and hears all, as in one transcript
 
     @abstractmethod
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         """Yield steps, and return an ending. `rounds` is the run's bound, if it was given one."""
 
-    def check(self, members: Members) -> None:  # noqa: B027
+    def check_members(self, members: Members) -> None:  # noqa: B027
         """Raise `InputError` if these members will not do."""
 
     def _panel(self, members: Members) -> list[str]:

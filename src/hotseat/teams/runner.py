@@ -17,7 +17,16 @@ from hotseat.sessions.entries import Answer, Observed, answers_in
 from hotseat.teams.conclusion import conclude, shaped
 from hotseat.teams.floor import Floor
 from hotseat.teams.minutes import Minutes
-from hotseat.teams.mode import Begin, Ending, FirstAnswer, Members, Move, Moves, Observe, Step
+from hotseat.teams.mode import (
+    Begin,
+    FirstAnswer,
+    Members,
+    Move,
+    Moves,
+    Observe,
+    TeamEnding,
+    TeamStep,
+)
 
 if TYPE_CHECKING:
     from hotseat.teams.team import Team
@@ -36,7 +45,7 @@ class Runner:
         self._floor = Floor(team, members, scope, self._minutes, self._shape)
         self._begun: list[int] = []  # the steps whose answers the mode has yet to be sent
 
-    async def run(self, play: Moves[Ending]) -> Outcome:
+    async def run(self, play: Moves[TeamEnding]) -> Outcome:
         try:
             ending = await self._follow(shaped(play, self._members, self._shape))
             turns = answers_in(self._scope.session.log.turn)
@@ -47,13 +56,13 @@ class Runner:
         finally:
             await self._floor.close()
 
-    async def _follow(self, play: Moves[Ending]) -> Ending:
+    async def _follow(self, play: Moves[TeamEnding]) -> TeamEnding:
         reply = None
         while True:
             try:
                 move = play.send(reply)
             except StopIteration as over:
-                ending: Ending = over.value
+                ending: TeamEnding = over.value
                 return ending
             except HotseatError:
                 raise
@@ -65,7 +74,7 @@ class Runner:
 
     async def _make(self, move: Move) -> Any:
         match move:
-            case Step():
+            case TeamStep():
                 given = self._minutes.answers(self._begin(move))
                 await self._floor.finish()
                 if len(given) < len(move.speakers):
@@ -84,7 +93,7 @@ class Runner:
                 raise InputError(f"a mode must yield steps, not {move!r}")
         return None
 
-    def _begin(self, step: Step) -> int:
+    def _begin(self, step: TeamStep) -> int:
         if self._floor.halt:
             raise _Halted
         return self._floor.begin(step)

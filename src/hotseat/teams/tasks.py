@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from hotseat.core.errors import InputError
 from hotseat.core.text import one_line
 
 
 @dataclass(frozen=True)
-class Task:
+class TeamTask:
     """Something for a team to do. If it has a `check`, a shell command, it is done when that exits
     with 0 in the sandbox, whatever an agent says."""
 
     id: str
     title: str = ""
     description: str = ""
+    _: KW_ONLY
     check: str | None = None
 
     def __post_init__(self) -> None:
@@ -32,9 +33,13 @@ class Task:
         return "\n  ".join(lines)
 
 
-def check_tasks(tasks: Sequence[Task]) -> None:
-    if not tasks or not isinstance(tasks, Sequence) or not all(isinstance(t, Task) for t in tasks):
-        raise InputError("`tasks` must be a list of at least one Task")
+def check_tasks(tasks: Sequence[TeamTask]) -> None:
+    if (
+        not tasks
+        or not isinstance(tasks, Sequence)
+        or not all(isinstance(t, TeamTask) for t in tasks)
+    ):
+        raise InputError("`tasks` must be a list of at least one TeamTask")
     [(commonest, count)] = Counter(task.id for task in tasks).most_common(1)
     if count > 1:
         raise InputError(f"more than one task has the id {commonest}")

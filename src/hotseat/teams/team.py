@@ -17,7 +17,7 @@ from hotseat.core.settings import suggest
 from hotseat.prompt.attachments import Attachment
 from hotseat.teams import turn
 from hotseat.teams.allowance import Allowance
-from hotseat.teams.mode import Mode
+from hotseat.teams.mode import TeamMode
 from hotseat.teams.modes.parallel import Parallel
 from hotseat.teams.runner import Runner
 from hotseat.teams.settings import TeamSettings
@@ -39,14 +39,14 @@ class Team(Runnable):
         name: str,
         members: Iterable["Agent | Team"],
         *,
-        mode: Mode | None = None,
+        mode: TeamMode | None = None,
         output: Any = None,
         **settings: Any,
     ) -> None:
         self.settings = TeamSettings.parse(settings)
         super().__init__(name, self.settings.description, self.settings.display_name, output)
         self.mode = mode or Parallel()
-        if not isinstance(self.mode, Mode):
+        if not isinstance(self.mode, TeamMode):
             raise InputError(f"{mode!r} is not a mode: pass one such as RoundRobin(rounds=2)")
         self._seat(list(members))
 
@@ -79,7 +79,7 @@ class Team(Runnable):
             raise InputError(f"team {self.name} cannot be a part of itself")
         seats = {member.name: member for member in members}
         try:
-            self.mode.check(seats)
+            self.mode.check_members(seats)
             self._check_sharing([seats[name] for name in self.mode._panel(seats)])
         except InputError as error:
             raise InputError(f"team {self.name}: {error}") from None
@@ -98,11 +98,6 @@ class Team(Runnable):
                 "to share a transcript, members need the same tools, or `share_tools`: tools head "
                 "the prompt, so all of it would be read again for every speaker"
             )
-
-    @property
-    def _shares_no_prefix(self) -> bool:
-        """On templates that put tools first."""
-        return _differ_in_tools(self.members) and not self.settings.share_tools
 
     @property
     def _structured(self) -> bool:
@@ -147,6 +142,11 @@ class Team(Runnable):
             ),
             advertised=(*kits,) if own.share_tools else (),
         )
+
+
+def shares_no_prefix(team: Team) -> bool:
+    """On templates that put tools first."""
+    return _differ_in_tools(team.members) and not team.settings.share_tools
 
 
 def _differ_in_tools(members: Iterable[Runnable]) -> bool:

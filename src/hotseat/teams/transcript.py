@@ -21,7 +21,7 @@ from hotseat.sessions.entries import Added, Answer, Asked, Replaced, Replied
 from hotseat.sessions.log import Log
 from hotseat.teams.documents.search import Shelf
 from hotseat.teams.hearing import Unheard, unheard
-from hotseat.teams.mode import Members, Step
+from hotseat.teams.mode import Members, TeamStep
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Briefings:
     """For the speakers of the step at one `place` in the team's log."""
 
     def __init__(
-        self, team: Log, members: Members, step: Step, place: int, shape: Shape | None
+        self, team: Log, members: Members, step: TeamStep, place: int, shape: Shape | None
     ) -> None:
         self._team = team
         self._members = members

@@ -13,7 +13,7 @@ from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.entries import Asked, Cued
 from hotseat.sessions.log import Log
 from hotseat.teams.documents import review
-from hotseat.teams.mode import Ending, Members, Mode, Moves, Step, check_bound
+from hotseat.teams.mode import Members, Moves, TeamEnding, TeamMode, TeamStep, check_bound
 
 
 def opening(
@@ -39,15 +39,15 @@ def opening(
 
 
 def play(
-    mode: Mode, members: Members, log: Log, rounds: int | None, shape: Shape | None
-) -> Moves[Ending]:
+    mode: TeamMode, members: Members, log: Log, rounds: int | None, shape: Shape | None
+) -> Moves[TeamEnding]:
     if not (asked := log.asked):
         raise InputError("a team needs a prompt")
     if asked.to:
         steps = [entry for entry in log.standing.values() if isinstance(entry, Cued)]
         apart = all(step.hears == "none" for step in steps[-1:])
-        [answer] = yield Step([asked.to], hears="none" if apart else "all", final=True)
-        return Ending(answer)
+        [answer] = yield TeamStep([asked.to], hears="none" if apart else "all", final=True)
+        return TeamEnding(answer)
     if asked.documents:
         return (yield from review.in_parts(mode, members, asked, asked.rounds or rounds, shape))
     return (yield from mode.play(members, asked.rounds or rounds))

@@ -16,10 +16,11 @@ from hotseat.core.errors import ToolError
 from hotseat.core.text import abridged
 from hotseat.sessions.entries import Artifact
 from hotseat.teams.mode import Members, Observe
-from hotseat.teams.tasks import Task
+from hotseat.teams.tasks import TeamTask
 from hotseat.tools.files import FILES
+from hotseat.tools.sandbox.process import CommandResult
 from hotseat.tools.shell import SHELL, in_shell
-from hotseat.tools.workspace import Execution, Workspace
+from hotseat.tools.workspace import Workspace, protecting
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ _TREE = """
 """
 
 
-def check(task: Task, seal: str | None = None, *, first: bool = False) -> Observe:
+def check(task: TeamTask, seal: str | None = None, *, first: bool = False) -> Observe:
     """None if the task's check passes, and otherwise what it said. It is an error if the protected
     files no longer have their `seal`, or if the `first` check cannot be run at all."""
 
@@ -117,10 +118,10 @@ async def _compare(since: str, form: str, scope: Scope, members: Members) -> str
     return f"(git could not make the diff: {fault})" if fault else done.output
 
 
-async def _execute(command: str, scope: Scope, members: Members) -> Execution:
+async def _execute(command: str, scope: Scope, members: Members) -> CommandResult:
     """A check runs code that the agents wrote, so it is confined unless none of them is."""
     modes = {agent.settings.sandbox for member in members.values() for agent in member._agents()}
-    workspace = _workspace(members)._protecting(scope.terms.protected)
+    workspace = protecting(_workspace(members), scope.terms.protected)
     return await workspace.execute(in_shell(command), isolated=modes != {"direct"})
 
 

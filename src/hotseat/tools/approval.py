@@ -11,14 +11,14 @@ from hotseat.core.errors import InputError
 from hotseat.core.messages import ToolCall
 from hotseat.core.settings import suggest
 from hotseat.tools.context import Question, ToolContext
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import Tool
 from hotseat.tools.toolbox import RESERVED
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateVerdict:
     """What a gate says about a call."""
 
     kind: Literal["allow", "deny", "ask"]
@@ -40,7 +40,7 @@ class Verdict:
         return cls("ask")
 
 
-Gate = Callable[[ToolCall, ToolContext], Verdict | Awaitable[Verdict | None] | None]
+Gate = Callable[[ToolCall, ToolContext], GateVerdict | Awaitable[GateVerdict | None] | None]
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,17 @@ class Approval:
     allow: tuple[str, ...] = ()
     gate: Gate | None = None
 
-    async def verdict(self, tool: Tool, call: ToolCall, context: ToolContext) -> Verdict:
+    async def verdict(self, tool: Tool, call: ToolCall, context: ToolContext) -> GateVerdict:
         if verdict := await self._ask_gate(call, context):
             return verdict
         if tool.name in RESERVED:
-            return Verdict.allow()
-        return Verdict.ask() if self.asks(tool, isolated=context.isolated) else Verdict.allow()
+            return GateVerdict.allow()
+        return (
+            GateVerdict.ask() if self.asks(tool, isolated=context.isolated) else GateVerdict.allow()
+        )
 
     def asks(self, tool: Tool, *, isolated: bool) -> bool:
-        unconfined = tool.isolation is Isolation.WANTED and not isolated
+        unconfined = tool.sandbox == "auto" and not isolated
         wary = tool.risky or unconfined or _matches(tool.name, self.approve)
         return wary and not _matches(tool.name, self.allow)
 
@@ -77,15 +79,15 @@ class Approval:
                         "`%s` in `approve` has no effect, because `allow` covers it", pattern
                     )
 
-    async def _ask_gate(self, call: ToolCall, context: ToolContext) -> Verdict | None:
+    async def _ask_gate(self, call: ToolCall, context: ToolContext) -> GateVerdict | None:
         try:
             said = self.gate(call, context) if self.gate else None
             verdict = await said if inspect.isawaitable(said) else said
-            if not isinstance(verdict, Verdict | None):
-                raise TypeError(f"it returned {verdict!r}, which is neither a Verdict nor None")
+            if not isinstance(verdict, GateVerdict | None):
+                raise TypeError(f"it returned {verdict!r}, which is neither a GateVerdict nor None")
         except (Exception, SystemExit, Question) as error:
             log.warning("the gate failed, so %s is denied: %r", call.name, error)
-            return Verdict.deny(f"the gate failed ({type(error).__name__}: {error})")
+            return GateVerdict.deny(f"the gate failed ({type(error).__name__}: {error})")
         return verdict
 
 

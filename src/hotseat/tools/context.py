@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hotseat.sessions.session import Session
-from hotseat.tools.bounds import MAX_RESULT, Bound, Room
-from hotseat.tools.workspace import Execution, Workspace
+from hotseat.tools.bounds import Room
+from hotseat.tools.sandbox.process import CommandResult
+from hotseat.tools.workspace import Workspace
 
 
 class Question(BaseException):
@@ -17,7 +18,10 @@ class Question(BaseException):
 
 
 class ToolContext:
-    """Given to a tool that has a parameter of this type. The model does not see that parameter."""
+    """Given to a tool that has a parameter of this type. The model does not see that parameter.
+
+    A test can make one for itself, with the `answers` that `ask` is to return.
+    """
 
     def __init__(
         self,
@@ -29,7 +33,6 @@ class ToolContext:
         run_id: str = "",
         agent: str = "",
         answers: Iterable[Any] = (),
-        room: Room | None = None,
     ) -> None:
         self.workspace = workspace
         self.isolated = isolated
@@ -38,7 +41,6 @@ class ToolContext:
         self.run_id = run_id
         self.agent = agent
         self._answers = deque(answers)
-        self._room = room or Room(Bound(MAX_RESULT, in_tokens=False))
 
     def ask(self, question: str) -> Any:
         """A person's answer. Until there is one the run pauses, and the tool is later run again
@@ -47,6 +49,14 @@ class ToolContext:
             raise Question(str(question))
         return self._answers.popleft()
 
-    async def execute(self, command: Sequence[str], stdin: bytes = b"") -> Execution:
+    async def execute(self, command: Sequence[str], *, stdin: bytes = b"") -> CommandResult:
         """Run a program in the workspace, inside the sandbox if this call is `isolated`."""
-        return await self.workspace.execute(command, stdin, isolated=self.isolated)
+        return await self.workspace.execute(command, stdin=stdin, isolated=self.isolated)
+
+
+class CallContext(ToolContext):
+    """That of a call in a run, which also knows how much of its result can be shown."""
+
+    def __init__(self, room: Room, workspace: Workspace, **rest: Any) -> None:
+        super().__init__(workspace, **rest)
+        self.room = room

@@ -11,7 +11,7 @@ from math import log
 from hotseat.core.messages import Json, ToolCall
 from hotseat.core.model import ToolSpec
 from hotseat.tools.context import ToolContext
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import InnerTool, Tool
 from hotseat.wire.arguments import dumps, read_call
 from hotseat.wire.schema import simplified_parameters
 
@@ -42,13 +42,12 @@ def search_tool(tools: Sequence[Tool]) -> Tool:
             return "\n".join(map(_described, found))
         return f"Nothing matches. The tools are: {', '.join(tool.name for tool in tools)}"
 
-    return Tool(
+    return InnerTool(
         SEARCH_TOOLS,
         f"Find one of {len(tools)} more tools, by its name or by words for what it does.",
         {"properties": {"query": {"type": "string"}}, "required": ["query"]},
         search,
         read_only=True,
-        isolation=Isolation.NEEDLESS,
     )
 
 

@@ -17,15 +17,12 @@ from pydantic_core import to_jsonable_python
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.messages import Json
 from hotseat.core.settings import suggest
-from hotseat.tools.bounds import Bound
 from hotseat.tools.context import ToolContext
 from hotseat.tools.schemas import described
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import Tool
 from hotseat.wire.arguments import dumps
 
 Function = Callable[..., Any]
-
-_SANDBOX = {None: Isolation.IMPOSSIBLE, "auto": Isolation.WANTED, "required": Isolation.REQUIRED}
 
 
 class _Options(TypedDict, total=False):
@@ -54,10 +51,7 @@ def tool(function: Function, /, **options: Unpack[_Options]) -> FunctionTool: ..
 @overload
 def tool(**options: Unpack[_Options]) -> Callable[[Function], FunctionTool]: ...
 def tool(function: Function | None = None, /, **options: Unpack[_Options]) -> Any:
-    """Make a `Tool` of a function, which is needed only to give it options.
-
-    `sandbox` is for a function whose work is to run code, through `ToolContext.execute`.
-    """
+    """Make a `Tool` of a function, which is needed only to give it the options of one."""
     return partial(_tool, **options) if function is None else _tool(function, **options)
 
 
@@ -66,41 +60,28 @@ def _tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    sandbox: str | None = None,
     **traits: Any,
 ) -> FunctionTool:
     if isinstance(function, type):
         raise InputError(f"{function.__name__} is a class: a tool is a function, or a bound method")
     name = name or _underlying(function).__name__.replace("__call__", type(function).__name__)
-    if sandbox not in _SANDBOX:
-        raise InputError(f"tool {name}: `sandbox` is `auto` or `required`, not `{sandbox}`")
     for unknown in traits.keys() - _Options.__annotations__.keys():
         raise InputError(
             f"tool {name}: no option `{unknown}`: {suggest(unknown, _Options.__annotations__)}"
         )
-    if traits.get("max_result") is not None:
-        Bound.parse(traits["max_result"])
     try:
         signature = _Signature(function)
     except (NameError, PydanticUserError, TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{name} cannot be a tool: {cause}") from error
-    if sandbox and not signature.contexts:
+    about = signature.summary if description is None else description
+    made = FunctionTool(name, about, signature.schema, signature.call, function=function, **traits)
+    if made.sandbox and not signature.contexts:
         raise InputError(
             f"a sandbox cannot hold the Python function {name}: give it a ToolContext parameter, "
             "and have it run its code with `await context.execute(...)`"
         )
-    about = signature.summary if description is None else description
-    isolation = _SANDBOX[sandbox]
-    return FunctionTool(
-        name,
-        about,
-        signature.schema,
-        signature.call,
-        isolation=isolation,
-        function=function,
-        **traits,
-    )
+    return made
 
 
 class _Signature:

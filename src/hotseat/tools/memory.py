@@ -9,7 +9,7 @@ from hotseat.core.messages import Json
 from hotseat.core.tenant import current_tenant
 from hotseat.tools.context import ToolContext
 from hotseat.tools.notes import Notes
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import InnerTool, Tool
 
 _TENANTS = ".tenants"
 
@@ -30,20 +30,18 @@ def memory_tools(folder: Path) -> list[Tool]:
 
     text = {"type": "string", "minLength": 1}
     return [
-        Tool(
+        InnerTool(
             "remember",
             "Keep a fact for later conversations. A title that is known is added to.",
             {"properties": {"title": text, "text": text}, "required": ["title", "text"]},
             remember,
             idempotent=True,
-            isolation=Isolation.NEEDLESS,
         ),
-        Tool(
+        InnerTool(
             "recall",
             "Search the notes that earlier conversations kept.",
             {"properties": {"query": text}, "required": ["query"]},
             recall,
             read_only=True,
-            isolation=Isolation.NEEDLESS,
         ),
     ]

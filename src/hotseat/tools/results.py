@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from typing import cast
 
 from hotseat.core.errors import ToolError
 from hotseat.core.messages import Json
 from hotseat.sessions.session import ToolReceipt, inner_session
-from hotseat.tools.bounds import MAX_RESULT
-from hotseat.tools.context import ToolContext
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.bounds import MAX_RESULT, Room
+from hotseat.tools.context import CallContext, ToolContext
+from hotseat.tools.tool import InnerTool
 from hotseat.wire.arguments import dumps
 
 _ID_LENGTH = 8
@@ -30,7 +31,7 @@ async def _load(arguments: Json, context: ToolContext) -> str:
     if offset >= len(receipt.content):
         raise ToolError(f"that result has only {len(receipt.content):,} characters")
     page = partial(_page, receipt, offset)
-    return await context._room.fitting(page, len(receipt.content) - offset)
+    return await _room(context).fitting(page, len(receipt.content) - offset)
 
 
 async def _search(arguments: Json, context: ToolContext) -> str:
@@ -41,7 +42,7 @@ async def _search(arguments: Json, context: ToolContext) -> str:
         more = ["[There are more matches: narrow the query.]"] * (number < len(found))
         return "\n".join(found[:number] + more) or "No matches."
 
-    return await context._room.fitting(first, min(len(found), _MATCHES))
+    return await _room(context).fitting(first, min(len(found), _MATCHES))
 
 
 async def _load_message(arguments: Json, context: ToolContext) -> str:
@@ -54,7 +55,7 @@ async def _load_message(arguments: Json, context: ToolContext) -> str:
 
 
 # They keep to the bound themselves, since a page with its middle cut out would be no use.
-_reader = partial(Tool, read_only=True, isolation=Isolation.NEEDLESS, max_result=MAX_RESULT)
+_reader = partial(InnerTool, read_only=True, max_result=MAX_RESULT)
 _TEXT, _OFFSET = {"type": "string"}, {"type": "integer", "minimum": 0}
 READERS = {
     reader.name: reader
@@ -73,14 +74,17 @@ READERS = {
         ),
     )
 }
-LOAD_MESSAGE = Tool(
+LOAD_MESSAGE = InnerTool(
     "load_message",
     "Fetch a message that was left out.",
     {"properties": {"number": _OFFSET}, "required": ["number"]},
     _load_message,
     read_only=True,
-    isolation=Isolation.NEEDLESS,
 )
+
+
+def _room(context: ToolContext) -> Room:
+    return cast(CallContext, context).room  # nothing but a run can call these tools
 
 
 def _how_to_read(sha256: str, offset: int) -> str:

@@ -6,7 +6,7 @@ import shutil
 from hotseat.core.errors import ToolError
 from hotseat.core.messages import Json
 from hotseat.tools.context import ToolContext
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import Tool
 
 
 def in_shell(command: str) -> list[str]:
@@ -28,6 +28,6 @@ SHELL = Tool(
     "and background jobs end with it.",
     {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
     _run,
-    isolation=Isolation.WANTED,
+    sandbox="auto",
     timeout=math.inf,  # the workspace's limit applies, and keeps the output so far
 )

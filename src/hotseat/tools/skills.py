@@ -9,7 +9,7 @@ from hotseat.core.text import read_file
 from hotseat.prompt.skills import ACTIVATE, Skill
 from hotseat.tools.bounds import MAX_RESULT
 from hotseat.tools.context import ToolContext
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import InnerTool, Tool
 
 
 def skill_tool(skills: Mapping[str, Skill]) -> Tool:
@@ -21,7 +21,7 @@ def skill_tool(skills: Mapping[str, Skill]) -> Tool:
             return await asyncio.to_thread(_resource, skill, arguments["file"])
         return f"The skill {skill.name} is active."
 
-    return Tool(
+    return InnerTool(
         ACTIVATE,
         "Get a skill's instructions or, with `file`, a file that they mention.",
         {
@@ -30,7 +30,6 @@ def skill_tool(skills: Mapping[str, Skill]) -> Tool:
         },
         activate,
         read_only=True,
-        isolation=Isolation.NEEDLESS,
     )
 
 

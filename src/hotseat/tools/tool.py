@@ -1,28 +1,16 @@
 """The one shape that every kind of tool takes."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
-from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from collections.abc import Awaitable, Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Literal
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
-from hotseat.core.settings import suggest
+from hotseat.tools.bounds import Bound
 
 if TYPE_CHECKING:
     from hotseat.tools.context import ToolContext
-
-
-class Isolation(Enum):
-    """How a tool stands to the sandbox."""
-
-    NEEDLESS = auto()  # it touches only its own conversation
-    IMPOSSIBLE = auto()  # it acts from this process, or from a server
-    POSSIBLE = auto()  # it acts only through `ToolContext.execute`
-    WANTED = auto()  # so too, and it runs code that the model wrote
-    REQUIRED = auto()  # so too, and never outside the sandbox
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +20,20 @@ class Tool:
     `run` is given arguments that fit `parameters`, a JSON schema, and fails by raising. Read-only
     calls run together. An `idempotent` one is repeated if a crash leaves its outcome unknown, and a
     `risky` one needs approval by default. `timeout` and `max_result` override the agent's.
+
+    `sandbox` is for a tool whose work is to run code, through `ToolContext.execute`. With `"auto"`
+    that is isolated as the shell is, and with `"required"` always.
     """
 
     name: str
     description: str
     parameters: Json
     run: Callable[[Json, "ToolContext"], Awaitable[str]]
+    _: KW_ONLY
     read_only: bool = False
     idempotent: bool = False
     risky: bool = False
-    isolation: Isolation = Isolation.IMPOSSIBLE
+    sandbox: Literal["auto", "required"] | None = None
     timeout: float | None = None
     max_result: int | str | None = None
 
@@ -50,38 +42,17 @@ class Tool:
             raise InputError(
                 f"`{self.name}` cannot name a tool: use up to 64 of A-Z, a-z, 0-9, _ and -"
             )
+        if self.sandbox not in (None, "auto", "required"):
+            raise InputError(
+                f"tool {self.name}: `sandbox` is `auto` or `required`, not `{self.sandbox}`"
+            )
+        if self.max_result is not None:
+            Bound.parse(self.max_result)
 
 
-@runtime_checkable
-class ToolSource(Protocol):
-    """Tools that are known only once something has been started."""
-
-    @property
-    def prefix(self) -> str:
-        """What all of its tools' names begin with."""
-
-    async def tools(self) -> Sequence[Tool]:
-        """Start if need be, and list the tools. An optional source that fails has none."""
+class InnerTool(Tool):
+    """One of ours that touches only its own conversation, and so needs no sandbox."""
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Those of a source's tools whose names, after its prefix, match one of the `patterns`."""
-
-    source: ToolSource
-    patterns: tuple[str, ...]
-
-    @property
-    def prefix(self) -> str:
-        return self.source.prefix
-
-    async def tools(self) -> Sequence[Tool]:
-        tools = {tool.name.removeprefix(self.prefix): tool for tool in await self.source.tools()}
-        for pattern in self.patterns:
-            if tools and not any(fnmatchcase(name, pattern) for name in tools):
-                raise InputError(
-                    f"no tool is called {self.prefix}{pattern}: {suggest(pattern, tools)}"
-                )
-        return [
-            tool for name, tool in tools.items() if any(fnmatchcase(name, p) for p in self.patterns)
-        ]
+class FileTool(Tool):
+    """One of ours that acts only through `ToolContext.execute`, but runs no code of the model's."""

@@ -12,7 +12,7 @@ from hotseat.tools.bounds import SMALLEST, Bound, Count, Room
 from hotseat.tools.context import ToolContext
 from hotseat.tools.discovery import CALL_TOOL, SEARCH_TOOLS, search_tool, unwrapped
 from hotseat.tools.results import LOAD_MESSAGE, READERS
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import InnerTool, Tool
 
 # Parts of the window: for all descriptions, for one result, and for the results of one reply.
 _DESCRIPTIONS, _RESULT, _RESULTS = 1 / 4, 1 / 8, 1 / 4
@@ -22,13 +22,12 @@ async def _give_up(arguments: Json, _: ToolContext) -> str:
     return str(arguments["reason"])
 
 
-REPORT_INABILITY = Tool(
+REPORT_INABILITY = InnerTool(
     "report_inability",
     "Give up, only if the task cannot be done.",
     {"properties": {"reason": {"type": "string"}}, "required": ["reason"]},
     _give_up,
     idempotent=True,
-    isolation=Isolation.NEEDLESS,
 )
 RESERVED = (REPORT_INABILITY.name, LOAD_MESSAGE.name, *READERS, SEARCH_TOOLS, CALL_TOOL.name)
 

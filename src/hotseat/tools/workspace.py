@@ -16,10 +16,8 @@ from pydantic import ByteSize, Field
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.settings import Settings
 from hotseat.tools.sandbox.policy import Policy
-from hotseat.tools.sandbox.process import Execution, Limits, run
+from hotseat.tools.sandbox.process import CommandResult, Limits, run
 from hotseat.tools.sandbox.runner import Runner, proven_runner, refusal, run_confined
-
-__all__ = ["Execution", "SandboxSettings", "Workspace"]
 
 T = TypeVar("T")
 
@@ -71,30 +69,22 @@ class Workspace:
         for mount in (*readable, *writable):
             if not mount.exists():
                 raise InputError(f"the sandbox mount {mount} does not exist: create or unlist it")
-        self.policy = Policy(root, readable, writable, guarded)
+        self._policy = Policy(root, readable, writable, guarded)
         self._env = settings.env
         self._limits = Limits(settings.memory, settings.timeout, settings.max_output)
         self._proving = threading.Lock()
         self._proven: tuple[Runner, dict[str, str]] | None = None
 
-    def _protecting(self, paths: Sequence[str]) -> "Workspace":
-        """The same, with these paths read-only too."""
-        if not paths:
-            return self
-        stricter = copy.copy(self)
-        stricter.policy = self.policy.protecting([self.root / path for path in paths])
-        return stricter
-
-    async def prove(self) -> None:
+    async def check_sandbox(self) -> None:
         """Check that the sandbox stops a forbidden write, or raise `ToolError` with the remedy."""
         await _in_thread(lambda _: self._sandbox())
 
     async def execute(
-        self, command: Sequence[str], stdin: bytes = b"", *, isolated: bool
-    ) -> Execution:
+        self, command: Sequence[str], *, stdin: bytes = b"", isolated: bool
+    ) -> CommandResult:
         """Run a program. However this ends, even by a cancel, all that it started has gone.
 
-        If it is to be `isolated` and cannot be, this raises as `prove` does, and nothing runs.
+        If it is to be `isolated` and cannot be, this raises `ToolError`, and nothing runs.
         """
         if not command or any("\0" in word for word in command):
             raise ToolError("a command cannot be empty or hold a NUL character")
@@ -105,23 +95,36 @@ class Workspace:
 
     def _execute(
         self, command: Sequence[str], stdin: bytes, isolated: bool, stop: threading.Event
-    ) -> Execution:
+    ) -> CommandResult:
         if not isolated:
             return run(command, stdin, self.root, os.environ | self._env, self._limits, stop)
         runner, env = self._sandbox()
-        return run_confined(runner, command, stdin, self.policy.layout(), env, self._limits, stop)
+        return run_confined(runner, command, stdin, self._policy.layout(), env, self._limits, stop)
 
     def _sandbox(self) -> tuple[Runner, dict[str, str]]:
-        if self.policy.user_home.is_relative_to(self.root):
+        if self._policy.user_home.is_relative_to(self.root):
             raise refusal(
                 f"the workspace {self.root} holds your home folder, and so your keys",
                 "Work in a project's folder",
             )
         with self._proving:
             if not self._proven:
-                runner = proven_runner(self.policy.layout())
-                self._proven = runner, self.policy.environment() | self._env
+                runner = proven_runner(self._policy.layout())
+                self._proven = runner, self._policy.environment() | self._env
             return self._proven
+
+
+def policy_of(workspace: Workspace) -> Policy:
+    return workspace._policy
+
+
+def protecting(workspace: Workspace, paths: Sequence[str]) -> Workspace:
+    """The same, with these paths read-only too."""
+    if not paths:
+        return workspace
+    stricter = copy.copy(workspace)
+    stricter._policy = workspace._policy.protecting([workspace.root / path for path in paths])
+    return stricter
 
 
 async def _in_thread(work: Callable[[threading.Event], T]) -> T:

@@ -13,7 +13,7 @@ from hotseat.teams.conclusion import lacks_shape
 from hotseat.teams.documents import division
 from hotseat.teams.documents.pages import Pages
 from hotseat.teams.documents.search import size_of
-from hotseat.teams.mode import Ending, Members, Mode, Moves, Observe, Step
+from hotseat.teams.mode import Members, Moves, Observe, TeamEnding, TeamMode, TeamStep
 from hotseat.teams.modes.parallel import Parallel
 from hotseat.wire.arguments import dumps
 
@@ -21,8 +21,8 @@ _REVIEW = "You are shown one part of it. Report what you find in this part, and 
 
 
 def in_parts(
-    mode: Mode, members: Members, asked: Asked, rounds: int | None, shape: Shape | None
-) -> Moves[Ending]:
+    mode: TeamMode, members: Members, asked: Asked, rounds: int | None, shape: Shape | None
+) -> Moves[TeamEnding]:
     """A parallel team's output is its merged findings. Any other mode goes on from them."""
     readers, at_once = mode._panel(members), isinstance(mode, Parallel)
     documents = [*map(Pages, asked.documents)]
@@ -32,7 +32,7 @@ def in_parts(
     findings: list[Answer] = []
     for number, (document, start, end) in enumerate(divided["parts"], 1):
         part = documents[document].stretch(start, end)
-        answers = yield Step(
+        answers = yield TeamStep(
             readers,
             instruction=_REVIEW,
             material=part,
@@ -49,7 +49,7 @@ def in_parts(
     notes = [_blank(pages) for pages in documents if pages.blank]
     own = {name: [answer for answer in findings if answer.speaker == name] for name in readers}
     merged = [_merged(answers, notes) for answers in own.values()]
-    ending = Ending(merged, goal_met=True)
+    ending = TeamEnding(merged, goal_met=True)
     to_go_on = (a.speaker for a in merged if not at_once or lacks_shape(a, members, shape))
     if crowded := [name for name in to_go_on if size_of(own[name]) > divided["size"]]:
         why = f"{', '.join(crowded)} found more than fits a window to go on from: raise `context`"

@@ -1,10 +1,10 @@
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 from hotseat.core.errors import InputError
 from hotseat.core.events import ConvergenceMeasured
 from hotseat.sessions.entries import Answer
-from hotseat.teams.mode import Ending, Members, Mode, Moves, check_bound, last_word
+from hotseat.teams.mode import Members, Moves, TeamEnding, TeamMode, check_bound, last_word
 from hotseat.teams.modes.round_robin import in_turn
 from hotseat.teams.wording import overlap
 
@@ -12,7 +12,7 @@ _REPLY = "Weigh the others' arguments, and state your position as it is now."
 
 
 @dataclass(frozen=True)
-class Debate(Mode):
+class Debate(TeamMode):
     """Turns are taken until the members agree, or for `max_rounds`.
 
     After each round, `measure` is given every member's latest position, and must return at least
@@ -20,6 +20,7 @@ class Debate(Mode):
     """
 
     max_rounds: int = 3
+    _: KW_ONLY
     threshold: float = 0.75
     measure: Callable[[Sequence[str]], float] = overlap
     takes_turns = True
@@ -29,11 +30,11 @@ class Debate(Mode):
         if not 0 <= self.threshold <= 1:
             raise InputError(f"`threshold` must be from 0 to 1, not {self.threshold}")
 
-    def check(self, members: Members) -> None:
+    def check_members(self, members: Members) -> None:
         if len(members) < 2:
             raise InputError("a debate needs at least two members")
 
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         answers: list[Answer] = []
         last = rounds or self.max_rounds
         for round in range(1, last + 1):
@@ -44,9 +45,9 @@ class Debate(Mode):
             score = float(self.measure(texts)) if len(texts) > 1 else 0.0
             yield ConvergenceMeasured(round, score, self.threshold)
             if score >= self.threshold and len(texts) > 1:
-                return Ending(last_word(answers), goal_met=True, score=score)
+                return TeamEnding(last_word(answers), goal_met=True, score=score)
         why = (
             f"no agreement by round {last}: convergence is {score:.2f}, and the threshold "
             f"{self.threshold:g}"
         )
-        return Ending([*positions.values()], goal_met=False, score=score, why=why)
+        return TeamEnding([*positions.values()], goal_met=False, score=score, why=why)

@@ -4,44 +4,46 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hotseat.sessions.entries import Answer
-from hotseat.teams.mode import Ending, Members, Mode, Moves, Step, check_role
+from hotseat.teams.mode import Members, Moves, TeamEnding, TeamMode, TeamStep, check_role
 
 _JUDGE = "Weigh these answers, and give the best answer to the task."
 
 
 @dataclass(frozen=True)
-class Ensemble(Mode):
+class Ensemble(TeamMode):
     """All answer at once. The `judge`, a member, then gives the output. With none, the answer that
     most members gave wins, whatever its case and spacing, and a tie is no result."""
 
     judge: str | None = None
 
-    def check(self, members: Members) -> None:
+    def check_members(self, members: Members) -> None:
         check_role("judge", self.judge, members)
 
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         judges = [self.judge] if self.judge else []
-        answers = yield Step(self._panel(members), hears="none", final=not judges, upcoming=judges)
+        answers = yield TeamStep(
+            self._panel(members), hears="none", final=not judges, upcoming=judges
+        )
         if not any(answer.ok for answer in answers):
-            return Ending(answers)
+            return TeamEnding(answers)
         if not judges:
             return _vote(answers)
-        [verdict] = yield Step(judges, instruction=_JUDGE, hears="last_step", final=True)
-        return Ending(verdict, goal_met=True)
+        [verdict] = yield TeamStep(judges, instruction=_JUDGE, hears="last_step", final=True)
+        return TeamEnding(verdict, goal_met=True)
 
     def _panel(self, members: Members) -> list[str]:
         return [name for name in members if name != self.judge]
 
 
-def _vote(answers: Sequence[Answer]) -> Ending:
+def _vote(answers: Sequence[Answer]) -> TeamEnding:
     ballots = {answer.speaker: _ballot(answer.text) for answer in answers if answer.ok}
     (winner, votes), *others = Counter(ballots.values()).most_common()
     share = votes / len(answers)
     if votes < min(2, len(answers)) or (others and others[0][1] == votes):
         why = "no answer has a majority: ask for an `output` with few values, or name a `judge`"
-        return Ending(answers, goal_met=False, score=share, why=why)
+        return TeamEnding(answers, goal_met=False, score=share, why=why)
     first = next(answer for answer in answers if ballots.get(answer.speaker) == winner)
-    return Ending(first, goal_met=True, score=share)
+    return TeamEnding(first, goal_met=True, score=share)
 
 
 def _ballot(text: str) -> str:

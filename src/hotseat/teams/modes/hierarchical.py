@@ -3,11 +3,11 @@ from dataclasses import dataclass
 
 from hotseat.core.errors import InputError
 from hotseat.core.settings import suggest
-from hotseat.teams.mode import Ending, Members, Mode, Moves, Step
+from hotseat.teams.mode import Members, Moves, TeamEnding, TeamMode, TeamStep
 
 
 @dataclass(frozen=True)
-class Hierarchical(Mode):
+class Hierarchical(TeamMode):
     """The `layers` of members run in order, each at once. A layer is given the task and the
     answers of the layer before. Those of the last are the output."""
 
@@ -19,7 +19,7 @@ class Hierarchical(Mode):
         if any(len({*layer}) < len(layer) for layer in self.layers):
             raise InputError("a layer cannot name a member twice")
 
-    def check(self, members: Members) -> None:
+    def check_members(self, members: Members) -> None:
         placed = [name for layer in self.layers for name in layer]
         for name in placed:
             if name not in members:
@@ -27,10 +27,10 @@ class Hierarchical(Mode):
         if idle := [name for name in members if name not in placed]:
             raise InputError(f"no layer has {', '.join(idle)}")
 
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         for number, layer in enumerate(self.layers, 1):
             above = [name for later in self.layers[number:] for name in later]
-            answers = yield Step(
+            answers = yield TeamStep(
                 layer,
                 number,
                 hears="last_step" if number > 1 else "none",
@@ -40,7 +40,7 @@ class Hierarchical(Mode):
             )
             if not any(answer.ok for answer in answers):
                 break
-        return Ending(answers[0] if len(answers) == 1 else answers)
+        return TeamEnding(answers[0] if len(answers) == 1 else answers)
 
     def _panel(self, members: Members) -> list[str]:
         return list(self.layers[0])

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from hotseat.core.text import one_line
 from hotseat.sessions.entries import Answer
 from hotseat.teams.mode import (
-    Ending,
     Members,
-    Mode,
     Moves,
-    Step,
+    TeamEnding,
+    TeamMode,
+    TeamStep,
     check_bound,
     check_role,
     choice_of,
@@ -17,7 +17,7 @@ from hotseat.teams.mode import (
 
 
 @dataclass(frozen=True)
-class Moderated(Mode):
+class Moderated(TeamMode):
     """Each round the `moderator`, a member, picks another to speak or ends the discussion.
 
     The last word is the output.
@@ -30,29 +30,29 @@ class Moderated(Mode):
     def __post_init__(self) -> None:
         check_bound("rounds", self.rounds)
 
-    def check(self, members: Members) -> None:
+    def check_members(self, members: Members) -> None:
         check_role("moderator", self.moderator, members)
 
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         answers: list[Answer] = []
         last = rounds or self.rounds
         for round in range(1, last + 1):
             [pick] = yield self._question(members, round, any(answer.ok for answer in answers))
             if not pick.ok:
-                return Ending(pick)
+                return TeamEnding(pick)
             if (speaker := json.loads(pick.text)["next"]) is None:
-                return Ending(last_word(answers), goal_met=True)
-            answers += yield Step([speaker], round, upcoming=[self.moderator] * (round < last))
-        return Ending(last_word(answers))
+                return TeamEnding(last_word(answers), goal_met=True)
+            answers += yield TeamStep([speaker], round, upcoming=[self.moderator] * (round < last))
+        return TeamEnding(last_word(answers))
 
     def _panel(self, members: Members) -> list[str]:
         return [name for name in members if name != self.moderator]
 
-    def _question(self, members: Members, round: int, may_end: bool) -> Step:
+    def _question(self, members: Members, round: int, may_end: bool) -> TeamStep:
         panel = self._panel(members)
         roster = [f"- {name}: {one_line(_about(members, name))}" for name in panel]
         ending = " Choose null if the task has been dealt with." * may_end
-        return Step(
+        return TeamStep(
             [self.moderator],
             round,
             instruction="\n".join([f"Choose who speaks next.{ending}", *roster * (round == 1)]),

@@ -11,16 +11,16 @@ from hotseat.core.text import abridged, fenced, one_line
 from hotseat.sessions.entries import Answer
 from hotseat.teams import workshop
 from hotseat.teams.mode import (
-    Ending,
     Members,
-    Mode,
     Moves,
-    Step,
+    TeamEnding,
+    TeamMode,
+    TeamStep,
     check_bound,
     check_role,
     choice_of,
 )
-from hotseat.teams.tasks import Task, check_tasks
+from hotseat.teams.tasks import TeamTask, check_tasks
 
 _NOTES, _NOTE = 6, 600  # how many are passed on, and their characters
 _EVIDENCE = 4000  # characters, of all failing checks together or of the diff
@@ -31,14 +31,14 @@ _TEXT = {"type": "string"}
 
 
 @dataclass(frozen=True)
-class Ralph(Mode):
+class Ralph(TeamMode):
     """Members take turns at the `tasks` until all are done, or for `max_iterations`. Each turn
     starts from a fresh context, with the checklist and the latest notes.
 
     No tool may change the `protected` paths. The `reviewer`, a member, must sign off.
     """
 
-    tasks: Sequence[Task]
+    tasks: Sequence[TeamTask]
     max_iterations: int = 10
     _: KW_ONLY
     protected: Sequence[str] = ()
@@ -50,10 +50,10 @@ class Ralph(Mode):
         if isinstance(self.protected, str) or any(re.search("[*?]", p) for p in self._protected):
             raise InputError("`protected` must be a list of files and folders, with no patterns")
 
-    def check(self, members: Members) -> None:
+    def check_members(self, members: Members) -> None:
         check_role("reviewer", self.reviewer, members)
 
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         board = _Board(self.tasks, (yield workshop.seal()), (yield workshop.tree()))
         yield from board.check(first=True)
         met, last = False, rounds or self.max_iterations
@@ -64,7 +64,7 @@ class Ralph(Mode):
             approved = True
             if self.reviewer and not board.open:
                 if not (review := (yield from board.review(self.reviewer, round))).ok:
-                    return Ending(review)
+                    return TeamEnding(review)
                 approved = json.loads(review.text)["approved"]
                 yield from board.check()  # a reviewer may have tools too
             if met := approved and not board.open:
@@ -74,7 +74,7 @@ class Ralph(Mode):
             changes = yield workshop.diff(board.tree)
             report.append(fenced(changes.rstrip()) if changes else "No file was changed.")
         lacking = f"{', '.join(board.open)} still open" if board.open else "no sign-off"
-        return Ending(
+        return TeamEnding(
             "\n\n".join(report),
             goal_met=met,
             score=1 - len(board.open) / len(self.tasks),
@@ -92,7 +92,7 @@ class Ralph(Mode):
 class _Board:
     """`open` has the tasks that are not done, each with what its check last said."""
 
-    def __init__(self, tasks: Sequence[Task], seal: str, tree: str | None) -> None:
+    def __init__(self, tasks: Sequence[TeamTask], seal: str, tree: str | None) -> None:
         self.open = {task.id: "" for task in tasks}
         self.tree = tree
         self._tasks = tasks
@@ -111,7 +111,7 @@ class _Board:
     def work(self, worker: str, round: int) -> Moves[None]:
         on_trust = [task for task in self._tasks if task.id in self.open and not task.check]
         done = {"type": "array", "items": {"enum": [task.id for task in on_trust]}}
-        [answer] = yield Step(
+        [answer] = yield TeamStep(
             [worker],
             round,
             instruction=self._brief(f"{_WORK} {_REPORT}" if on_trust else _WORK),
@@ -126,7 +126,7 @@ class _Board:
 
     def review(self, reviewer: str, round: int) -> Moves[Answer]:
         changes = (yield workshop.changes(self.tree, _EVIDENCE)) if self.tree else ""
-        [answer] = yield Step(
+        [answer] = yield TeamStep(
             [reviewer],
             round,
             instruction=self._brief(

@@ -1,11 +1,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hotseat.teams.mode import Ending, Members, Mode, Moves, Step, check_bound, last_word
+from hotseat.teams.mode import (
+    Members,
+    Moves,
+    TeamEnding,
+    TeamMode,
+    TeamStep,
+    check_bound,
+    last_word,
+)
 
 
 @dataclass(frozen=True)
-class RoundRobin(Mode):
+class RoundRobin(TeamMode):
     """Each speaks in turn, having heard everything so far once. The last word is the output."""
 
     rounds: int = 1
@@ -14,14 +22,14 @@ class RoundRobin(Mode):
     def __post_init__(self) -> None:
         check_bound("rounds", self.rounds)
 
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         answers, last = [], rounds or self.rounds
         for round in range(1, last + 1):
             for step in in_turn([*members], round, last):
                 answers += yield replace(step, final=not step.upcoming)
-        return Ending(last_word(answers))
+        return TeamEnding(last_word(answers))
 
 
-def in_turn(names: Sequence[str], round: int, last: int) -> Iterator[Step]:
+def in_turn(names: Sequence[str], round: int, last: int) -> Iterator[TeamStep]:
     for seat, name in enumerate(names, 1):
-        yield Step([name], round, upcoming=[*names[seat:], *names[: seat * (round < last)]])
+        yield TeamStep([name], round, upcoming=[*names[seat:], *names[: seat * (round < last)]])

@@ -5,23 +5,32 @@ from hotseat.core.events import TaskUpdated
 from hotseat.core.text import fenced
 from hotseat.sessions.entries import Answer
 from hotseat.teams import workshop
-from hotseat.teams.mode import Begin, Ending, FirstAnswer, Members, Mode, Moves, Step, check_bound
-from hotseat.teams.tasks import Task, check_tasks
+from hotseat.teams.mode import (
+    Begin,
+    FirstAnswer,
+    Members,
+    Moves,
+    TeamEnding,
+    TeamMode,
+    TeamStep,
+    check_bound,
+)
+from hotseat.teams.tasks import TeamTask, check_tasks
 
 
 @dataclass(frozen=True)
-class TaskPool(Mode):
+class TaskPool(TeamMode):
     """Each member that is free claims the next of the `tasks`. One that fails, or whose check does,
     is released for another member to try, up to `max_attempts` in all."""
 
-    tasks: Sequence[Task]
+    tasks: Sequence[TeamTask]
     max_attempts: int = 3
 
     def __post_init__(self) -> None:
         check_tasks(self.tasks)
         check_bound("max_attempts", self.max_attempts)
 
-    def play(self, members: Members, rounds: int | None) -> Moves[Ending]:
+    def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:
         jobs = [_Job(task) for task in self.tasks]
         pool, held = list(jobs), dict[str, _Job]()
         while pool or held:
@@ -35,7 +44,7 @@ class TaskPool(Mode):
             if (yield from job.hand_in(answer, rounds or self.max_attempts)):
                 pool.append(job)
         failed = [job.task.id for job in jobs if job.fault]
-        return Ending(
+        return TeamEnding(
             "\n\n".join(job.report() for job in jobs),
             goal_met=not failed,
             score=1 - len(failed) / len(jobs),
@@ -45,7 +54,7 @@ class TaskPool(Mode):
 
 @dataclass(eq=False)
 class _Job:
-    task: Task
+    task: TeamTask
     tried_by: list[str] = field(default_factory=list)
     result: str = ""
     fault: str | None = None
@@ -59,7 +68,7 @@ class _Job:
         yield TaskUpdated(self.task.id, self.task.title, "claimed", member)
         before = f"\n\nThe last attempt at it failed:\n{fenced(self.fault)}" if self.fault else ""
         yield Begin(
-            Step(
+            TeamStep(
                 [member],
                 len(self.tried_by),
                 instruction=f"Do this task, and only this one: {self.task}{before}",

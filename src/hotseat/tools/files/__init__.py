@@ -9,7 +9,8 @@ from hotseat.core.errors import ToolError
 from hotseat.core.messages import Json
 from hotseat.tools.context import ToolContext
 from hotseat.tools.sandbox.layout import Access
-from hotseat.tools.tool import Isolation, Tool
+from hotseat.tools.tool import FileTool, Tool
+from hotseat.tools.workspace import policy_of
 
 _TEXT = {"type": "string"}
 _LINE = {"type": "integer", "minimum": 1}
@@ -23,7 +24,7 @@ def _command() -> list[str]:
 
 
 async def _run(name: str, known: Json, arguments: Json, context: ToolContext) -> str:
-    policy = context.workspace.policy
+    policy = policy_of(context.workspace)
     layout = policy.layout()
     bounds = {
         "root": layout.root,
@@ -33,7 +34,7 @@ async def _run(name: str, known: Json, arguments: Json, context: ToolContext) ->
     }
     given = {key: value for key, value in arguments.items() if key in known and value is not None}
     request = json.dumps({"tool": name, "arguments": given, "bounds": bounds}, default=str)
-    done = await context.execute(_command(), request.encode())
+    done = await context.execute(_command(), stdin=request.encode())
     if done.limit or done.exit_code:
         raise ToolError(done.limit or done.output.strip())
     return done.output
@@ -49,14 +50,13 @@ def _tool(
     idempotent: bool = True,
 ) -> Tool:
     properties = required | optional
-    return Tool(
+    return FileTool(
         name,
         description,
         {"type": "object", "properties": properties, "required": list(required)},
         partial(_run, name, properties),
         read_only=read_only,
         idempotent=idempotent,
-        isolation=Isolation.POSSIBLE,
     )
 
 

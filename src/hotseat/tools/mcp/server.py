@@ -16,7 +16,8 @@ from hotseat.core.errors import ClosedError, InputError, ToolError
 from hotseat.core.messages import Json
 from hotseat.tools.mcp import config, names
 from hotseat.tools.mcp.definition import Definition, ServerSettings
-from hotseat.tools.tool import Selection, Tool
+from hotseat.tools.mcp.source import Selection
+from hotseat.tools.tool import Tool
 
 if TYPE_CHECKING:
     import mcp_types
@@ -64,7 +65,7 @@ class McpServer:
         self._define(Definition(name, settings, Path.cwd()))
 
     @classmethod
-    def from_file(cls, path: str | Path, workspace: str | Path | None = None) -> list[Self]:
+    def from_file(cls, path: str | Path, *, workspace: str | Path | None = None) -> list[Self]:
         """The enabled servers of an mcp.json, none of them started.
 
         `workspace` is the project folder: by default the file's, or the one that holds its
@@ -84,16 +85,6 @@ class McpServer:
     @property
     def name(self) -> str:
         return self._definition.name
-
-    @property
-    def prefix(self) -> str:
-        """What all of its tools' names begin with."""
-        return names.prefix(self.name)
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        """The local files that its definition names, which a later start would run or read."""
-        return self._definition.files()
 
     async def tools(self) -> list[Tool]:
         """Start if need be, and list the tools by name. An optional server that fails has none."""
@@ -199,3 +190,8 @@ class McpServer:
     def _refuse_if_closed(self) -> None:
         if self._closed:
             raise ClosedError(f"MCP server `{self.name}` is closed: make a new one") from None
+
+
+def files_named_by(server: McpServer) -> tuple[Path, ...]:
+    """The local files in its definition, which a later start would run or read."""
+    return server._definition.files()

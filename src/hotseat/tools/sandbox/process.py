@@ -19,7 +19,7 @@ _POLL = 0.1  # seconds between looks at the limits
 
 
 @dataclass(frozen=True)
-class Execution:
+class CommandResult:
     """How a program ended. `output` is stdout and stderr together, as far as they got.
 
     If a limit ended it, `limit` says which, in words that a model can act on.
@@ -44,7 +44,7 @@ def run(
     env: Mapping[str, str] | None,
     limits: Limits,
     stop: threading.Event,
-) -> Execution:
+) -> CommandResult:
     """Block until the program and all that it started have gone. `stop` ends them early."""
     with tempfile.TemporaryFile() as given:  # unlike a pipe, it need not be fed
         given.write(stdin)
@@ -72,7 +72,9 @@ def run(
     reader.join(1)  # bounded, in case the pipe was handed to a process that is not ours
     if len(output) > limits.max_output:
         limit = f"stopped at the output limit of {limits.max_output.human_readable()}: print less"
-    return Execution(tether.returncode, output[: limits.max_output].decode(errors="replace"), limit)
+    return CommandResult(
+        tether.returncode, output[: limits.max_output].decode(errors="replace"), limit
+    )
 
 
 def _collect(pipe: IO[bytes], output: bytearray, most: int) -> None:

@@ -15,7 +15,7 @@ from pydantic import ByteSize
 from hotseat.core.errors import ToolError
 from hotseat.tools.sandbox.layout import Access, Layout
 from hotseat.tools.sandbox.policy import find_program
-from hotseat.tools.sandbox.process import Execution, Limits, run
+from hotseat.tools.sandbox.process import CommandResult, Limits, run
 from hotseat.tools.sandbox.seatbelt import Seatbelt
 
 _PROOF_LIMITS = Limits(memory=ByteSize(1 << 30), timeout=30, max_output=ByteSize(1 << 12))
@@ -48,7 +48,7 @@ def run_confined(
     env: Mapping[str, str],
     limits: Limits,
     stop: threading.Event,
-) -> Execution:
+) -> CommandResult:
     # The runner's own environment can be read from inside, in /proc. Python may need this much.
     outer = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     with runner.confine(command, layout, env, limits.memory) as confined:
