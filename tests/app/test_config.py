@@ -54,8 +54,8 @@ async def test_a_configuration_becomes_agents_and_teams_on_a_replaced_model(load
         app = load(text, models={"local": model})
         assert (await app["pitch"].run("Go")).output == "4"
     assert list(app) == ["writer", "critic", "pitch"]
-    assert (app["pitch"].mode, app["pitch"].settings.rounds) == (RoundRobin(), 2)
-    assert app["pitch"].settings.transcript == "shared"
+    assert (app["pitch"].mode, app["pitch"]._settings.rounds) == (RoundRobin(), 2)
+    assert app["pitch"]._settings.transcript == "shared"
     assert (app["writer"].instructions, inner_agent(app["writer"]).sampling.max_tokens) == (
         "Draft it.\nBriefly.",
         4,

@@ -239,6 +239,12 @@ async def test_teammates_are_known_by_their_display_names_and_ids():
     assert "Ada (a) said:" in seen(b)
 
 
+@pytest.mark.parametrize("mode", [Ensemble(), Hierarchical([["a"]])], ids=["ensemble", "layers"])
+async def test_a_mode_without_rounds_says_that_it_ignores_them(mode, caplog):
+    result = await Team("t", numbered("a"), mode=mode, rounds=3).run("TASK")
+    assert (result.rounds, caplog.text.count("`rounds` is ignored")) == (1, 1)
+
+
 async def test_a_run_can_have_other_rounds_than_the_mode():
     result = await Team("t", numbered("a", turns=3), mode=RoundRobin()).run("TASK", rounds=3)
     assert (result.rounds, result.output) == (3, "a3!")
@@ -416,6 +422,12 @@ async def test_an_abort_stops_every_member_and_keeps_finished_answers():
         (lambda: TeamTask("a", check=" "), "never fail"),
         (lambda: Team("t", numbered("a")).stream("TASK", rounds=0), "at least 1"),
         (lambda: Team("t", numbered("a")).stream(session=Session(), rounds=2), "new prompt"),
+        (lambda: Team("t", numbered("a"), mode=Ensemble()).stream("TASK", rounds=2), "no rounds"),
+        (lambda: Team("t", numbered("a")).stream("TASK", rounds=2, to="a"), "answered once"),
+        (
+            lambda: Team("t", numbered("a")).stream(attachments=FILES, in_parts=True, rounds=2),
+            "each part once",
+        ),
         (lambda: member("a").stream("TASK", to="a"), "for teams"),
         (lambda: RoundRobin(0), "at least 1"),
     ],

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from hotseat.agents.result import Outcome
+from hotseat.resilience.fit import Fit
 
 if TYPE_CHECKING:
     from hotseat.agents.equipment import Equipment
+    from hotseat.agents.inner import InnerAgent
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,13 @@ class Terms:
     advertised: tuple["Equipment", ...] = ()
     quiet: bool = False
     in_company: bool = False
+
+    def fit(self, agent: "InnerAgent", narrowed: int | None = None) -> Fit:
+        """The room for an agent's next request: its model's, unless these or a refusal say less."""
+        to, reply = agent.caller.destination(), agent.sampling.max_tokens
+        fit = Fit.of(to.model.context, reply, exact=to.counts_exactly)
+        window = min(filter(None, (fit.window, narrowed, self.window)), default=0)
+        return Fit.of(window, reply, exact=True) if window < fit.window else fit
 
     def limit_reached(self) -> Outcome | None:
         return next(filter(None, (limit() for limit in self.limits)), None)

@@ -1,7 +1,6 @@
 """The mode that a [teams] entry stands for."""
 
 import inspect
-import logging
 from collections.abc import Callable
 
 from hotseat.app.team_config import TeamConfig
@@ -18,8 +17,6 @@ from hotseat.teams.modes.ralph import Ralph
 from hotseat.teams.modes.round_robin import RoundRobin
 from hotseat.teams.modes.task_pool import TaskPool
 from hotseat.teams.tasks import TeamTask
-
-log = logging.getLogger(__name__)
 
 _MODES: dict[str, Callable[..., TeamMode]] = {
     "parallel": Parallel,
@@ -48,6 +45,4 @@ def mode_of(team: TeamConfig, shed: Toolshed) -> TeamMode:
         options["tasks"] = [TeamTask(**dict(task)) for task in team.tasks]
     if team.protected:
         options["protected"] = [*map(shed.in_workspace, team.protected)]
-    if team.rounds and make in (Hierarchical, Ensemble):
-        log.warning("the mode %s has no rounds, so `rounds` is ignored", name)
     return make(**options)

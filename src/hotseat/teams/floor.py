@@ -1,9 +1,8 @@
 """Members' turns: from a step of the mode to the answers in the team's log."""
 
 import asyncio
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hotseat.agents.agent import Agent, inner_agent
 from hotseat.agents.loop import advance
@@ -26,8 +25,15 @@ from hotseat.teams.mode import Members, TeamStep
 from hotseat.teams.transcript import Briefings
 from hotseat.wire.arguments import as_json
 
-if TYPE_CHECKING:
-    from hotseat.teams.team import Team
+
+@dataclass(frozen=True)
+class Seating:
+    """A team as it was when its run began. Those who are `sharing` have one transcript."""
+
+    team: str
+    members: Members
+    sharing: frozenset[str]
+    stops_at_a_failure: bool
 
 
 class Floor:
@@ -35,12 +41,12 @@ class Floor:
     member's latest, of which the log keeps only the words."""
 
     def __init__(
-        self, team: "Team", members: Members, scope: Scope, minutes: Minutes, shape: Shape | None
+        self, seating: Seating, scope: Scope, minutes: Minutes, shape: Shape | None
     ) -> None:
         self.halt: Outcome | None = None
         self.errors: dict[str, Exception] = {}
-        self._team = team
-        self._members = members
+        self._seating = seating
+        self._members = seating.members
         self._scope = scope
         self._minutes = minutes
         self._shape = shape
@@ -136,7 +142,7 @@ class Floor:
             and (out := self._scope.terms.limit_reached())
         ):
             self.halt = self.halt or out
-        elif error and self._team.settings.on_failure == "stop":
+        elif error and self._seating.stops_at_a_failure:
             emit(MemberFailed(name, step.round, reason, describe(error)))
             self.halt = self.halt or failure_of(name, reason, error)
         else:
@@ -152,11 +158,11 @@ class Floor:
                 emit(AnswerGiven(name, step.round, result.text, dict(step.metadata)))
 
     def _shares(self, step: TeamStep) -> bool:
-        return self._team.settings.transcript == "shared" and not (step.aside or step.fresh)
+        return bool(self._seating.sharing) and not (step.aside or step.fresh)
 
     def _session(self, name: str, step: TeamStep) -> InnerSession:
-        shared = self._shares(step) and name in self._team.mode._panel(self._members)
-        return self._scope.session.child(self._team.name if shared else name)
+        shared = self._shares(step) and name in self._seating.sharing
+        return self._scope.session.child(self._seating.team if shared else name)
 
     def _check(self, step: TeamStep) -> None:
         speakers = {*step.speakers}

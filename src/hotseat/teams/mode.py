@@ -90,6 +90,7 @@ class TeamMode(ABC):
     """
 
     takes_turns: ClassVar[bool] = False  # one speaks at a time and hears all, as in one transcript
+    _has_rounds: ClassVar[bool] = True
 
     @abstractmethod
     def play(self, members: Members, rounds: int | None) -> Moves[TeamEnding]:

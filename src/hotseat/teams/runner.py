@@ -2,25 +2,20 @@
 
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome
 from hotseat.agents.scope import Scope, describe
 from hotseat.core.errors import HotseatError, InputError
-from hotseat.core.events import (
-    ConvergenceMeasured,
-    FinishReason,
-    TaskUpdated,
-)
+from hotseat.core.events import ConvergenceMeasured, FinishReason, TaskUpdated
 from hotseat.sessions.entries import Answer, Observed, answers_in
 from hotseat.teams.conclusion import conclude, shaped
-from hotseat.teams.floor import Floor
+from hotseat.teams.floor import Floor, Seating
 from hotseat.teams.minutes import Minutes
 from hotseat.teams.mode import (
     Begin,
     FirstAnswer,
-    Members,
     Move,
     Moves,
     Observe,
@@ -28,21 +23,18 @@ from hotseat.teams.mode import (
     TeamStep,
 )
 
-if TYPE_CHECKING:
-    from hotseat.teams.team import Team
-
 
 class _Halted(Exception):
     """The mode waits for an answer that this run will not get."""
 
 
 class Runner:
-    def __init__(self, team: "Team", members: Members, scope: Scope, shape: Shape | None) -> None:
-        self._members = members
+    def __init__(self, seating: Seating, scope: Scope, shape: Shape | None) -> None:
+        self._members = seating.members
         self._scope = scope
         self._shape = shape
         self._minutes = Minutes(scope.session)
-        self._floor = Floor(team, members, scope, self._minutes, self._shape)
+        self._floor = Floor(seating, scope, self._minutes, shape)
         self._begun: list[int] = []  # the steps whose answers the mode has yet to be sent
 
     async def run(self, play: Moves[TeamEnding]) -> Outcome:

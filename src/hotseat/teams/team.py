@@ -1,5 +1,6 @@
 """A team: its members, its mode, and the terms on which they work."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,10 +18,13 @@ from hotseat.core.settings import suggest
 from hotseat.prompt.attachments import Attachment
 from hotseat.teams import turn
 from hotseat.teams.allowance import Allowance
+from hotseat.teams.floor import Seating
 from hotseat.teams.mode import TeamMode
 from hotseat.teams.modes.parallel import Parallel
 from hotseat.teams.runner import Runner
 from hotseat.teams.settings import TeamSettings
+
+log = logging.getLogger(__name__)
 
 MAX_MEMBERS = 256
 
@@ -43,12 +47,18 @@ class Team(Runnable):
         output: Any = None,
         **settings: Any,
     ) -> None:
-        self.settings = TeamSettings.parse(settings)
-        super().__init__(name, self.settings.description, self.settings.display_name, output)
-        self.mode = mode or Parallel()
+        self._settings = TeamSettings.parse(settings)
+        super().__init__(name, self._settings.description, self._settings.display_name, output)
+        self._mode = mode or Parallel()
         if not isinstance(self.mode, TeamMode):
             raise InputError(f"{mode!r} is not a mode: pass one such as RoundRobin(rounds=2)")
         self._seat(list(members))
+        if self._settings.rounds and not self.mode._has_rounds:
+            log.warning("the mode of team %s has no rounds, so `rounds` is ignored", name)
+
+    @property
+    def mode(self) -> TeamMode:
+        return self._mode
 
     @property
     def members(self) -> tuple["Agent | Team", ...]:
@@ -86,14 +96,14 @@ class Team(Runnable):
         self._members = seats
 
     def _check_sharing(self, panel: Sequence[Runnable]) -> None:
-        if self.settings.transcript != "shared":
+        if self._settings.transcript != "shared":
             return
         if not self.mode.takes_turns or not all(isinstance(one, Agent) for one in panel):
             raise InputError(
                 "to share a transcript, agents need a mode that takes turns: "
                 "round_robin, moderated or debate"
             )
-        if _differ_in_tools(panel) and not self.settings.share_tools:
+        if _differ_in_tools(panel) and not self._settings.share_tools:
             raise InputError(
                 "to share a transcript, members need the same tools, or `share_tools`: tools head "
                 "the prompt, so all of it would be read again for every speaker"
@@ -112,21 +122,26 @@ class Team(Runnable):
     ) -> Opening:
         if (to := options.to) is not None and to not in self._members:
             raise InputError(f"team {self.name} has no member `{to}`: {suggest(to, self._members)}")
-        if options.in_parts and self.settings.transcript == "shared":
+        if options.in_parts and self._settings.transcript == "shared":
             raise InputError("`in_parts` needs a private transcript, for each member's findings")
+        turn.check_rounds(self.mode, options)
         return turn.opening(prompt, files, shape, options)
 
     async def _work(self, scope: Scope) -> Outcome:
-        members, log = self._members, scope.session.log
         scope.terms = self._terms(scope)
         shape = scope.shape or self._shape
-        play = turn.play(self.mode, members, log, self.settings.rounds, shape)
-        outcome = await Runner(self, members, scope, shape).run(play)
-        return turn.with_advice(outcome, log)
+        play = turn.play(self.mode, self._members, scope.session.log, self._settings.rounds, shape)
+        outcome = await Runner(self._seating(), scope, shape).run(play)
+        return turn.with_advice(outcome, scope.session.log)
+
+    def _seating(self) -> Seating:
+        shared = self._settings.transcript == "shared"
+        sharing = frozenset(self.mode._panel(self._members) if shared else ())
+        return Seating(self.name, self._members, sharing, self._settings.on_failure == "stop")
 
     def _terms(self, scope: Scope) -> Terms:
         """Those of any team around this one hold too."""
-        outer, own = scope.terms, self.settings
+        outer, own = scope.terms, self._settings
         tokens = own.max_total_tokens
         kits = (
             inner_agent(member).equipment for member in self.members if isinstance(member, Agent)
@@ -146,7 +161,7 @@ class Team(Runnable):
 
 def shares_no_prefix(team: Team) -> bool:
     """On templates that put tools first."""
-    return _differ_in_tools(team.members) and not team.settings.share_tools
+    return _differ_in_tools(team.members) and not team._settings.share_tools
 
 
 def _differ_in_tools(members: Iterable[Runnable]) -> bool:

@@ -14,6 +14,7 @@ from hotseat.sessions.entries import Asked, Cued
 from hotseat.sessions.log import Log
 from hotseat.teams.documents import review
 from hotseat.teams.mode import Members, Moves, TeamEnding, TeamMode, TeamStep, check_bound
+from hotseat.teams.modes.parallel import Parallel
 
 
 def opening(
@@ -27,8 +28,6 @@ def opening(
             raise InputError("`in_parts` needs a prompt for the whole team, and a text or PDF file")
         names = ", ".join(one_line(document.name) for document in documents)
         prompt = f"{prompt or 'Review it.'}\n\n(This is about {names}: too long to show at once.)"
-    if rounds is not None:
-        check_bound("rounds", rounds)
     asked = opening_for(prompt, [file for file in files if file not in documents], None)
     if isinstance(asked, Asked):
         schema = shape.schema if shape else None
@@ -36,6 +35,19 @@ def opening(
     if rounds or to:
         raise InputError("`rounds` and `to` can go only with a new prompt")
     return asked
+
+
+def check_rounds(mode: TeamMode, options: TeamOptions) -> None:
+    """Refuse a run's own bound where it would have no effect."""
+    if options.rounds is None:
+        return
+    check_bound("rounds", options.rounds)
+    if options.to:
+        raise InputError("a prompt `to` one member is answered once: leave `rounds` out")
+    if options.in_parts and isinstance(mode, Parallel):
+        raise InputError("a parallel team reads each part once: leave `rounds` out")
+    if not mode._has_rounds:
+        raise InputError(f"the mode {type(mode).__name__} has no rounds: leave `rounds` out")
 
 
 def play(

@@ -7,7 +7,6 @@ from hotseat.agents.scope import Scope
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json, Message
 from hotseat.core.model import Request
-from hotseat.resilience.fit import Fit
 from hotseat.sessions.entries import Asked
 from hotseat.teams.documents.pages import Pages
 from hotseat.teams.mode import Members
@@ -46,13 +45,11 @@ async def _room(agent: InnerAgent, asked: Asked, scope: Scope) -> int:
     told = [scope.terms.context, asked.message.content, agent.instructions]
     told += [message.content for message in asked.earlier]
     taken = _FRAME + await _count(agent, "\n".join([*told, dumps(asked.schema or {})]))
-    to = agent.caller.destination()
-    context = min(to.model.context, scope.terms.window or to.model.context)
-    fit = Fit.of(context, agent.sampling.max_tokens, exact=to.counts_exactly)
+    fit = scope.terms.fit(agent)
     for_tools = fit.window // 2 if agent.equipment.equipped or scope.terms.advertised else 0
     if (room := fit.window - max(fit.wanted, fit.window // 5) - for_tools - taken) < _SMALLEST:
         raise InputError(
-            f"{agent.name}'s window of {context:,} tokens has no room for a part of a document "
+            f"{agent.name}'s window of {fit.window:,} tokens has no room for a part of a document "
             "beside its prompt and its reply: raise `context`, or lower `max_tokens`"
         )
     return room

@@ -15,6 +15,7 @@ class Ensemble(TeamMode):
     most members gave wins, whatever its case and spacing, and a tie is no result."""
 
     judge: str | None = None
+    _has_rounds = False
 
     def check_members(self, members: Members) -> None:
         check_role("judge", self.judge, members)

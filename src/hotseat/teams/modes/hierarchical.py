@@ -12,6 +12,7 @@ class Hierarchical(TeamMode):
     answers of the layer before. Those of the last are the output."""
 
     layers: Sequence[Sequence[str]]
+    _has_rounds = False
 
     def __post_init__(self) -> None:
         if not self.layers or any(isinstance(layer, str) or not layer for layer in self.layers):
