@@ -1,14 +1,19 @@
 """Skills in the Agent Skills format: a folder with a SKILL.md that begins with YAML."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from hotseat.core.errors import InputError
-from hotseat.core.text import read_file
+from hotseat.core.text import decode, one_line
 
 ACTIVATE = "activate_skill"
+
+_LARGEST_FILE = 1 << 20
+_LONGEST_FRONT_MATTER = 16_384  # characters: the YAML parser is slow, and more so as it nests
+_NO_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # which an escape in YAML can spell
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)(.*)", re.DOTALL)
 
 
@@ -30,14 +35,7 @@ def find_skills(folders: Iterable[Path]) -> dict[str, Skill]:
     """Each folder is a skill, or holds some. They come sorted by name."""
     skills: dict[str, Skill] = {}
     for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"the skills folder {folder} does not exist")
-        found = _skill_files([folder]) or _skill_files(
-            sorted(filter(Path.is_dir, folder.iterdir()))
-        )
-        if not found:
-            raise InputError(f"there is no SKILL.md in {folder}, or in a folder just inside it")
-        for skill in map(_read, found):
+        for skill in map(_read, _skill_files(folder)):
             if (first := skills.setdefault(skill.name, skill)).folder != skill.folder:
                 raise InputError(
                     f"{first.folder} and {skill.folder} are both the skill {skill.name}"
@@ -54,30 +52,73 @@ def catalogue(skills: Mapping[str, Skill]) -> str:
     )
 
 
-def _skill_files(folders: Iterable[Path]) -> list[Path]:
-    return [
-        file for folder in folders for file in folder.iterdir() if file.name.lower() == "skill.md"
-    ]
+def parse_skill(data: bytes, file: Path) -> Skill:
+    """From the bytes of its `file`."""
+    if len(data) > _LARGEST_FILE:
+        raise InputError(f"{file} is larger than 1 MiB: move the details to files beside it")
+    if not (parts := _FRONT_MATTER.match(text := decode(data, str(file)))):
+        raise InputError(f"{file} must begin with `name` and `description` between lines of ---")
+    if len(parts[1]) > _LONGEST_FRONT_MATTER:
+        raise InputError(f"{file}: the front matter is over {_LONGEST_FRONT_MATTER:,} characters")
+    fields = _fields(parts[1], file, text.count("\n", 0, parts.start(1)) + 1)
+    folder = file.parent.resolve()
+    name = fields.get("name", file.parent.name or folder.name)
+    description = one_line(fields.get("description", ""))
+    if not re.fullmatch(r"[\w-]{1,64}", name):
+        raise InputError(f"{file}: `name` must be up to 64 letters, digits and hyphens")
+    if not 0 < len(description) <= 1024 or _NO_TEXT.search(description):
+        raise InputError(f"{file} needs a `description` of up to 1,024 printable characters")
+    return Skill(name, description, parts[2].strip(), folder)
+
+
+def _skill_files(folder: Path) -> list[Path]:
+    try:
+        entries = sorted(folder.iterdir())
+        inside = (file for one in entries if one.is_dir() for file in sorted(one.iterdir()))
+        found = [*filter(_is_skill_file, entries)] or [*filter(_is_skill_file, inside)]
+    except OSError as error:
+        raise InputError(f"cannot list the skills in {error.filename}: {error.strerror}") from error
+    if not found:
+        raise InputError(f"there is no SKILL.md in {folder}, or in a folder just inside it")
+    return found
+
+
+def _is_skill_file(file: Path) -> bool:
+    return file.name.lower() == "skill.md"
 
 
 def _read(file: Path) -> Skill:
+    if not os.path.isfile(file):  # noqa: PTH113 (a pipe would block, and `Path`'s test can raise)
+        raise InputError(f"{file} is not a file that can be read")
+    try:
+        with file.open("rb") as opened:
+            return parse_skill(opened.read(_LARGEST_FILE + 1), file)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
+
+
+def _fields(front_matter: str, file: Path, first_line: int) -> dict[str, str]:
+    """The name and the description, each empty if it is no text.
+
+    No value is built from the nodes, so an alias is never expanded, and `no` stays a word.
+    """
     import yaml
 
-    if not (parts := _FRONT_MATTER.match(read_file(file))):
-        raise InputError(f"{file} must begin with `name` and `description` between lines of ---")
     try:
-        fields = yaml.load(parts[1], yaml.BaseLoader)  # every value is a string, even `no`
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"{file}: {cause}; quote a value that holds a colon") from None
-    fields = (
-        {str(key).lower(): value for key, value in fields.items()}
-        if isinstance(fields, dict)
-        else {}
-    )
-    name, description = fields.get("name", file.parent.name), fields.get("description")
-    if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name)):
-        raise InputError(f"{file}: `name` must be up to 64 letters, digits and hyphens")
-    if not (isinstance(description, str) and 0 < len(description.strip()) <= 1024):
-        raise InputError(f"{file} needs a `description` of up to 1,024 characters")
-    return Skill(name, " ".join(description.split()), parts[2].strip(), file.parent.resolve())
+        root = yaml.compose(front_matter, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
+        advice = "quote a value that holds a colon"
+        raise InputError(f"{file}, line {line}: {error.problem}; {advice}") from None
+    except RecursionError:
+        raise InputError(f"{file}: the front matter is nested too deeply") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two from a bad number
+        raise InputError(f"{file}: the front matter is not YAML: {one_line(str(error))}") from None
+    fields: dict[str, str] = {}
+    for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
+        name = key.value.lower() if isinstance(key, yaml.ScalarNode) else ""
+        if name in fields:
+            raise InputError(f"{file}: `{name}` is set twice")
+        if name in ("name", "description"):
+            fields[name] = value.value if isinstance(value, yaml.ScalarNode) else ""
+    return fields
