@@ -5,11 +5,11 @@ import hotseat.testing
 
 EXPORTS = """
     Agent AgentHandle Answer AnswerGiven AnthropicModel App ApprovalRequested Artifact ArtifactAdded
-    Attachment BusyError CacheReport CacheSource ClosedError CommandResult ContextOverflowError
-    ConvergenceMeasured CustomPatched Debate Decision DownloadError Downloader DraftDelta
-    EngineError Ensemble Event FinishReason GateVerdict Hierarchical HistoryCompacted HotseatError
-    Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed Memory
-    MemoryEstimate MemoryPolicy Message MissReason Model ModelFinished ModelHost ModelRetried
+    Attachment BusyError CacheReport CacheSource ClosedError CommandResult Confinement
+    ContextOverflowError ConvergenceMeasured CustomPatched Debate Decision DownloadError Downloader
+    DraftDelta EngineError Ensemble Event FinishReason GateVerdict Hierarchical HistoryCompacted
+    HotseatError Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed
+    Memory MemoryEstimate MemoryPolicy Message MissReason Model ModelFinished ModelHost ModelRetried
     ModelStarted ModelSwitched Moderated NotFoundError OpenAIModel OutputError Parallel PendingCall
     PromptProgress ProviderError ProviderState PydanticAIModel Ralph ReasoningDelta Request Result
     RoundFinished RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session SessionRunner

@@ -101,6 +101,7 @@ from .tools.approval import GateVerdict as GateVerdict
 from .tools.context import ToolContext as ToolContext
 from .tools.function import tool as tool
 from .tools.mcp.server import McpServer as McpServer
+from .tools.sandbox.custom import Confinement as Confinement
 from .tools.sandbox.process import CommandResult as CommandResult
 from .tools.tool import Tool as Tool
 from .tools.workspace import Workspace as Workspace

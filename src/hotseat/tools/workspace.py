@@ -15,6 +15,7 @@ from pydantic import ByteSize, Field
 
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.settings import Settings
+from hotseat.tools.sandbox.custom import Confine
 from hotseat.tools.sandbox.policy import Policy
 from hotseat.tools.sandbox.process import CommandResult, Limits, run
 from hotseat.tools.sandbox.runner import Runner, proven_runner, refusal, run_confined
@@ -39,7 +40,8 @@ class Workspace:
     The sandbox also shows the paths in `read` and `write`. Those in `protected`, which need not
     exist, are read-only to file tools and in the sandbox. Relative paths start at `root`. `env` is
     added to a command's environment. `memory` (2 GiB), `timeout` (120 seconds) and `max_output`
-    (16 MiB) limit each command, isolated or not.
+    (16 MiB) limit each command, isolated or not. `confine` takes the place of the system's sandbox:
+    it is given a `Confinement`, and returns the command line that carries it out.
 
     Any thread or event loop may use it.
     """
@@ -55,6 +57,7 @@ class Workspace:
         memory: int | str | None = None,
         timeout: float | None = None,
         max_output: int | str | None = None,
+        confine: Confine | None = None,
     ) -> None:
         given = {"env": env, "memory": memory, "timeout": timeout, "max_output": max_output}
         settings = SandboxSettings.parse({k: v for k, v in given.items() if v is not None})
@@ -70,6 +73,7 @@ class Workspace:
             if not mount.exists():
                 raise InputError(f"the sandbox mount {mount} does not exist: create or unlist it")
         self._policy = Policy(root, readable, writable, guarded)
+        self._confine = confine
         self._env = settings.env
         self._limits = Limits(settings.memory, settings.timeout, settings.max_output)
         self._proving = threading.Lock()
@@ -109,7 +113,7 @@ class Workspace:
             )
         with self._proving:
             if not self._proven:
-                runner = proven_runner(self._policy.layout())
+                runner = proven_runner(self._policy.layout(), self._confine)
                 self._proven = runner, self._policy.environment() | self._env
             return self._proven
 

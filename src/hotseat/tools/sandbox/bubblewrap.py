@@ -1,18 +1,17 @@
 """The runner for Linux."""
 
 # os.path's tests say no where Path's raise: at a folder that a tool has locked, for one.
-# ruff: noqa: PTH110, PTH112, PTH114
+# ruff: noqa: PTH112, PTH114
 
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from hotseat.tools.sandbox import pin
 from hotseat.tools.sandbox.layout import Access, Layout
-from hotseat.tools.sandbox.placeholders import mount_point
+from hotseat.tools.sandbox.placeholders import mountable
 
 # With a capability, or a user namespace of its own, a program could take the mounts apart.
 _FLAGS = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent"
@@ -44,15 +43,7 @@ class Bubblewrap:
 
 
 def _mounts(layout: Layout, placeholders: ExitStack) -> Iterator[str]:
-    rules: dict[Path, Access] = {}
-    for path, access in layout.rules.items():
-        if access is not Access.WRITE and layout.changeable(path):
-            point = placeholders.enter_context(mount_point(path, layout.holder(path)))
-            path, access = point, access if point == path else Access.READ
-        elif not os.path.exists(path):
-            continue
-        rules[path] = min(access, rules.get(path, access))
-
+    rules = mountable(layout, placeholders)
     # A mount point cannot be renamed even once it is covered, as these will be. Left in view,
     # they would make `git mv` into them fail as a move between file systems.
     for path in layout.anchors:

@@ -9,15 +9,30 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from hotseat.tools.sandbox.layout import Access, Layout
 
 # Git stops at a `commondir` that it cannot read. This one points where git would look anyway.
 _COMMONDIR = "commondir"
 
 
+def mountable(layout: Layout, placeholders: ExitStack) -> dict[Path, Access]:
+    """The layout's rules, all on paths that exist for as long as the `placeholders` are held."""
+    rules: dict[Path, Access] = {}
+    for path, access in layout.rules.items():
+        if access is not Access.WRITE and layout.changeable(path):
+            point = placeholders.enter_context(_mount_point(path, layout.holder(path)))
+            path, access = point, access if point == path else Access.READ
+        elif not os.path.exists(path):  # noqa: PTH110 (`Path`'s raises at a locked folder)
+            continue
+        rules[path] = min(access, rules.get(path, access))
+    return rules
+
+
 @contextmanager
-def mount_point(path: Path, top: Path) -> Iterator[Path]:
+def _mount_point(path: Path, top: Path) -> Iterator[Path]:
     """Yield `path`, or the part of it below `top` that must be read-only to keep it missing."""
     step = top
     for name in path.relative_to(top).parts:

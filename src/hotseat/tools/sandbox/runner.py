@@ -13,6 +13,7 @@ from typing import Protocol
 from pydantic import ByteSize
 
 from hotseat.core.errors import ToolError
+from hotseat.tools.sandbox.custom import Confine, Custom
 from hotseat.tools.sandbox.layout import Access, Layout
 from hotseat.tools.sandbox.policy import find_program
 from hotseat.tools.sandbox.process import CommandResult, Limits, run
@@ -55,9 +56,9 @@ def run_confined(
         return run(confined, stdin, Path("/"), outer, limits, stop)
 
 
-def proven_runner(layout: Layout) -> Runner:
-    """This system's runner, once it has let one write through and stopped another."""
-    runner = _find(layout)
+def proven_runner(layout: Layout, own: Confine | None) -> Runner:
+    """The user's `own` or this system's, once it has let one write through and stopped another."""
+    runner = Custom(own) if own else _find(layout)
     with tempfile.TemporaryDirectory(prefix="hotseat-") as name:
         folder = Path(name).resolve()
         allowed, forbidden = folder / "allowed", folder / "locked/forbidden"

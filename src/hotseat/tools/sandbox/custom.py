@@ -1,0 +1,63 @@
+"""The runner for a sandbox of the user's own, such as a container."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hotseat.core.errors import ToolError
+from hotseat.tools.sandbox.layout import Access, Layout
+
+Mount = Literal["write", "read", "hidden"]
+
+_MOUNTS: dict[Access, Mount] = {Access.WRITE: "write", Access.READ: "read", Access.HIDDEN: "hidden"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confinement:
+    """What a sandbox must do: run `command` in `folder`, with only `env` and no network.
+
+    It may see only the `mounts`, each at its own path and laid over those before it, and the
+    symbolic `links` that lead to them.
+    """
+
+    command: Sequence[str]
+    folder: Path
+    env: Mapping[str, str]
+    mounts: Mapping[Path, Mount]
+    links: Mapping[Path, Path]
+
+
+Confine = Callable[[Confinement], Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Custom:
+    command_line: Confine
+    remedy: str = "Correct the workspace's `confine`"
+
+    @contextmanager
+    def confine(
+        self, command: Sequence[str], layout: Layout, env: Mapping[str, str], scratch: int
+    ) -> Iterator[list[str]]:
+        if sys.platform == "win32":
+            raise ToolError("`confine` does not work on Windows: use Linux, WSL 2 or macOS")
+        from hotseat.tools.sandbox.placeholders import mountable  # needs fcntl
+
+        for link in filter(os.path.islink, layout.anchors):
+            raise ToolError(f"no mount can keep the link {link} in place: put its target there")
+        with ExitStack() as placeholders:
+            # A folder on the way to a protected path cannot be renamed while it is a mount point.
+            held = dict.fromkeys(filter(os.path.isdir, layout.anchors), Access.WRITE)
+            rules = held | mountable(layout, placeholders)
+            wanted = Confinement(
+                command=tuple(command),
+                folder=layout.root,
+                env=dict(env),
+                mounts={path: _MOUNTS[rules[path]] for path in sorted(rules)},
+                links={link: link.readlink() for link in layout.links},
+            )
+            yield [*map(str, self.command_line(wanted))]
