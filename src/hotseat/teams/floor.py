@@ -21,7 +21,7 @@ from hotseat.core.events import (
 from hotseat.sessions.entries import Answer, Cued
 from hotseat.sessions.inner import InnerSession
 from hotseat.teams.minutes import Minutes
-from hotseat.teams.mode import Members, TeamStep
+from hotseat.teams.mode import Members, TeamStep, check_step
 from hotseat.teams.transcript import Briefings
 from hotseat.wire.arguments import as_json
 
@@ -55,7 +55,9 @@ class Floor:
 
     def begin(self, step: TeamStep) -> int:
         """Set going those of the speakers who have yet to answer, and return the step's place."""
-        self._check(step)
+        check_step(step, self._members)
+        if self._shares(step) and len(step.speakers) > 1:
+            raise InputError("in a shared transcript, only one member can speak at a time")
         cued = Cued(tuple(step.speakers), step.round, step.hears, step.fresh, step.aside)
         place, team = self._minutes.cue(cued), self._scope.session
         if due := [name for name in step.speakers if name not in self._minutes.answers(place)]:
@@ -163,15 +165,6 @@ class Floor:
     def _session(self, name: str, step: TeamStep) -> InnerSession:
         shared = self._shares(step) and name in self._seating.sharing
         return self._scope.session.child(self._seating.team if shared else name)
-
-    def _check(self, step: TeamStep) -> None:
-        speakers = {*step.speakers}
-        if isinstance(step.speakers, str) or not 0 < len(speakers) == len(step.speakers):
-            raise InputError(f"a step needs a list of different speakers, not {step.speakers!r}")
-        if strangers := (speakers | {*step.upcoming}) - self._members.keys():
-            raise InputError(f"the mode named {', '.join(map(repr, strangers))}: no such member")
-        if self._shares(step) and len(speakers) > 1:
-            raise InputError("in a shared transcript, only one member can speak at a time")
 
 
 def failure_of(name: str, reason: FinishReason, error: Exception) -> Outcome:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args
 
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
@@ -42,6 +42,10 @@ class TeamStep:
     final: bool = False
     metadata: Json = field(default_factory=dict)
     upcoming: Sequence[str] = ()
+
+
+class PartStep(TeamStep):
+    """The review of a document's part, whose answers are findings that no teammate hears."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,20 @@ class TeamMode(ABC):
     @property
     def _protected(self) -> Sequence[str]:
         return ()
+
+
+def check_step(step: TeamStep, members: Members) -> None:
+    speakers = {*step.speakers}
+    if isinstance(step.speakers, str) or not 0 < len(speakers) == len(step.speakers):
+        raise InputError(f"a step needs a list of different speakers, not {step.speakers!r}")
+    if strangers := (speakers | {*step.upcoming}) - members.keys():
+        raise InputError(f"the mode named {', '.join(map(repr, strangers))}: no such member")
+    if not isinstance(step.round, int):
+        raise InputError(f"a step's `round` must be a whole number, not {step.round!r}")
+    if step.hears not in get_args(Hearing):
+        raise InputError(f"`hears` is one of {', '.join(get_args(Hearing))}, not {step.hears!r}")
+    if "part" in step.metadata and not isinstance(step, PartStep):
+        raise InputError("in `metadata`, `part` marks the findings of `in_parts`: use another key")
 
 
 def check_bound(name: str, bound: int) -> None:

@@ -13,7 +13,7 @@ from hotseat.teams.conclusion import lacks_shape
 from hotseat.teams.documents import division
 from hotseat.teams.documents.pages import Pages
 from hotseat.teams.documents.search import size_of
-from hotseat.teams.mode import Members, Moves, Observe, TeamEnding, TeamMode, TeamStep
+from hotseat.teams.mode import Members, Moves, Observe, PartStep, TeamEnding, TeamMode
 from hotseat.teams.modes.parallel import Parallel
 from hotseat.wire.arguments import dumps
 
@@ -32,7 +32,7 @@ def in_parts(
     findings: list[Answer] = []
     for number, (document, start, end) in enumerate(divided["parts"], 1):
         part = documents[document].stretch(start, end)
-        answers = yield TeamStep(
+        answers = yield PartStep(
             readers,
             instruction=_REVIEW,
             material=part,
