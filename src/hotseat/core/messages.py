@@ -14,7 +14,7 @@ def new_call_id() -> str:
     return secrets.token_hex(5)[:9]  # Mistral's templates accept no other length
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class ToolCall:
     """A model's request to run a tool.
 
@@ -49,7 +49,7 @@ class ProviderState:
     binding: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Message:
     """One turn of a conversation.
 

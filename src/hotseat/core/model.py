@@ -35,7 +35,7 @@ class Sampling(Settings):
     adapter_scale: float = Field(default=1, exclude=True)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class ToolSpec:
     """What a model is told of a tool. `parameters` is a JSON schema.
 

@@ -3,7 +3,9 @@
 import json
 import re
 
-from hotseat.core.model import Request
+from hotseat.core.memo import remembered
+from hotseat.core.messages import Message
+from hotseat.core.model import Request, ToolSpec
 from hotseat.wire.schema import simplified_parameters
 
 # Up to four letters, a few spaces that no word absorbs, or any other character.
@@ -15,16 +17,22 @@ _PER_IMAGE = 3000
 
 
 def estimate(request: Request) -> int:
-    tokens = _PER_PROMPT + _FOR_TOOLS * bool(request.tools)
-    for tool in request.tools:
-        parameters = json.dumps(simplified_parameters(tool.parameters))
-        tokens += _PER_TOOL + _pieces(tool.name, tool.description, parameters)
-    for message in request.messages:
-        tokens += _PER_MESSAGE + _PER_IMAGE * len(message.images)
-        tokens += _pieces(message.content, message.reasoning)
-        for call in message.calls:
-            tokens += _PER_CALL + _pieces(call.name, json.dumps(call.arguments, ensure_ascii=False))
-    return round(tokens * _MARGIN)
+    tools = _FOR_TOOLS * bool(request.tools) + sum(map(_tool_size, request.tools))
+    return round((_PER_PROMPT + tools + sum(map(_message_size, request.messages))) * _MARGIN)
+
+
+@remembered
+def _tool_size(tool: ToolSpec) -> int:
+    parameters = json.dumps(simplified_parameters(tool.parameters))
+    return _PER_TOOL + _pieces(tool.name, tool.description, parameters)
+
+
+@remembered
+def _message_size(message: Message) -> int:
+    tokens = _PER_MESSAGE + _PER_IMAGE * len(message.images)
+    for call in message.calls:
+        tokens += _PER_CALL + _pieces(call.name, json.dumps(call.arguments, ensure_ascii=False))
+    return tokens + _pieces(message.content, message.reasoning)
 
 
 def _pieces(*texts: str) -> int:

@@ -9,18 +9,23 @@ from hotseat.core.messages import Message
 from hotseat.core.model import Request
 
 _LONGEST = 64
+_SAFE = re.compile(rf"[A-Za-z0-9_-]{{1,{_LONGEST}}}")
 
 
 def safe(name: str) -> str:
     """The same in every request, so that a provider's cache holds."""
-    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if plain == name and 0 < len(name) <= _LONGEST:
+    if _SAFE.fullmatch(name):
         return name
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     mark = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
     return f"{plain[: _LONGEST - len(mark) - 1]}_{mark}"
 
 
 def with_safe_names(request: Request) -> Request:
+    called = {call.name for message in request.messages for call in message.calls}
+    if all(map(_SAFE.fullmatch, called.union(tool.name for tool in request.tools))):
+        return request
+
     def renamed(message: Message) -> Message:
         return replace(message, calls=tuple(replace(c, name=safe(c.name)) for c in message.calls))
 

@@ -92,9 +92,9 @@ class RemoteModel(ABC):
 
     def _outgoing(self, request: Request) -> Request:
         def own(message: Message) -> Message:
-            if message.provider_state and message.provider_state.provider == self._label:
-                return message
-            return replace(message, reasoning="", provider_state=None)
+            state = message.provider_state
+            foreign = state.provider != self._label if state else message.reasoning
+            return replace(message, reasoning="", provider_state=None) if foreign else message
 
         if request.involves_tools and self._refusal_of_tools:
             raise ToolsUnsupportedError(self._refusal_of_tools)

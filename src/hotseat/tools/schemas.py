@@ -8,7 +8,8 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -23,11 +24,14 @@ _FAULTS_TOLD = 5
 _SCHEMA_SECONDS = 3  # enough for thousands of properties
 _CHARACTERS_A_SECOND = 50_000  # of a value, beyond the second that any check may take
 
+_clock: ContextVar[tuple[float, float]] = ContextVar("clock")  # a check's start, and its allowance
+
 
 def check_schema(schema: Json) -> None:
     """Any object is a schema by the letter, but one with no keyword is surely a mistake."""
     dialect = _dialect(schema)
-    checker = _Limits(_SCHEMA_SECONDS).put_on(dialect)(dialect.META_SCHEMA)
+    checker = _limited(dialect)(dialect.META_SCHEMA)
+    _start_clock(_SCHEMA_SECONDS)
     try:
         if fault := next(checker.iter_errors(schema), None):
             raise InputError(f"not a JSON schema: {_told([(fault.path, fault.message)])}")
@@ -57,9 +61,9 @@ def _misfit(schema: Json, value: Any) -> str:
     from referencing import Registry
 
     _check_combination(schema)
-    limits = _Limits(1 + len(json.dumps(value)) / _CHARACTERS_A_SECOND)
     # Without a registry of its own, a validator fetches any URL that a schema refers to.
-    validator = limits.put_on(_dialect(schema))(schema, registry=Registry())
+    validator = _limited(_dialect(schema))(schema, registry=Registry())
+    _start_clock(1 + len(json.dumps(value)) / _CHARACTERS_A_SECOND)
     return _told((error.absolute_path, error.message) for error in validator.iter_errors(value))
 
 
@@ -83,65 +87,69 @@ def _dialect(schema: Json) -> Any:
         return Draft202012Validator
 
 
-class _Limits:
-    """Those of one check. Its `seconds` are of the processor, so a busy machine fails none."""
+def _start_clock(seconds: float) -> None:
+    """They are the processor's, so a busy machine fails no check."""
+    _clock.set((time.thread_time(), seconds))
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._end = time.thread_time() + seconds
 
-    def put_on(self, dialect: Any) -> Any:
-        from jsonschema import validators
+def _check_time() -> None:
+    started, seconds = _clock.get()
+    if time.thread_time() > started + seconds:
+        raise TimeoutError(f"the schema takes over {seconds:.0f} s to check: simplify it")
 
-        keywords = {
-            "pattern": self._pattern,
-            "patternProperties": self._pattern_properties,
-            "additionalProperties": self._additional_properties,
-        }
-        limited = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
 
-        def evolve(outer: Any, *, schema: Any, _resolver: Any = None) -> Any:
-            """Each step down. The stock one would go back to a stock class at any `$schema`."""
-            self._check_time()
-            return limited(schema, _resolver=_resolver or outer._resolver)
+@cache
+def _limited(dialect: Any) -> Any:
+    """A class of validators that watch the clock, and match patterns without `re`."""
+    from jsonschema import validators
 
-        limited.evolve = evolve
-        return limited
+    keywords = {
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+    }
+    limited = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
 
-    def _pattern(self, _: Any, pattern: str, value: object, __: Json) -> Iterator[Exception]:
-        from jsonschema.exceptions import ValidationError
+    def evolve(outer: Any, *, schema: Any, _resolver: Any = None) -> Any:
+        """Each step down. The stock one would go back to a stock class at any `$schema`."""
+        _check_time()
+        return limited(schema, _resolver=_resolver or outer._resolver)
 
-        if isinstance(value, str) and not self._matches(pattern, value):
-            yield ValidationError(f"{value!r} does not match {pattern!r}")
+    limited.evolve = evolve
+    return limited
 
-    def _pattern_properties(
-        self, validator: Any, schemas: Json, value: object, _: Json
-    ) -> Iterator[Exception]:
-        for name, item in value.items() if isinstance(value, dict) else ():
-            for pattern, schema in schemas.items():
-                if self._matches(pattern, name):
-                    yield from validator.descend(item, schema, path=name)
 
-    def _additional_properties(
-        self, validator: Any, others: Any, value: object, schema: Json
-    ) -> Iterator[Exception]:
-        from jsonschema import Draft202012Validator
+def _pattern(_: Any, pattern: str, value: object, __: Json) -> Iterator[Exception]:
+    from jsonschema.exceptions import ValidationError
 
-        if isinstance(value, dict):
-            patterns = schema.get("patternProperties", ())
-            rest = {
-                k: v for k, v in value.items() if not any(self._matches(p, k) for p in patterns)
-            }
-            stock: Any = Draft202012Validator.VALIDATORS["additionalProperties"]
-            yield from stock(validator, others, rest, {"properties": schema.get("properties", {})})
+    if isinstance(value, str) and not _matches(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
 
-    def _matches(self, pattern: str, text: str) -> bool:
-        self._check_time()
-        return _matcher(pattern)(text)
 
-    def _check_time(self) -> None:
-        if time.thread_time() > self._end:
-            raise TimeoutError(f"the schema takes over {self._seconds:.0f} s to check: simplify it")
+def _pattern_properties(
+    validator: Any, schemas: Json, value: object, _: Json
+) -> Iterator[Exception]:
+    for name, item in value.items() if isinstance(value, dict) else ():
+        for pattern, schema in schemas.items():
+            if _matches(pattern, name):
+                yield from validator.descend(item, schema, path=name)
+
+
+def _additional_properties(
+    validator: Any, others: Any, value: object, schema: Json
+) -> Iterator[Exception]:
+    from jsonschema import Draft202012Validator
+
+    if isinstance(value, dict):
+        patterns = schema.get("patternProperties", ())
+        rest = {k: v for k, v in value.items() if not any(_matches(p, k) for p in patterns)}
+        stock: Any = Draft202012Validator.VALIDATORS["additionalProperties"]
+        yield from stock(validator, others, rest, {"properties": schema.get("properties", {})})
+
+
+def _matches(pattern: str, text: str) -> bool:
+    _check_time()
+    return _matcher(pattern)(text)
 
 
 @lru_cache(1024)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from hotseat.core.memo import remembered
 from hotseat.core.messages import Json, Message, ToolCall
 from hotseat.core.model import Model, Request, ToolChoice, ToolSpec
 from hotseat.sessions.entries import Compacted
@@ -97,7 +98,7 @@ class Toolbox:
         useful = dict.fromkeys(READERS, history.has_shortened or compacted)
         useful |= {LOAD_MESSAGE.name: compacted, REPORT_INABILITY.name: choice != "required"}
         return tuple(
-            replace(spec, useful=useful.get(spec.name, spec.useful)) for spec in self.offered
+            spec if useful.get(spec.name, True) else _ruled_out(spec) for spec in self.offered
         )
 
     def room(self, calls: int, tool: Tool | None = None) -> Room:
@@ -106,6 +107,11 @@ class Toolbox:
             return Room(Bound.parse(tool.max_result), self.count)
         share = int(self.context * min(_RESULT, _RESULTS / calls))
         return Room(self.max_result or Bound(max(share, SMALLEST), in_tokens=True), self.count)
+
+
+@remembered
+def _ruled_out(spec: ToolSpec) -> ToolSpec:
+    return replace(spec, useful=False)
 
 
 def _specs(tools: Iterable[Tool], with_call_tool: bool) -> tuple[ToolSpec, ...]:

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, ToolDelta, Usage
+from hotseat.core.memo import remembered
 from hotseat.core.messages import Image, Json, Message, ToolCall
 from hotseat.core.model import Request, ToolSpec
 from hotseat.wire.arguments import dumps, read_call
@@ -26,6 +27,7 @@ def chat_body(request: Request) -> Json:
     return body | {"messages": [_message(message, names) for message in request.messages]}
 
 
+@remembered
 def _tool(tool: ToolSpec) -> Json:
     parameters = simplified_parameters(tool.parameters)
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
@@ -52,6 +54,7 @@ def _image(image: Image) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
+@remembered
 def call_fields(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": dumps(call.arguments)}
     return {"id": call.id, "type": "function", "function": function}

@@ -6,6 +6,7 @@ nothing.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -120,15 +121,15 @@ class Lease:
             }
             for at, record in enumerate(records, self._length + 1)
         ]
+        end = self._length + len(rows) if rows else None
         if rows:
             rows[0]["after"] = self.position if self.position != self._length else None
-            changes["position"] = self._length + len(rows)
         with self._database.writing() as connection:
-            status = self._fence(connection, **changes).status
+            status = self._fence(connection, end, **changes).status
             if rows:
-                connection.execute(self._database.insert_unless_there(entries), rows)
-        if rows:
-            self.position = self._length = changes["position"]
+                connection.execute(self._insertion, rows)
+        if end:
+            self.position = self._length = end
             self.saved += len(rows)
         return SnapshotStatus(status)
 
@@ -178,12 +179,24 @@ class Lease:
             sessions.update().where(sessions.c.key == self._session.key).values(head=head)
         )
 
-    def _fence(self, connection: sa.Connection, **changes: Any) -> sa.Row[Any]:
+    # Every step runs these two, and building a statement takes longer than a synced commit.
+
+    @cached_property
+    def _insertion(self) -> sa.Insert:
+        return self._database.insert_unless_there(entries)
+
+    @cached_property
+    def _renewal(self) -> sa.Update:
         now = self._database.now
         ours = (snapshots.c.id == self.snapshot_id) & (snapshots.c.worker == self.worker)
-        update = snapshots.update().where(ours, LIVE)
-        update = update.values(updated=now, expires=now + self._seconds, **changes)
-        if row := connection.execute(update.returning(snapshots)).first():
+        update = snapshots.update().where(ours, LIVE).returning(snapshots)
+        return update.values(updated=now, expires=now + self._seconds)
+
+    def _fence(
+        self, connection: sa.Connection, position: int | None = None, **changes: Any
+    ) -> sa.Row[Any]:
+        update = self._renewal.values(changes) if changes else self._renewal
+        if row := connection.execute(update, {"position": position} if position else {}).first():
             return row
         raise SessionBusyError(
             f"session {self._session.id} was taken over or ended while this worker was silent, so "

@@ -1,0 +1,26 @@
+"""Keeps what is derived from a frozen value, since every step sends the whole history again."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+from weakref import ref
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def remembered(derive: Callable[[K], V]) -> Callable[[K], V]:
+    """Once for each object, for as long as it lives. A result is shared, so it must not be changed,
+    and it must not refer to its object.
+
+    `functools.cache` would hash a whole message, and keep it after its session has gone.
+    """
+    known: dict[int, tuple[V, ref[K]]] = {}
+
+    @wraps(derive)
+    def recall(value: K) -> V:
+        if (key := id(value)) not in known:
+            known[key] = derive(value), ref(value, lambda _: known.pop(key, None))
+        return known[key][0]
+
+    return recall
