@@ -4,10 +4,10 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.result import Result
@@ -45,15 +45,8 @@ class Row:
 async def compare(
     settings: HostSettings, header: Header, home: Home, document_tokens: int
 ) -> AsyncIterator[Row]:
-    """Yield each row as it is measured. The user's own cache is neither read nor written."""
-    with tempfile.TemporaryDirectory(dir=home.folder("bench")) as scratch:
-        options: dict[str, Any] = {**dict(settings), "source": header.files[0], "home": scratch}
-        async with ModelHost(**options) as host:
-            document = await agreement(host, document_tokens)
-        context = min(header.get("context_length", _STOCK_CONTEXT), _STOCK_CONTEXT)
-        launch = Launch(header.files[0], context, None, settings.binary)
-        bench = _Bench(options, launch, home.folder("logs") / "stock-engine.log", document)
-
+    """Yield each row as it is measured."""
+    async with Bench.open(settings, header, home, document_tokens) as bench:
         ours = await bench.team(16, None)
         async with bench.stock() as engine:
             yield Row("6 reviewers in parallel", await engine.parallel(), ours)
@@ -68,18 +61,33 @@ async def compare(
 
 
 @dataclass(frozen=True)
-class _Bench:
+class Bench:
+    """It has a home of its own: the user's cache is neither read nor written."""
+
     options: dict[str, Any]
     launch: Launch
     log: Path
     document: Attachment
 
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, settings: HostSettings, header: Header, home: Home, document_tokens: int
+    ) -> AsyncIterator[Self]:
+        with tempfile.TemporaryDirectory(dir=home.folder("bench")) as scratch:
+            options: dict[str, Any] = {**dict(settings), "source": header.files[0], "home": scratch}
+            async with ModelHost(**options) as host:
+                document = await agreement(host, document_tokens)
+            context = min(header.get("context_length", _STOCK_CONTEXT), _STOCK_CONTEXT)
+            launch = Launch(header.files[0], context, None, settings.binary)
+            yield cls(options, launch, home.folder("logs") / "stock-engine.log", document)
+
     def stock(self) -> AbstractAsyncContextManager[Stock]:
         return stock(self.launch, self.log, self.document)
 
-    def cold_host(self) -> ModelHost:
+    def cold_host(self, **changes: Any) -> ModelHost:
         shutil.rmtree(Path(self.options["home"], "kv"), ignore_errors=True)
-        return ModelHost(**self.options)
+        return ModelHost(**self.options | changes)
 
     async def team(self, tokens: int, transcript: Literal["private", "shared"] | None) -> Measure:
         async with self.cold_host() as host:

@@ -33,6 +33,7 @@ class StartError(EngineError):
 class EngineProcess:
     pid: int
     url: str
+    key: str = field(repr=False)
     client: EngineClient
     log: EngineLog
     exit_code: asyncio.Task[int]  # done once the process has exited and its log is complete
@@ -81,7 +82,7 @@ async def run_engine(
         env = launch.environment() | {"LLAMA_API_KEY": key}
         child = await _spawn(launch.command(port), env=env, stdin=DEVNULL, stdout=PIPE)
         engine = EngineProcess(
-            child.pid, url, client, log, asyncio.create_task(_follow(child, log))
+            child.pid, url, key, client, log, asyncio.create_task(_follow(child, log))
         )
         stack.push_async_callback(_stop, engine)
         await _wait_until_healthy(engine)

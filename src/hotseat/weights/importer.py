@@ -23,13 +23,14 @@ class _Tensor:
     key: str
     name: str
     shape: tuple[int, ...]
+    wanted: Quant
 
     @property
     def quant(self) -> Quant:
         if len(self.shape) == 1:
             return Quant.F32
-        block, _ = gguf.GGML_QUANT_SIZES[Quant.Q8_0]
-        return Quant.F16 if self.shape[-1] % block else Quant.Q8_0
+        block, _ = gguf.GGML_QUANT_SIZES[self.wanted]
+        return Quant.F16 if self.shape[-1] % block else self.wanted
 
     @property
     def size(self) -> int:
@@ -46,13 +47,16 @@ class _Tensor:
         return gguf.quantize(values, self.quant)
 
 
-def import_llama(folder: Path, target: Path, name: str, report: OnProgress) -> None:
+def import_llama(
+    folder: Path, target: Path, name: str, report: OnProgress, quant: Quant = Quant.Q8_0
+) -> None:
     checkpoint = Checkpoint.read(folder, name)
     writer = gguf.GGUFWriter(target, "llama")
     try:
         config = checkpoint.config
         head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
-        tensors = _list_tensors(folder, checkpoint)
+        tensors = _list_tensors(folder, checkpoint, quant)
+        writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant.name}"])
         _describe(writer, checkpoint, head_size)
         for tensor in tensors:
             writer.add_tensor_info(
@@ -79,7 +83,7 @@ def import_llama(folder: Path, target: Path, name: str, report: OnProgress) -> N
         writer.close()
 
 
-def _list_tensors(folder: Path, checkpoint: Checkpoint) -> list[_Tensor]:
+def _list_tensors(folder: Path, checkpoint: Checkpoint, quant: Quant) -> list[_Tensor]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, checkpoint.config["num_hidden_layers"])
     tensors = []
     for path in (folder / name for name in checkpoint.weight_files):
@@ -89,13 +93,13 @@ def _list_tensors(folder: Path, checkpoint: Checkpoint) -> list[_Tensor]:
                     continue
                 if not (name := names.get_name(key, try_suffixes=(".weight", ".bias"))):
                     raise ValueError(f"Llama has no tensor `{key}`")
-                tensors.append(_Tensor(path, key, name, tuple(file.get_slice(key).get_shape())))
+                shape = tuple(file.get_slice(key).get_shape())
+                tensors.append(_Tensor(path, key, name, shape, quant))
     return tensors
 
 
 def _describe(writer: gguf.GGUFWriter, checkpoint: Checkpoint, head_size: int) -> None:
     config = checkpoint.config
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
