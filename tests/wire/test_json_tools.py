@@ -48,6 +48,12 @@ def test_a_reply_that_was_cut_shows_no_json_and_runs_nothing(raw, content, fault
     assert [fault in call.fault for call in message.calls] == [True] * bool(fault)
 
 
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_call_whose_arguments_are_missing_is_not_run_with_none(size):
+    message, _, _ = read('{"tool": "f", "arguments": }', size)
+    assert "not valid JSON" in message.calls[0].fault
+
+
 def test_prose_from_a_server_that_ignores_schemas_is_an_answer_even_if_it_quotes_a_call():
     raw = 'You could write {"tool": "f", "arguments": {}}'
     message, deltas, rest = read(raw)

@@ -48,6 +48,10 @@ STREAMS = {
         *(piece(A[:3], "f", index=0, id="a"), piece(A[3:], index=0, id="b")),
         piece(B, "f", index=1, id="c"),
     ],
+    "name repeated, and a line break after the arguments": [
+        *(piece(part, "f", index=0) for part in (A, "\n")),
+        piece(B, "f", index=1),
+    ],
     "objects": [piece(json.loads(A), "f", index=0), piece(json.loads(B), "f", index=1)],
     "encoded twice": [piece(json.dumps(A), "f", index=0), piece(B, "f", index=1)],
 }
@@ -93,3 +97,20 @@ def test_unreadable_arguments_are_a_fault_and_are_sent_back_as_valid_json(argume
 def test_a_call_with_no_arguments_does_not_swallow_the_next():
     calls = read(piece("", "now", index=0), piece(B, "add", index=0)).calls
     assert [(c.name, c.arguments) for c in calls] == [("now", {}), ("add", {"x": 2})]
+
+
+@pytest.mark.parametrize("text", [r'{"x": "}"}', r'{"x": "\"}"}', r'{"x": "\\", "y": [{}]}'])
+def test_a_call_ends_where_its_brackets_close_and_not_at_one_in_a_string(text):
+    calls = read(*(piece(character, "f", index=0) for character in text * 2)).calls
+    assert [call.arguments for call in calls] == [json.loads(text)] * 2
+
+
+def test_a_character_that_is_cut_between_chunks_is_joined_and_a_lone_half_is_replaced():
+    reader = ReplyReader()
+    chunks = ({"choices": [{"delta": {"content": t}}]} for t in ("a\ud83d", "\ude00", "\ud83db"))
+    assert [delta.text for chunk in chunks for delta in reader.read(chunk)] == [
+        "a",
+        "😀",
+        "\ufffdb",
+    ]
+    assert reader.message.content == "a😀\ufffdb"

@@ -12,7 +12,8 @@ from hotseat.providers.names import with_safe_ids
 from hotseat.providers.remote import RemoteModel
 from hotseat.providers.settings import AnthropicSettings
 from hotseat.providers.transport import chunks
-from hotseat.wire.anthropic import MessageReader, messages_body
+from hotseat.wire.anthropic import messages_body
+from hotseat.wire.anthropic_reader import MessageReader
 
 _VERSION = "2026-10-21"  # that of the SDK which the tests hold the format against
 _MAX_TOKENS = 8192  # the API has no default

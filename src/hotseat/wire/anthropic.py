@@ -1,13 +1,10 @@
-"""Anthropic's Messages format."""
+"""Requests in Anthropic's Messages format."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Literal
 
-from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, ToolDelta, Usage
-from hotseat.core.messages import Json, Message, ProviderState, ToolCall, open_exchange
+from hotseat.core.messages import Json, Message, ToolCall, open_exchange
 from hotseat.core.model import Request, ToolSpec
-from hotseat.wire.arguments import dumps, read_call
 from hotseat.wire.schema import simplified, simplified_parameters
 
 CacheStrategy = Literal["conversation", "instructions", "none"]
@@ -20,8 +17,6 @@ _SAMPLING = {
 }
 _CHOICES = {"auto": "auto", "required": "any", "none": "none"}
 _ENFORCEABLE = ("type", "description", "enum", "const", "format", "required")
-# The field that holds a block's text, in the block and in its deltas.
-_TEXT_OF = {"text": "text", "thinking": "thinking", "tool_use": "partial_json"}
 
 
 def messages_body(
@@ -135,100 +130,3 @@ def tool_use(call: ToolCall) -> Json:
 def _texts(*texts: str) -> list[Json]:
     """A blank block is refused."""
     return [{"type": "text", "text": text} for text in texts if text.strip()]
-
-
-@dataclass
-class _Block:
-    """A part of a reply that is still arriving."""
-
-    start: Json
-    place: int  # how many of its kind came before it
-    pieces: list[str] = field(default_factory=list)
-    signature: str = ""
-
-    @property
-    def kind(self) -> str:
-        return str(self.start["type"])
-
-    @property
-    def text(self) -> str:
-        return "".join(self.pieces)
-
-    def add(self, fields: Json) -> list[Delta]:
-        self.signature += fields.get("signature") or ""
-        if not (piece := fields.get(_TEXT_OF.get(self.kind, ""))):
-            return []
-        self.pieces.append(piece)
-        if self.kind == "tool_use":
-            return [ToolDelta(self.place, self.start["name"], piece)]
-        return [TextDelta(piece) if self.kind == "text" else ReasoningDelta(piece)]
-
-    def sealed(self) -> Json | None:
-        """The block as it must be sent back, if it is a whole thought."""
-        if self.kind == "thinking" and self.signature:
-            return {"type": "thinking", "thinking": self.text, "signature": self.signature}
-        return self.start if self.kind == "redacted_thinking" else None
-
-
-class MessageReader:
-    """Turns the events of a streamed reply into deltas, and keeps the whole."""
-
-    def __init__(self, provider: str) -> None:
-        self.finish_reason: FinishReason | None = None
-        self._provider = provider
-        self.stop_reason = ""
-        self._blocks: dict[int, _Block] = {}
-        self._counts: dict[str, int] = {}
-
-    @property
-    def filtered(self) -> bool:
-        return self.stop_reason == "refusal"
-
-    @property
-    def usage(self) -> Usage:
-        fresh, stored, cached, written = (
-            self._counts.get(f"{kind}_tokens", 0)
-            for kind in ("input", "cache_creation_input", "cache_read_input", "output")
-        )
-        return Usage(fresh + stored + cached, cached, written, fresh + stored)
-
-    @property
-    def message(self) -> Message:
-        cut = self.finish_reason is FinishReason.LENGTH
-        calls = tuple(
-            read_call(b.start["name"], b.text or dumps(b.start["input"]), b.start["id"], cut=cut)
-            for b in self._of("tool_use")
-        )
-        thoughts = tuple(
-            {"at": at, "block": sealed}
-            for at, block in self._blocks.items()
-            if (sealed := block.sealed())
-        )
-        state = ProviderState(self._provider, thoughts, bool(self._of("redacted_thinking")))
-        text, reasoning = ("".join(b.text for b in self._of(kind)) for kind in ("text", "thinking"))
-        return Message(
-            "assistant", text, reasoning, calls=calls, provider_state=state if thoughts else None
-        )
-
-    def read(self, event: Json) -> list[Delta]:
-        match event:
-            case {"type": "message_start", "message": {"usage": usage}}:
-                self._count(usage)
-            case {"type": "content_block_start", "index": int(at), "content_block": start}:
-                self._blocks[at] = _Block(start, len(self._of(start["type"])))
-                return self._blocks[at].add(start)
-            case {"type": "content_block_delta", "index": at, "delta": delta}:
-                return self._blocks[at].add(delta)
-            case {"type": "message_delta", "delta": delta}:
-                self.stop_reason = delta.get("stop_reason") or self.stop_reason
-                self._count(event.get("usage") or {})
-            case {"type": "message_stop"}:
-                cut = self.stop_reason in ("max_tokens", "model_context_window_exceeded")
-                self.finish_reason = FinishReason.LENGTH if cut else FinishReason.COMPLETED
-        return []
-
-    def _count(self, usage: Json) -> None:
-        self._counts |= {kind: count for kind, count in usage.items() if isinstance(count, int)}
-
-    def _of(self, kind: str) -> list[_Block]:
-        return [block for block in self._blocks.values() if block.kind == kind]

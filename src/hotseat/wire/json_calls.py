@@ -107,12 +107,17 @@ class JsonReplyReader:
     def __init__(self, *, structured: bool) -> None:
         self._structured = structured
         self._unread = ""
+        self._parked: list[str] = []  # follows `_unread`, and cannot let any more of it stream
         self._opening: re.Match[str] | None = None
         self._in_string = False
         self._said: list[str] = []
 
     def read(self, text: str) -> Iterator[TextDelta | ToolDelta]:
-        self._unread += text
+        if not self._may_release(text):
+            self._parked.append(text)
+            return
+        self._unread += "".join(self._parked) + text
+        self._parked.clear()
         if not self._opening:
             self._opening = _OPENING.match(self._unread, endpos=_LONGEST_OPENING)
             if not self._opening:
@@ -130,6 +135,11 @@ class JsonReplyReader:
             self._said.append(json.loads(f'"{ready[0]}"', strict=False))
             yield TextDelta(self._said[-1])
 
+    def _may_release(self, text: str) -> bool:
+        if self._opening and self._opening["name"]:
+            return bool(text.strip())
+        return len(self._unread) < _LONGEST_OPENING  # or else no opening or escape can complete it
+
     def finish(self, reply: Message, *, cut: bool) -> tuple[Message, str]:
         """The reply as a native model would have made it, and the text that has yet to stream."""
         raw, said = reply.content, "".join(self._said)
@@ -145,13 +155,14 @@ class JsonReplyReader:
                 plain = isinstance(answer, str) and not self._structured
                 message = replace(reply, content=answer if plain else dumps(answer))
             case _ if self._opening and (name := self._opening["name"]):
-                broken = raw[self._opening.end() :].rstrip().removesuffix("}")
+                broken = raw[self._opening.end() :].strip().removesuffix("}")
                 call = read_call(name, broken or "{", cut=cut)
                 return replace(reply, content="", calls=(call,)), ""
             case _ if cut and raw.lstrip().startswith("{"):
                 return replace(reply, content=said), ""
             case _ if self._in_string:  # a stray quote or backslash is no reason to lose the rest
-                inside = self._unread.rstrip().removesuffix("}").rstrip().removesuffix('"')
+                unread = self._unread + "".join(self._parked)
+                inside = unread.rstrip().removesuffix("}").rstrip().removesuffix('"')
                 rest = re.sub(_ESCAPE, lambda escape: json.loads(f'"{escape[0]}"'), inside)
                 return replace(reply, content=said + rest), rest
             case _:  # a server that ignores schemas has let the model answer in its own way

@@ -1,13 +1,14 @@
 """OpenAI's chat format, with the extensions that llama.cpp and other local servers accept."""
 
-import json
-from dataclasses import dataclass, field
+from math import inf
 
-from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, ToolDelta, Usage
+from hotseat.core.events import Delta, FinishReason, ReasoningDelta, TextDelta, Usage
 from hotseat.core.memo import remembered
 from hotseat.core.messages import Image, Json, Message, ToolCall
 from hotseat.core.model import Request, ToolSpec
-from hotseat.wire.arguments import dumps, read_call
+from hotseat.wire.arguments import dumps
+from hotseat.wire.chunks import Text, count, label, part
+from hotseat.wire.openai_calls import CallsReader
 from hotseat.wire.schema import simplified, simplified_parameters
 
 
@@ -60,23 +61,6 @@ def call_fields(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
-@dataclass
-class _Draft:
-    """A call that is still arriving."""
-
-    index: object
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-
-    def is_whole(self) -> bool:
-        last = next(filter(str.strip, reversed(self.arguments)), "")
-        try:
-            return last.rstrip().endswith("}") and json.loads("".join(self.arguments)) is not None
-        except (ValueError, RecursionError):
-            return False
-
-
 class ReplyReader:
     """Turns the chunks of a streamed reply into deltas, and keeps the whole."""
 
@@ -85,81 +69,44 @@ class ReplyReader:
         self.usage = Usage()
         self.filtered = False
         self.wants_reasoning_back = False  # servers that use another field refuse this one
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._drafts: list[_Draft] = []
+        self._text = Text()
+        self._reasoning = Text()
+        self._calls = CallsReader()
 
     @property
     def message(self) -> Message:
-        cut = self.finish_reason is FinishReason.LENGTH
-        calls: dict[str, ToolCall] = {}
-        for draft in self._drafts:
-            id = "" if draft.id in calls else draft.id
-            call = read_call(draft.name, "".join(draft.arguments), id, cut=cut)
-            calls[call.id] = call
-        text, reasoning = "".join(self._text), "".join(self._reasoning)
-        return Message("assistant", text, reasoning, calls=tuple(calls.values()))
+        calls = self._calls.calls(cut=self.finish_reason is FinishReason.LENGTH)
+        return Message("assistant", str(self._text), str(self._reasoning), calls=calls)
 
     def read(self, chunk: Json) -> list[Delta]:
         deltas: list[Delta] = []
-        if usage := chunk.get("usage"):
-            self.usage = _usage(usage, chunk.get("timings") or {})
-        for choice in chunk.get("choices") or ():
-            delta = choice.get("delta") or {}
-            if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-                self._reasoning.append(reasoning)
+        if usage := part(chunk, "usage", dict):
+            self.usage = _usage(usage, part(chunk, "timings", dict))
+        for choice in part(chunk, "choices", list):
+            delta = part(choice, "delta", dict)
+            thought = part(delta, "reasoning_content", str) or part(delta, "reasoning", str)
+            if thought and (thought := self._reasoning.add(thought)):
                 self.wants_reasoning_back = "reasoning_content" in delta
-                deltas.append(ReasoningDelta(reasoning))
-            if text := delta.get("content") or delta.get("refusal"):
-                self._text.append(text)
+                deltas.append(ReasoningDelta(thought))
+            if text := self._text.add(part(delta, "content", str) or part(delta, "refusal", str)):
                 deltas.append(TextDelta(text, _logprobs(choice)))
-            deltas += map(self._read_call, delta.get("tool_calls") or ())
+            deltas += map(self._calls.read, part(delta, "tool_calls", list))
             if reason := choice.get("finish_reason"):
                 cut, self.filtered = reason == "length", reason == "content_filter"
                 self.finish_reason = FinishReason.LENGTH if cut else FinishReason.COMPLETED
         return deltas
 
-    def _read_call(self, piece: Json) -> ToolDelta:
-        function = piece.get("function") or {}
-        name, arguments = function.get("name") or "", function.get("arguments")
-        text = json.dumps(arguments) if isinstance(arguments, dict | list) else arguments or ""
-        index, id = piece.get("index"), piece.get("id") or ""
-        place = self._continued(index, id, name, text)
-        if place is None:
-            place = len(self._drafts)
-            self._drafts.append(_Draft(index, id))
-        draft = self._drafts[place]
-        draft.id, draft.name = draft.id or id, draft.name or name
-        draft.arguments.append(text)
-        return ToolDelta(place, draft.name, text)
-
-    def _continued(self, index: object, id: str, name: str, arguments: str) -> int | None:
-        """The place of the call that a piece belongs to, unless it begins one.
-
-        Servers number every call 0 or not at all, and leave out, repeat or renew its id and name.
-        """
-        same = [at for at, draft in enumerate(self._drafts) if index in (None, draft.index)]
-        same = [at for at in same if id and self._drafts[at].id == id] or same
-        if not same:
-            return None
-        draft = self._drafts[same[-1]]
-        if name and draft.name:
-            other = name != draft.name or (id and draft.id and id != draft.id)
-            repeats_itself = not arguments and id and id == draft.id
-            if other or (not repeats_itself and draft.is_whole()):
-                return None
-        return same[-1]
-
 
 def _usage(usage: Json, timings: Json) -> Usage:
-    read, written = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
-    details = usage.get("prompt_tokens_details") or {}
-    cached = int(details.get("cached_tokens") or timings.get("cache_n") or 0)
-    return Usage(read, cached, written, read - cached)
+    read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    details = part(usage, "prompt_tokens_details", dict)
+    cached = count(details, "cached_tokens") or count(timings, "cache_n")
+    return Usage(read, cached, written, max(read - cached, 0))
 
 
 def _logprobs(choice: Json) -> tuple[tuple[str, float], ...] | None:
-    if not (choice.get("logprobs") or {}).get("content"):
+    """A token that cannot be drawn has no finite one, and is left out."""
+    if not (drawn := part(part(choice, "logprobs", dict), "content", list)):
         return None
-    likeliest = choice["logprobs"]["content"][-1]["top_logprobs"]
-    return tuple((option["token"], option["logprob"]) for option in likeliest)
+    options = ((label(o, "token"), o.get("logprob")) for o in part(drawn[-1], "top_logprobs", list))
+    return tuple((token, p) for token, p in options if isinstance(p, int | float) and abs(p) < inf)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from hotseat.core.messages import Message
 from hotseat.wire.json_calls import written
 
-_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"|[\w.+-]++|\S)')
+# A string need not close, or each quote in an open one would start a search to the end.
+_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"?|[\w.+-]++|\S)')
 _STRUCTURED = "="  # heads the spacing of an answer that was a value, and not a text
 
 
