@@ -8,16 +8,16 @@ EXPORTS = """
     Attachment BusyError CacheReport CacheSource ClosedError CommandResult Confinement
     ContextOverflowError ConvergenceMeasured CustomPatched Debate Decision DownloadError Downloader
     DraftDelta EngineError Ensemble Event FinishReason GateVerdict Hierarchical HistoryCompacted
-    HotseatError Image InputError JsonTools LoadProgress LoadedModel Manifest McpServer MemberFailed
-    Memory MemoryEstimate MemoryPolicy Message MissReason Model ModelFinished ModelHost ModelRetried
-    ModelStarted ModelSwitched Moderated NotFoundError OpenAIModel OutputError Parallel PendingCall
-    PromptProgress ProviderError ProviderState PydanticAIModel Ralph ReasoningDelta Request Result
-    RoundFinished RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session SessionRunner
-    SessionState Snapshot SnapshotStatus SpeakerChosen StoppedError Store StoreError TaskPool
-    TaskUpdated Team TeamEnding TeamMode TeamStep TeamTask TextDelta Tool ToolCall ToolContext
-    ToolDelta ToolError ToolFinished ToolPaused ToolReceipt ToolRequested ToolSpec ToolStarted
-    ToolsOffered ToolsUnsupportedError TurnContext UnsuitableModelError Usage Workspace load tenant
-    tool
+    HostEvent HotseatError Image InputError LoadProgress LoadedModel Manifest McpServer MemberFailed
+    MemoryEstimate MemoryPolicy MemoryReading Message MissReason Model ModelFinished ModelHost
+    ModelRetried ModelStarted ModelSwitched Moderated NotFoundError OpenAIModel OutputError Parallel
+    PendingCall PromptProgress ProviderError ProviderState PydanticAIModel Ralph ReasoningDelta
+    Request Result RoundFinished RoundRobin RoundStarted Run RunFinished RunStarted Sampling Session
+    SessionRunner SessionState Snapshot SnapshotStatus SpeakerChosen StoppedError Store StoreError
+    TaskPool TaskUpdated Team TeamEnding TeamMode TeamStep TeamTask TextDelta Tool ToolCall
+    ToolContext ToolDelta ToolError ToolFinished ToolPaused ToolReceipt ToolRequested ToolSpec
+    ToolStarted ToolsOffered ToolsUnsupportedError TurnContext UnsuitableModelError Usage Workspace
+    load reset_breakers tenant tool
 """
 
 

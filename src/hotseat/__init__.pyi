@@ -65,15 +65,17 @@ from .core.model import ToolSpec as ToolSpec
 from .core.progress import LoadProgress as LoadProgress
 from .core.tenant import tenant as tenant
 from .host.estimate import MemoryEstimate as MemoryEstimate
+from .host.events import HostEvent as HostEvent
 from .host.host import AgentHandle as AgentHandle
 from .host.host import ModelHost as ModelHost
 from .host.loading import LoadedModel as LoadedModel
-from .host.monitor import Memory as Memory
+from .host.monitor import MemoryReading as MemoryReading
 from .host.plan import MemoryPolicy as MemoryPolicy
 from .prompt.attachments import Attachment as Attachment
 from .providers.anthropic import AnthropicModel as AnthropicModel
 from .providers.extra import PydanticAIModel as PydanticAIModel
 from .providers.openai import OpenAIModel as OpenAIModel
+from .resilience.monitor import reset_breakers as reset_breakers
 from .sessions.entries import Answer as Answer
 from .sessions.entries import Artifact as Artifact
 from .sessions.entries import Decision as Decision
@@ -106,4 +108,3 @@ from .tools.sandbox.process import CommandResult as CommandResult
 from .tools.tool import Tool as Tool
 from .tools.workspace import Workspace as Workspace
 from .weights.hub import Downloader as Downloader
-from .wire.json_tools import JsonTools as JsonTools

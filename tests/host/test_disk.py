@@ -1,7 +1,12 @@
-from hotseat.core.checksum import file_checksum
+import json
+
+import pytest
+
+from hotseat.core.checksum import checksum, file_checksum
 from hotseat.host.disk import DiskCache, Snapshot
 from hotseat.host.entries import Entry, Owner, Prompt, pack
 from hotseat.host.placement import worth
+from tests.fuzz.targets import ENTRY
 
 
 def test_the_budget_holds_when_an_entry_gains_owners(tmp_path):
@@ -27,3 +32,20 @@ def test_what_a_killed_writer_left_is_never_indexed_and_is_swept(tmp_path):
     assert disk.snapshots == {}
     disk.tidy(worth([]))
     assert {path.name for path in tmp_path.iterdir()} <= {"lock"}
+
+
+@pytest.mark.parametrize(
+    ("change", "usable"),
+    [
+        ({"new": 1}, True),
+        ({"format": 2}, False),
+        ({"tokens": [2**31]}, False),
+        ({"size": -1}, False),
+    ],
+)
+def test_another_releases_record_is_used_only_if_it_means_the_same(tmp_path, change, usable):
+    body = json.dumps(ENTRY | change)
+    (tmp_path / "entry.meta").write_text(f"{checksum(body)}\n{body}")
+    disk = DiskCache(tmp_path)
+    disk.refresh()
+    assert bool(disk.snapshots) == usable

@@ -11,7 +11,7 @@ from hotseat import ModelHost
 from hotseat.engine.options import Options
 from hotseat.engine.platform import oom_kills
 from hotseat.host.estimate import MemoryEstimate, estimate
-from hotseat.host.monitor import Memory, system_memory
+from hotseat.host.monitor import MemoryReading, system_memory
 from hotseat.host.plan import MemoryPolicy, Plan
 from hotseat.weights.header import Header
 from tests.support import tiny_parts
@@ -21,6 +21,7 @@ NEED = MemoryEstimate.parse(
     {"weights": "2GiB", "buffers": "512MiB", "per_token": "80KiB", "per_slot": "50MiB"}
 )
 POLICY = MemoryPolicy()
+PLAN = Plan(NEED, POLICY, 32_768, 0)
 
 
 async def check_against_the_log(model, home, **options):
@@ -92,9 +93,9 @@ def test_a_header_that_tells_too_little_gives_no_estimate_unless_the_user_does(k
 
 
 async def test_without_an_estimate_the_configured_size_is_used_aloud(dense, caplog):
-    starved = Memory(16 * GIB, 2 * GIB)
+    starved = MemoryReading(16 * GIB, 2 * GIB)
     async with ModelHost(
-        dense, context=6000, estimate={"per_token": 0}, monitor=lambda: starved
+        dense, context=6000, estimate={"per_token": 0}, memory_monitor=lambda: starved
     ) as host:
         assert (host.context, host.loaded.estimate) == (6000, None)
     assert "is unknown, so it gets 6000 tokens" in caplog.text
@@ -107,7 +108,7 @@ def test_the_default_policy():
 @given(st.integers(1, 8), st.integers(256, 131_072), st.integers(0, 64 * GIB))
 def test_the_context_is_the_largest_that_fits_or_the_minimum(slots, limit, available):
     plan = Plan(NEED, POLICY, limit, GIB)
-    context = plan.context(Memory(available, available), slots)
+    context = plan.context(MemoryReading(available, available), slots)
     assert min(limit, 2048) <= context <= limit
     assert NEED.total(slots, context) + GIB <= 0.85 * available or context <= 2048
     assert NEED.total(slots, context + 256) + GIB > 0.85 * available or context == limit
@@ -115,17 +116,17 @@ def test_the_context_is_the_largest_that_fits_or_the_minimum(slots, limit, avail
 
 @given(st.integers(8 * GIB, 256 * GIB), st.floats(0, 1))
 def test_a_plan_does_not_itself_bring_on_pressure(total, share):
-    memory = Memory(total, int(total * share))
+    memory = MemoryReading(total, int(total * share))
     context = Plan(NEED, POLICY, 1 << 20, 0).context(memory, 2)
-    assert context == 2048 or not POLICY.is_pressed(
-        Memory(total, memory.available - NEED.total(2, context))
+    assert context == 2048 or not PLAN.is_pressed(
+        MemoryReading(total, memory.available - NEED.total(2, context))
     )
 
 
 def test_a_gpu_has_a_budget_of_its_own():
     def context(on_gpu, ram, gpu):
         return Plan(NEED, POLICY, 1 << 20, 0, on_gpu).context(
-            Memory(ram * GIB, ram * GIB, gpu * GIB), 2
+            MemoryReading(ram * GIB, ram * GIB, gpu=gpu * GIB), 2
         )
 
     on_the_cpu = context(0, 8, 80)
@@ -136,7 +137,9 @@ def test_a_gpu_has_a_budget_of_its_own():
 
 def test_slots_are_as_many_as_can_be_roomy():
     def slots(on_gpu, gib):
-        return Plan(NEED, POLICY, 32_768, 0, on_gpu).slots(Memory(gib * GIB, gib * GIB, gib * GIB))
+        return Plan(NEED, POLICY, 32_768, 0, on_gpu).slots(
+            MemoryReading(gib * GIB, gib * GIB, gpu=gib * GIB)
+        )
 
     assert [slots(0, gib) for gib in (4, 5, 64)] == [1, 2, 2]
     assert [slots(None, gib) for gib in (4, 5, 64)] == [1, 2, 4]
@@ -160,7 +163,7 @@ def test_slots_are_as_many_as_can_be_roomy():
 )
 def test_when_to_resize(fitting, needed, pressed, since, context):
     assert (
-        POLICY.next_context(10_240, fitting, needed=needed, pressed=pressed, since=since) == context
+        PLAN.next_context(10_240, fitting, needed=needed, pressed=pressed, since=since) == context
     )
 
 
@@ -176,7 +179,7 @@ def test_the_tightest_cgroup_limit_holds_and_its_page_cache_is_available(tmp_pat
     for group, limit in {"": "90000", "pod/": "5000", "pod/box/": "max"}.items():
         values = {"max": limit, "current": "4000", "stat": "active_file 300\ninactive_file 200\n"}
         files |= {f"sys/fs/cgroup/{group}memory.{name}": text for name, text in values.items()}
-    assert system_memory(write(tmp_path, files)) == Memory(5000, 1500)
+    assert system_memory(write(tmp_path, files)) == MemoryReading(5000, 1500)
 
 
 def test_an_older_cgroup_is_found_where_a_container_mounts_only_its_own(tmp_path):
@@ -184,7 +187,7 @@ def test_an_older_cgroup_is_found_where_a_container_mounts_only_its_own(tmp_path
     values["stat"] = "total_active_file 1\ntotal_inactive_file 2\n"
     files = {f"sys/fs/cgroup/memory/memory.{name}": text for name, text in values.items()}
     files["proc/self/cgroup"] = "4:memory:/docker/abc\n3:cpu,cpuacct:/\n0::/\n"
-    assert system_memory(write(tmp_path, files)) == Memory(5000, 1003)
+    assert system_memory(write(tmp_path, files)) == MemoryReading(5000, 1003)
 
 
 def test_the_system_counts_its_kills_for_memory_or_does_not_tell(tmp_path):

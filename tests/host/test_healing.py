@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hotseat import Agent, EngineError, Message, ModelHost, PromptProgress
-from hotseat.host.monitor import Memory
+from hotseat.host.monitor import MemoryReading
 from tests.support import faulty, tiny
 from tests.support.odds import same_odds
 from tests.support.talking import Chat, alive, ask, engines, eventually, is_warm
@@ -76,10 +76,10 @@ async def test_after_running_out_of_memory_it_comes_back_smaller_and_warm(dense,
 
 @pytest.mark.parametrize(("available", "context"), [(GIB, 4096), (32 * GIB, 8192)])
 async def test_a_kill_is_for_lack_of_memory_only_if_memory_was_short(dense, available, context):
-    readings = [Memory(64 * GIB, 32 * GIB)]
+    readings = [MemoryReading(64 * GIB, 32 * GIB)]
     options = {"estimate": {"per_token": 0}, "memory": {"poll": 3600}}  # nothing else may shrink it
-    async with ModelHost(dense, monitor=lambda: readings[-1], **options) as host:
-        readings.append(Memory(64 * GIB, available))
+    async with ModelHost(dense, memory_monitor=lambda: readings[-1], **options) as host:
+        readings.append(MemoryReading(64 * GIB, available))
         await host.check_memory()
         engines()[0].kill()
         await eventually(lambda: host.restarts)

@@ -39,7 +39,16 @@ async def test_a_load_reports_progress_and_then_how_the_model_runs(dense):
     host = ModelHost(dense, slots=3, context=1000, on_progress=lambda p: stages.append(p.stage))
     assert (host.loaded, host.context) == (None, 0)
     model = await host.open()
-    assert model == LoadedModel(str(dense), "CPU", 0, 2, 3, 1000, model.estimate, calls_tools=False)
+    assert model == LoadedModel(
+        source=str(dense),
+        device="CPU",
+        offloaded_layers=0,
+        layers=2,
+        slots=3,
+        context=1000,
+        estimate=model.estimate,
+        calls_tools=False,
+    )
     assert stages == ["load"]
     await host.close()
 
@@ -66,8 +75,34 @@ async def test_agents_keep_their_handles_across_an_unload_and_another_model(mode
         assert (host.loaded, engines()) == (None, [])
         await host.load(models["hybrid"])
         assert host.register("b") is handle
-        assert host.agents == ["b", "a"]
+        assert (list(host.agents), host.agents["b"]) == (["b", "a"], handle)
         assert (await ask(handle, "hello")).usage.output_tokens == 8
+
+
+async def test_another_model_is_loaded_with_settings_of_its_own(models, home):
+    async with ModelHost(models["hybrid"], memory={"headroom": 0.2}) as host:
+        loaded = await host.load(
+            models["dense"], draft=models["dense"], estimate={"per_token": 77}, disk_cache=0
+        )
+        assert loaded.estimate.per_token == 77
+        assert loaded.estimate.weights == 2 * models["dense"].stat().st_size
+        assert (host.memory_policy.headroom, host.memory_policy.poll) == (0.2, 5)
+        await ask(host, words(100))
+        with pytest.raises(InputError, match="did you mean `draft`"):
+            await host.load(drfat="x")
+    assert list(home.glob("kv/*.kv")) == []
+
+
+async def test_a_host_is_healthy_only_while_its_engine_is_up(dense):
+    host = ModelHost(dense)
+    assert (await host.healthy(), engines()) == (False, [])
+    async with host:
+        assert await host.healthy()
+        [engine] = engines()
+        engine.kill()
+        await eventually(lambda: not alive(engine))
+        assert not await host.healthy() or host.restarts
+    assert not await host.healthy()
 
 
 async def test_an_unload_lets_requests_finish_and_the_next_one_loads_again(dense):

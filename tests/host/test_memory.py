@@ -7,7 +7,7 @@ import pytest
 
 from hotseat import Agent, ContextOverflowError, EngineError, ModelFinished, ModelHost, TextDelta
 from hotseat.core.tenant import tenant
-from hotseat.host.monitor import Memory
+from hotseat.host.monitor import MemoryReading
 from tests.support import faulty, tiny
 from tests.support.talking import Chat, ask, engines, eventually, is_warm, overwrite_middle, request
 from tests.support.tiny import words
@@ -24,13 +24,15 @@ class Machine:
 
     def __call__(self):
         taken = sum(h.loaded.total_context * MIB + h.stashed_bytes for h in self.hosts if h.loaded)
-        return Memory(128 * GIB, max(self.free - taken, 0))
+        return MemoryReading(128 * GIB, max(self.free - taken, 0))
 
     def host(self, model, slots=1, stash="64MiB", disk_cache=None, binary=None, **policy):
         policy = {"poll": 3600, "cooldown": 0} | policy
         need = {"weights": 0, "buffers": 0, "per_token": MIB}
         sizes = {"slots": slots, "stash": stash, "disk_cache": disk_cache}
-        host = ModelHost(model, **sizes, binary=binary, monitor=self, memory=policy, estimate=need)
+        host = ModelHost(
+            model, **sizes, binary=binary, memory_monitor=self, memory=policy, estimate=need
+        )
         self.hosts.append(host)
         return host
 
@@ -122,7 +124,10 @@ async def test_a_prompt_that_memory_allows_is_not_refused_over_hysteresis_or_the
 
 
 async def test_a_neighbours_weights_count_though_they_read_as_available(models):
-    sizes = {"estimate": {"weights": "6GiB"}, "monitor": lambda: Memory(16 * GIB, 12 * GIB)}
+    sizes = {
+        "estimate": {"weights": "6GiB"},
+        "memory_monitor": lambda: MemoryReading(16 * GIB, 12 * GIB),
+    }
     async with ModelHost(models["dense"], **sizes) as first, ModelHost(models["hybrid"], **sizes):
         assert (first.loaded, len(engines())) == (None, 1)
 
@@ -184,8 +189,8 @@ async def test_the_poll_finds_memory_critical_once_and_may_unload(dense, machine
 
 
 async def test_a_monitor_that_fails_is_reported_and_the_host_goes_on(dense, caplog):
-    readings = [Memory(16 * GIB, 16 * GIB)]
-    async with ModelHost(dense, monitor=readings.pop, memory={"poll": 0.01}) as host:
+    readings = [MemoryReading(16 * GIB, 16 * GIB)]
+    async with ModelHost(dense, memory_monitor=readings.pop, memory={"poll": 0.01}) as host:
         await eventually(lambda: "could not check the memory" in caplog.text)
         assert (await ask(host, "hello")).usage.output_tokens == 8
         await host.check_memory()
@@ -205,7 +210,9 @@ async def test_the_slot_count_is_chosen_once_for_a_model(models, machine):
 
 async def test_context_may_ask_for_more_than_the_policys_ceiling(tmp_path):
     model = tiny.write_model(tmp_path / "long.gguf", context=65_536)
-    async with ModelHost(model, slots=1, monitor=lambda: Memory(64 * GIB, 64 * GIB)) as host:
+    async with ModelHost(
+        model, slots=1, memory_monitor=lambda: MemoryReading(64 * GIB, 64 * GIB)
+    ) as host:
         assert host.context == 32_768
         assert (await host.load(context=40_960)).context == 40_960
 
@@ -246,18 +253,14 @@ async def test_events_tell_the_life_of_an_agents_kv(dense, home):
         strangers = host.events()
     await first.say(host, words(200))
     await Chat("b").say(host, words(200, 1))
-    assert (host.agents, host.active_agent) == (["a", "b"], "b")
+    assert (list(host.agents), host.active_agent) == (["a", "b"], "b")
     await eventually(lambda: not host.stashed_bytes)
     overwrite_middle(*(home / "kv").glob("*.kv"))
     await first.say(host, "more")
     await host.close()
 
     everything = [event async for event in events]
-    of_a = [
-        e.type
-        for e in everything
-        if getattr(e, "agent", "") == "a" or getattr(e, "agents", ()) == ("a",)
-    ]
+    of_a = [event.type for event in everything if event.agents == ("a",)]
     assert of_a[:6] == ["registered", "activated", "stashed", "saved", "invalidated", "activated"]
     assert [event.type async for event in strangers] == ["loaded", "unloaded"]
 

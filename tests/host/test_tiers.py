@@ -263,7 +263,7 @@ async def test_unregistering_frees_only_what_nobody_else_owns(dense, home):
         await host.unload()
         assert files() == 4
         assert await host.unregister("a")
-        assert (host.agents, files()) == (["b", "c"], 3)
+        assert (list(host.agents), files()) == (["b", "c"], 3)
         await ask(host.register("b"), shared(words(50, 8)))
         await ask(host.register("c"), shared(words(50, 9)))
         assert host.stashed_bytes

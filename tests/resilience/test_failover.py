@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 import pytest
 
-from hotseat import Agent, Message, ModelFinished, PromptProgress, Request, TextDelta, tenant
+from hotseat import (
+    Agent,
+    Message,
+    ModelFinished,
+    PromptProgress,
+    Request,
+    TextDelta,
+    reset_breakers,
+    tenant,
+)
 from hotseat.core.errors import (
     ContextOverflowError,
     EngineError,
@@ -253,3 +262,20 @@ async def test_a_model_need_not_be_hashable_or_weakly_referable():
 def test_fallbacks_must_be_a_list_of_models(fallbacks):
     with pytest.raises(InputError, match="model"):
         Agent("a", ScriptedModel(), fallbacks=fallbacks)
+
+
+async def test_models_of_one_name_are_told_apart_and_each_has_its_own_manifest():
+    models = [named("m", DENIED, context=1000), named("m", DENIED, context=2000)]
+    events = await collect(agent(*models, named("m", "Yes", context=3000)).stream("Go"))
+    assert [
+        (e.model, e.to, e.manifest.destination, e.manifest.context)
+        for e in of_type(events, "model_switched")
+    ] == [("m", "m #2", "m #2", 2000), ("m #2", "m #3", "m #3", 3000)]
+
+
+async def test_a_model_whose_breakers_are_reset_is_asked_again_at_once():
+    with ScriptedModel(*[BUSY] * 4, "Main") as main, ScriptedModel("Spare", "Spare") as spare:
+        both = agent(main, spare, breaker_scope="agent")
+        assert [(await both.run("Go")).output for _ in range(2)] == ["Spare", "Spare"]
+        reset_breakers(main)
+        assert (await both.run("Go")).output == "Main"

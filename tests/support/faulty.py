@@ -93,7 +93,8 @@ def _main(faults, real, arguments):
     threading.Thread(target=proxy.serve_forever, daemon=True).start()
     engine = subprocess.Popen([real, *arguments])
     last_words = faults / "last_words"
-    while engine.poll() is None and not last_words.exists():
+    # The file is there a moment before its words are.
+    while engine.poll() is None and not (last_words.exists() and last_words.stat().st_size):
         time.sleep(0.02)
     engine.kill()
     engine.wait()

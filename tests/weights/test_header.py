@@ -1,9 +1,5 @@
-import contextlib
-
 import gguf
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hotseat import InputError
 from hotseat.weights.header import read_header
@@ -30,14 +26,3 @@ def test_a_cut_file_is_refused(dense, tmp_path, kept):
     (tmp_path / "cut.gguf").write_bytes(dense.read_bytes()[:kept])
     with pytest.raises(InputError, match=r"cut short|not a GGUF"):
         read_header(tmp_path / "cut.gguf")
-
-
-@given(changes=st.dictionaries(st.integers(4, 12_000), st.integers(0, 255), min_size=1))
-def test_a_damaged_header_is_read_or_refused_and_nothing_else(models, changes):
-    data = bytearray(models["dense"].read_bytes())
-    for offset, byte in changes.items():
-        data[offset] = byte
-    path = models["dense"].with_name("damaged.gguf")
-    path.write_bytes(data)
-    with contextlib.suppress(InputError):
-        assert read_header(path).architecture

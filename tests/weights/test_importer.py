@@ -234,3 +234,17 @@ def test_what_cannot_be_imported_faithfully_is_refused(tmp_path, home, spoil, ca
     with pytest.raises(InputError, match=cause):
         Library(Home(home)).get(tmp_path / "llama")
     assert not list((home / "models").glob("*.gguf*"))
+
+
+def test_an_import_moves_with_its_home(tmp_path):
+    write_checkpoint(tmp_path / "checkpoint")
+    Library(Home(tmp_path / "old")).get(tmp_path / "checkpoint")
+    library, progress = Library(Home((tmp_path / "old").rename(tmp_path / "new"))), []
+    [file] = library.get(tmp_path / "checkpoint", progress.append).files
+    assert (file.parent, progress) == (tmp_path / "new/models", [])
+
+
+def test_an_absurd_vocabulary_is_refused_before_it_is_made(tmp_path, home):
+    write_checkpoint(tmp_path / "checkpoint", vocab_size=10**7)
+    with pytest.raises(InputError, match="`vocab_size` is 10,000,000"):
+        Library(Home(home)).get(tmp_path / "checkpoint")

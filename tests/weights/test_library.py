@@ -1,5 +1,6 @@
 """Downloads, through the real Hugging Face client and a hub on loopback."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,21 @@ def test_a_quantisation_picks_its_own_file(quant, chosen):
 def test_a_missing_quantisation_lists_those_on_offer(library):
     with pytest.raises(InputError, match=r"no Q2_K file .*tiny-Q4_K_M, tiny-Q8_0"):
         library.get("hf:acme/tiny:Q2_K")
+
+
+def test_what_the_first_release_pulled_is_found_without_the_network(hub, library, dense, home):
+    """The names and contents here are stored data: they must never be changed to suit the code."""
+    shutil.copy(dense, Home(home).folder("models") / "imported.gguf")
+    (home / "models/2c45e950b967c6cd8e1c19b44734c746-model.json").write_text(
+        '{"source":"hf:acme/tiny:Q4_K_M","path":"imported.gguf","stamp":"","part":"model"}'
+    )
+    assert library.get(SOURCE).files == (home / "models/imported.gguf",)
+    assert ([model.source for model in library.pulled()], hub.requests) == ([SOURCE], [])
+
+
+@pytest.mark.parametrize("damage", [b"", b"0123", b"\xff" * 32, b"../" * 11])
+def test_a_damaged_digest_is_worked_out_again(library, dense, home, damage):
+    digest = library.digest(header := library.get(dense))
+    [memo] = (home / "digests").iterdir()
+    memo.write_bytes(damage)
+    assert library.digest(header) == digest

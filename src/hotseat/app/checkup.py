@@ -23,7 +23,7 @@ from hotseat.engine.launch import engine_name
 from hotseat.host.entries import WORTHWHILE
 from hotseat.host.host import ModelHost
 from hotseat.host.loading import LoadedModel
-from hotseat.host.monitor import Memory, system_memory
+from hotseat.host.monitor import MemoryReading, system_memory
 from hotseat.host.settings import HostSettings
 from hotseat.weights.library import Library
 
@@ -81,7 +81,7 @@ def _pulls(settings: HostSettings) -> str:
     )
 
 
-def _memory(subject: str, model: LoadedModel, memory: Memory) -> Finding:
+def _memory(subject: str, model: LoadedModel, memory: MemoryReading) -> Finding:
     plan = f"{model.slots} x {model.context:,} tokens"
     if not (need := model.estimate):
         remedy = "set `context` to what fits, or give an `estimate`"

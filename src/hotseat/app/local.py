@@ -128,7 +128,7 @@ class LocalRuns:
             raise NotFoundError(f"there is no session `{session_id}`")
         self._idle.pop(_key(session_id), None)
         for host in [*self.roster.models.hosts.values()] if "roster" in vars(self) else ():
-            await host.forget(session_id)
+            await host.forget_session(session_id)
         disk = DiskCache(Home.find().folder("kv"))
         await asyncio.to_thread(disk.disown, the_session(current_tenant(), session_id))
 

@@ -162,7 +162,7 @@ class Worker:
 
     async def _forget(self, errand: Errand, model: str) -> None:
         if isinstance(host := self._hosted[model].model, ModelHost):
-            await host.forget(errand.session_id)
+            await host.forget_session(errand.session_id)
 
     async def _sweep(self) -> None:
         """The store says what is to be done, so Temporal is reminded of what it may have lost."""

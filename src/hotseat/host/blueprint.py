@@ -2,17 +2,16 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from hotseat.core.errors import InputError
-from hotseat.core.home import Home, replacing
+from hotseat.core.home import Home
 from hotseat.engine import platform
 from hotseat.engine.devices import Gpu, list_gpus, unused_gpu_advice
 from hotseat.host.estimate import estimate
-from hotseat.host.monitor import Memory, Monitor
+from hotseat.host.memos import Memos
+from hotseat.host.monitor import MemoryReading, Monitor
 from hotseat.host.neighbours import Neighbours
 from hotseat.host.parts import Parts
 from hotseat.host.plan import Plan
@@ -34,7 +33,7 @@ class Blueprint:
     gpus: list[Gpu]
     batch: int
     _monitor: Monitor
-    _slots_memo: Path
+    _memos: Memos
 
     @classmethod
     async def draw(cls, settings: HostSettings, parts: Parts, monitor: Monitor, home: Home) -> Self:
@@ -61,21 +60,20 @@ class Blueprint:
         if settings.gpu_layers:
             on_gpu = min(settings.gpu_layers / parts.layers, 1)
         plan = Plan(need, settings.memory, limit, settings.stash, on_gpu, platform.UNIFIED_MEMORY)
-        memo = home.folder("digests") / f"{parts.weights_digest}-{len(gpus)}.slots"
-        return cls(settings, parts, plan, gpus, batch, monitor, memo)
+        return cls(settings, parts, plan, gpus, batch, monitor, Memos(home))
 
     @property
     def device(self) -> str:
         return " + ".join(gpu.name for gpu in self.gpus) or "CPU"
 
-    async def measure(self, gpus: bool = True) -> Memory:
+    async def measure(self, gpus: bool = True) -> MemoryReading:
         memory = await asyncio.to_thread(self._monitor)
         if gpus and self.gpus and memory.gpu is None:
             listed = await asyncio.to_thread(list_gpus, self.settings.binary)
             return replace(memory, gpu=sum(gpu.free for gpu in listed))
         return memory
 
-    def beside_neighbours(self, memory: Memory) -> Memory:
+    def beside_neighbours(self, memory: MemoryReading) -> MemoryReading:
         taken = Neighbours.here().mapped_besides(self.parts.weights_digest)
         return replace(memory, available=max(memory.available - taken, 0))
 
@@ -84,13 +82,12 @@ class Blueprint:
             self.beside_neighbours(await self.measure()), self._known_slots() or 1
         )
 
-    def size(self, memory: Memory) -> tuple[int, int]:
+    def size(self, memory: MemoryReading) -> tuple[int, int]:
         """The slots and their context. A chosen count is kept, as a KV file depends on it."""
         memory = self.beside_neighbours(memory)
         if not (slots := self._known_slots()):
             slots = self.plan.slots(memory)
-            with suppress(OSError), replacing(self._slots_memo) as partial:
-                partial.write_text(str(slots))
+            self._memos.keep_slots(self.parts.weights_digest, len(self.gpus), slots)
         context, wanted = self.plan.context(memory, slots), self.settings.context
         if wanted and context < wanted:
             fits = context < self.plan.limit
@@ -108,10 +105,7 @@ class Blueprint:
         return slots, context
 
     def _known_slots(self) -> int | None:
-        with suppress(OSError, ValueError):
-            if not self.settings.slots and (count := int(self._slots_memo.read_text())) > 0:
-                return count
-        return self.settings.slots
+        return self.settings.slots or self._memos.slots(self.parts.weights_digest, len(self.gpus))
 
 
 def context_limit(settings: HostSettings, parts: Parts) -> int:

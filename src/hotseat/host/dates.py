@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hotseat.core.checksum import checksum
 
-_NOW = re.compile(r"""strftime_now\(\s*(["'])([^"'\\]+)\1\s*\)""")
+_NOW = re.compile(r"""strftime_now\(\s*(["'])([^"'\\\0]+)\1\s*\)""")
 # The engine itself gives templates today's date under these names.
 _GIVEN = {"date_string": "%d %b %Y", "datetime": "%b %d %Y"}
 _LONGEST_PIN = 7 * 86_400  # a staler date does more harm than one re-read

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
 
 from filelock import FileLock
-from pydantic import TypeAdapter
+from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter
 
 from hotseat.core.checksum import checksum, file_checksum
 from hotseat.core.home import PARTIAL, replacing
@@ -34,16 +35,20 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class _Meta:
+    """Other releases may share the folder, so one that changes what a field means takes another
+    `format`. To this one, their entries are then misses."""
+
+    format: Literal[1]
     model: str
-    size: int
+    size: PositiveInt
     checksum: str
     tenant: str
     fingerprint: str
     owners: frozenset[Owner]
-    reply: int
-    stops: tuple[int, ...] | None
+    reply: NonNegativeInt
+    stops: tuple[NonNegativeInt, ...] | None
     shared: bool
-    tokens: list[int]
+    tokens: Annotated[list[int], Field(min_length=1)]
 
 
 _META = TypeAdapter(_Meta)
@@ -151,6 +156,7 @@ class DiskCache:
 def _describe(snapshot: Snapshot) -> bytes:
     entry, prompt = snapshot.entry, snapshot.entry.prompt
     meta = _Meta(
+        1,
         snapshot.model,
         snapshot.size,
         snapshot.checksum,
@@ -173,8 +179,8 @@ def _load(path: Path) -> Snapshot | None:
         if stated != checksum(body).encode():
             return None
         meta = _META.validate_json(body)
-    except (OSError, ValueError):
+        prompt = Prompt(meta.tenant, meta.fingerprint, pack(meta.tokens))
+    except (OSError, ValueError, OverflowError):
         return None
-    prompt = Prompt(meta.tenant, meta.fingerprint, pack(meta.tokens))
     entry = Entry(prompt, meta.owners, meta.reply, meta.stops, meta.shared, used, path.stem)
     return Snapshot(entry, path.with_suffix(".kv"), meta.size, meta.checksum, meta.model)

@@ -1,7 +1,7 @@
 """How much memory a model takes, judged from its GGUF headers."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
 
 from pydantic import ByteSize, Field
 
@@ -34,9 +34,11 @@ class MemoryEstimate(Settings):
     checkpoints: ByteSize = Field(default=ByteSize(0), ge=0)
 
     def kv(self, slots: int, context: int) -> int:
+        """The KV of that many slots, each with that many tokens."""
         return slots * (self.per_slot + context * self.per_token)
 
     def total(self, slots: int, context: int) -> int:
+        """All that the model takes at that size."""
         return self.weights + self.buffers + self.kv(slots, context) + slots * self.checkpoints
 
 
@@ -66,7 +68,7 @@ def estimate(
             "per_slot": window + state * (1 + options.draft_tokens * options.mtp),
             "checkpoints": (window + state) * checkpoints,
         }
-    except (TypeError, ValueError, LookupError):  # a header of a kind that we do not know
+    except (ValueError, LookupError):  # a header of a kind that we do not know
         figures["buffers"] = 2 * _PROGRAM
     figures |= override.model_dump(exclude_unset=True) if override else {}
     known = figures.get("per_token") or figures.get("per_slot")
@@ -75,23 +77,24 @@ def estimate(
 
 def _layers(header: Header, options: Options, batch: int) -> Iterator[tuple[int, int, int]]:
     """For each layer: its bytes per token, those of its window, and those of its state."""
-    count = header.get("block_count")
-    trunk = count - header.get("nextn_predict_layers", 0)
+    number = partial(_number, header)
+    count = number("block_count")
+    trunk = count - number("nextn_predict_layers", 0)
     heads = _each(header.get("attention.head_count", 0), count)
     kv_heads = _each(header.get("attention.head_count_kv", heads), count)
     recurrent, sliding = _recurrent(header, kv_heads, trunk), _sliding(header, count)
-    head_size = header.get("embedding_length") // max(*heads, 1)
-    cells = -(-(header.get("attention.sliding_window", 0) + batch) // GRAIN) * GRAIN
+    head_size = number("embedding_length") // max(*heads, 1)
+    cells = -(-(number("attention.sliding_window", 0) + batch) // GRAIN) * GRAIN
 
     def row(layer: int, suffix: str = "") -> int:
         # Latent attention keeps one vector, from which it works out both key and value.
         parts = ("key",) if header.get("attention.key_length_mla") else ("key", "value")
         lengths = (f"attention.{part}_length" for part in parts)
-        width = sum(header.get(key + suffix) or header.get(key, head_size) for key in lengths)
+        width = sum(number(key + suffix, 0) or number(key, head_size) for key in lengths)
         kind = options.kv_type if layer < trunk else None
-        return int(kv_heads[layer] * width * _BYTES_IN_32[kind or "f16"] // 32)
+        return kv_heads[layer] * width * _BYTES_IN_32[kind or "f16"] // 32
 
-    for layer in range(trunk - header.get("attention.shared_kv_layers", 0)):
+    for layer in range(trunk - number("attention.shared_kv_layers", 0)):
         if recurrent[layer]:
             yield 0, 0, _state(header)
         elif sliding[layer]:
@@ -102,14 +105,26 @@ def _layers(header: Header, options: Options, batch: int) -> Iterator[tuple[int,
         yield from ((row(layer), 0, 0) for layer in range(trunk, count))
 
 
-def _each(value: Any, count: int) -> list[int]:
+def _number(header: Header, key: str, default: int | None = None) -> int:
+    return _whole(header.get(key, default))
+
+
+def _each(value: object, count: int) -> list[int]:
+    """A number for each layer, from a list of them or from one for all."""
     if not 0 < count <= 4096:
         raise ValueError("no model has that many layers")
-    return value if isinstance(value, list) else [value] * count
+    return [*map(_whole, value[:count])] if isinstance(value, list) else [_whole(value)] * count
+
+
+def _whole(value: object) -> int:
+    """A text or a list would also let itself be multiplied, and fill the memory."""
+    if not isinstance(value, int) or not 0 <= value < 1 << 32:
+        raise ValueError("it is no size")
+    return value
 
 
 def _recurrent(header: Header, kv_heads: list[int], count: int) -> list[int]:
-    every = header.get("full_attention_interval") or 1
+    every = _number(header, "full_attention_interval", 0) or 1
     implied = [not kv_heads[layer] or (layer + 1) % every for layer in range(count)]
     return _each(header.get("attention.recurrent_layers", implied), count)
 
@@ -120,24 +135,24 @@ def _sliding(header: Header, count: int) -> list[int]:
     pattern = header.get("attention.sliding_window_pattern", every)
     if not header.get("attention.sliding_window") or not pattern:
         return [0] * count
-    return pattern if isinstance(pattern, list) else [n % pattern for n in range(1, count + 1)]
+    if isinstance(pattern, list):
+        return _each(pattern, count)
+    return [n % _whole(pattern) for n in range(1, count + 1)]
 
 
 def _state(header: Header) -> int:
-    if span := header.get("shortconv.l_cache"):
-        return int(_F32 * (span - 1) * header.get("embedding_length"))
-    kernel, inner, state = (
-        header.get(f"ssm.{k}") for k in ("conv_kernel", "inner_size", "state_size")
-    )
-    convolved = inner + 2 * header.get("ssm.group_count", 0) * state
-    return int(_F32 * ((kernel - 1) * convolved + state * inner))
+    number = partial(_number, header)
+    if span := number("shortconv.l_cache", 0):
+        return _F32 * (span - 1) * number("embedding_length")
+    kernel, inner, state = (number(f"ssm.{k}") for k in ("conv_kernel", "inner_size", "state_size"))
+    convolved = inner + 2 * number("ssm.group_count", 0) * state
+    return _F32 * ((kernel - 1) * convolved + state * inner)
 
 
 def _buffers(header: Header, options: Options, batch: int, context: int) -> int:
     """For one batch: the logits, a few activations, and without flash attention all the scores."""
-    count = header.get("block_count")
-    widths = [header.get("embedding_length"), *_each(header.get("feed_forward_length", 0), count)]
-    row = len(header.metadata.get("tokenizer.ggml.tokens", ())) + 4 * max(widths)
+    count, width = _number(header, "block_count"), _number(header, "embedding_length")
+    row = len(header.tokens) + 4 * max(width, *_each(header.get("feed_forward_length", 0), count))
     if options.flash_attention is False:
         row += context * max(_each(header.get("attention.head_count", 0), count))
-    return int(_F32 * batch * row)
+    return _F32 * batch * row

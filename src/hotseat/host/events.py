@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal, Self
 from weakref import WeakSet
 
@@ -13,35 +13,26 @@ from hotseat.host.entries import Entry
 _BACKLOG = 4096
 
 KvChange = Literal["stashed", "saved", "evicted", "invalidated"]
+_AgentChange = Literal["registered", "activated"]
+_EngineChange = Literal["loaded", "unloaded", "resized", "restarted", "memory_critical"]
 
 
 @dataclass(frozen=True)
-class AgentEvent:
-    """An agent is `activated` each time one of its requests is given a slot."""
+class HostEvent:
+    """Something that happened in a `ModelHost`. Fields that do not apply are empty.
 
-    type: Literal["registered", "activated"]
-    agent: str
+    One of `agents` is `registered`, and `activated` each time that it is given a slot. Their KV, of
+    so many `tokens`, is `stashed` in RAM, `saved` to disk, `evicted` for room, or `invalidated` by
+    a fault. The other types are the engine's, and have the `context` that each agent is left with
+    and any `cause`. More types may be added.
+    """
 
-
-@dataclass(frozen=True)
-class KvEvent:
-    """KV was `stashed` in RAM, `saved` to disk, `evicted` for room, or `invalidated` by a fault."""
-
-    type: KvChange
-    agents: tuple[str, ...]
-    tokens: int
-
-
-@dataclass(frozen=True)
-class EngineEvent:
-    """`context` is per agent, and as it is after the event."""
-
-    type: Literal["loaded", "unloaded", "resized", "restarted", "memory_critical"]
-    context: int
+    type: _AgentChange | KvChange | _EngineChange
+    _: KW_ONLY
+    agents: tuple[str, ...] = ()
+    tokens: int = 0
+    context: int = 0
     cause: str = ""
-
-
-HostEvent = AgentEvent | KvEvent | EngineEvent
 
 
 class Subscription:
@@ -92,4 +83,4 @@ class Broadcast:
 
     def moved(self, change: KvChange, entry: Entry) -> None:
         agents = tuple(sorted({owner.agent for owner in entry.owners}))
-        self.send(KvEvent(change, agents, entry.length), entry.prompt.tenant)
+        self.send(HostEvent(change, agents=agents, tokens=entry.length), entry.prompt.tenant)

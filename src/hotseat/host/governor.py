@@ -10,8 +10,8 @@ from dataclasses import replace
 from hotseat.engine import platform
 from hotseat.engine.supervisor import Supervisor
 from hotseat.host.blueprint import Blueprint
-from hotseat.host.events import Broadcast, EngineEvent
-from hotseat.host.monitor import Memory
+from hotseat.host.events import Broadcast, HostEvent
+from hotseat.host.monitor import MemoryReading
 from hotseat.host.persistence import Persistence
 from hotseat.host.scheduler import Scheduler
 from hotseat.host.tiers import Tiers
@@ -74,7 +74,7 @@ class Governor:
         await self._alone(change)
 
     def restarted(self, cause: str) -> None:
-        self._events.send(EngineEvent("restarted", self._supervisor.context, cause))
+        self._events.send(HostEvent("restarted", context=self._supervisor.context, cause=cause))
         if self._supervisor.ceiling:
             self._resized_at = time.monotonic()
 
@@ -101,7 +101,7 @@ class Governor:
             )
             await self._alone(grow)
 
-    async def _reading(self, gpus: bool) -> Memory | None:
+    async def _reading(self, gpus: bool) -> MemoryReading | None:
         try:
             return await self._blueprint.measure(gpus)
         except Exception as error:  # a monitor is anyone's code
@@ -121,16 +121,16 @@ class Governor:
         self._asked_gpus_at = time.monotonic() if ask else self._asked_gpus_at
         if not (memory := await self._reading(ask)):
             return
-        pressed = self._supervisor.memory_is_short = policy.is_pressed(memory)
+        pressed = self._supervisor.memory_is_short = self.plan.is_pressed(memory)
         if await self._tiers.squeeze(self._scheduler.by_worth(), pressed):
             memory = await self._reading(False) or memory
-            if not policy.is_pressed(memory):
+            if not self.plan.is_pressed(memory):
                 self.critical = False
                 return
         if not self._supervisor.current:
             return
         current, since = self._supervisor.context, time.monotonic() - self._resized_at
-        context = policy.next_context(
+        context = self.plan.next_context(
             current, self._fitting(memory), needed=self._needed, pressed=pressed, since=since
         )
         if context != current:
@@ -140,11 +140,11 @@ class Governor:
         if stuck and not self.critical:
             cause = f"only {memory.available >> 20:,} of {memory.total >> 20:,} MiB are available"
             log.warning("memory is critical, and the context cannot shrink further: %s", cause)
-            self._events.send(EngineEvent("memory_critical", current, cause))
+            self._events.send(HostEvent("memory_critical", context=current, cause=cause))
         self.critical = stuck
         self._needed = 0 if pressed and not stuck else self._needed
 
-    def _fitting(self, memory: Memory) -> int:
+    def _fitting(self, memory: MemoryReading) -> int:
         """The context that a load would choose now."""
         engine, context = self._supervisor.current, self._supervisor.context
         slots, need = len(self._scheduler.slots), self.plan.estimate
@@ -156,7 +156,9 @@ class Governor:
         available = (
             self._blueprint.beside_neighbours(memory).available + held + self._tiers.stashed_bytes
         )
-        fitting = self.plan.context(Memory(memory.total, available, self._gpu_room), slots)
+        fitting = self.plan.context(
+            MemoryReading(memory.total, available, gpu=self._gpu_room), slots
+        )
         return min(fitting, self._supervisor.ceiling or fitting)
 
     async def _resize(self, context: int, cause: str) -> None:
@@ -172,4 +174,4 @@ class Governor:
         if after == before:
             self._needed = 0  # or a size that does not start would be tried after every cool-down
         else:
-            self._events.send(EngineEvent("resized", after, cause))
+            self._events.send(HostEvent("resized", context=after, cause=cause))

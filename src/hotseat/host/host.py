@@ -1,7 +1,7 @@
 """The public owner of a local model."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,12 @@ from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.tenant import current_tenant
 from hotseat.host.delivery import Delivery
 from hotseat.host.entries import the_agent, the_session
-from hotseat.host.events import AgentEvent, HostEvent
+from hotseat.host.events import HostEvent
 from hotseat.host.lifecycle import Lifecycle
 from hotseat.host.loading import LoadedModel
 from hotseat.host.monitor import Monitor, system_memory
 from hotseat.host.picture import Picture
+from hotseat.host.plan import MemoryPolicy
 from hotseat.host.settings import HostSettings
 from hotseat.host.vitals import Vitals
 from hotseat.weights.hub import Downloader
@@ -36,8 +37,8 @@ class ModelHost:
     `source` is an alias, `hf:OWNER/REPO[:QUANT]`, `ollama:NAME`, a GGUF file or a safetensors
     folder. `slots` requests run at once, each with at most `context` tokens. `stash` and
     `disk_cache` bound the KV in RAM and on disk. `binary` names a `llama-server` to use instead of
-    the embedded engine. The `options` are the other keys of a [models] entry. `monitor` returns the
-    `Memory` that there is. It and `on_progress` are called from another thread.
+    the embedded engine. The `options` are the other keys of a [models] entry. `memory_monitor`
+    returns a `MemoryReading`. It and `on_progress` are called from another thread.
 
     The model loads on entering, on `open()` or on first use. Any thread or event loop may use it.
     """
@@ -55,20 +56,21 @@ class ModelHost:
         binary: str | None = None,
         home: str | Path | None = None,
         downloader: Downloader | None = None,
-        monitor: Monitor = system_memory,
+        memory_monitor: Monitor = system_memory,
         on_progress: OnProgress = ignore_progress,
         **options: object,
     ) -> None:
         sizes = {"slots": slots, "context": context, "stash": stash, "disk_cache": disk_cache}
         settings = HostSettings().changed({"source": source, "binary": binary, **sizes, **options})
         found = Home.find(home)
-        self._life = Lifecycle(settings, found, Library(found, downloader), monitor, on_progress)
+        library = Library(found, downloader)
+        self._life = Lifecycle(settings, found, library, memory_monitor, on_progress)
         self._handles: dict[str, AgentHandle] = {}
 
     @property
     def name(self) -> str:
         """What events and `hotseat health` call it: the last part of its source."""
-        return self._life.name
+        return self._life.settings.name
 
     @property
     def _vitals(self) -> Vitals:
@@ -83,6 +85,11 @@ class ModelHost:
     def context(self) -> int:
         """Each agent's window. It follows the memory that there is, and is 0 until a load."""
         return self._life.context
+
+    @property
+    def memory_policy(self) -> MemoryPolicy:
+        """The `memory` setting, with its defaults filled in."""
+        return self._life.settings.memory
 
     @property
     def stashed_bytes(self) -> int:
@@ -105,9 +112,9 @@ class ModelHost:
         return runtime.supervisor.restarts if (runtime := self._life.runtime) else 0
 
     @property
-    def agents(self) -> list[str]:
-        """The ids of the registered agents, oldest first. A first request registers its agent."""
-        return list(self._handles)
+    def agents(self) -> Mapping[str, "AgentHandle"]:
+        """The registered agents by id, oldest first. A first request registers its agent."""
+        return dict(self._handles)
 
     @property
     def active_agent(self) -> str | None:
@@ -131,13 +138,13 @@ class ModelHost:
             await self._call(partial(self._life.disown, the_agent(agent)))
         return known is not None
 
-    async def forget(self, session_id: str) -> None:
+    async def forget_session(self, session_id: str) -> None:
         """Free the KV, in every tier, that only one session of the current tenant has used."""
         await self._call(partial(self._life.disown, the_session(current_tenant(), session_id)))
 
-    async def picture(self) -> Picture:
-        """Where the current tenant's KV is now. It loads nothing, and is cheap enough to poll."""
-        return await self._call(partial(self._life.picture, current_tenant()))
+    async def healthy(self) -> bool:
+        """Whether the model is loaded and its engine answers. It loads nothing."""
+        return await background.start(self._life.healthy())
 
     async def open(self) -> LoadedModel:
         """Load the model unless it is loaded."""
@@ -149,13 +156,15 @@ class ModelHost:
         *,
         slots: int | None = None,
         context: int | None = None,
+        **options: object,
     ) -> LoadedModel:
-        """Load another model, or this one at another size. What is not given stays as it is.
+        """Load another model, or this one with other keys of a [models] entry.
 
-        Other weights get none of these ones' adapters, projector, draft, template or estimate.
+        What is not given stays as it is, except that other weights get none of these ones'
+        adapters, projector, draft, template or estimate.
         Requests under way finish first, and their KV is saved. Later ones wait.
         """
-        changes = {"source": source, "slots": slots, "context": context}
+        changes = {"source": source, "slots": slots, "context": context, **options}
         return await self._call(partial(self._life.load, changes))
 
     async def check_memory(self) -> None:
@@ -213,7 +222,7 @@ class ModelHost:
         self._refuse_if_closed()
         handle = self._handles.setdefault(agent, new := AgentHandle(self, agent))
         if handle is new:
-            self._life.events.send(AgentEvent("registered", agent), tenant)
+            self._life.events.send(HostEvent("registered", agents=(agent,)), tenant)
         return handle
 
     async def _call(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -236,9 +245,14 @@ class ModelHost:
             raise ClosedError("this ModelHost is closed: make a new one") from None
 
 
+async def picture_of(host: ModelHost) -> Picture:
+    """Where the current tenant's KV is now. It loads nothing, and is cheap enough to poll."""
+    return await host._call(partial(host._life.picture, current_tenant()))
+
+
 @dataclass(frozen=True, eq=False)
 class AgentHandle:
-    """A host as one agent sees it. It is a `Model`."""
+    """A host as one agent sees it, from `ModelHost.register`. It is a `Model`."""
 
     host: ModelHost
     id: str

@@ -32,7 +32,6 @@ class Intake:
     """`make_room` is told the length of each prompt and the most that its reply may have."""
 
     make_room: Callable[[int, int | None], Awaitable[None]]
-    calls_tools: bool
 
     def __init__(
         self,
@@ -41,7 +40,9 @@ class Intake:
         dates: Dates,
         fingerprint: str,
         thinking: bool | None,
+        calls_tools: bool,
     ) -> None:
+        self.calls_tools = calls_tools
         self._supervisor = supervisor
         self._parts = parts
         self._dates = dates

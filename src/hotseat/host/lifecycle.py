@@ -23,7 +23,7 @@ from hotseat.core.progress import LoadProgress, OnProgress
 from hotseat.host.blueprint import Blueprint, context_limit
 from hotseat.host.disk import DiskCache
 from hotseat.host.entries import Leaver, Owner
-from hotseat.host.events import Broadcast, EngineEvent
+from hotseat.host.events import Broadcast, HostEvent
 from hotseat.host.loading import LoadedModel, Runtime, alongside, running
 from hotseat.host.misses import Ledger
 from hotseat.host.monitor import Monitor
@@ -60,7 +60,7 @@ class Lifecycle:
         self._last_context = 0
         self._last_used = time.monotonic()
         self._resting: asyncio.Task[None] | None = None
-        self._settings = settings
+        self.settings = settings
         self._library = library
         self._on_progress = on_progress
         self._disk = DiskCache(home.root / "kv", settings.disk_cache)
@@ -70,10 +70,6 @@ class Lifecycle:
         self._gate = asyncio.Lock()  # held to change what is loaded; each request passes through
         self._calls: set[asyncio.Task[Any]] = set()
         self._users: dict[asyncio.Task[Any], Request | None] = {}  # the calls past the gate
-
-    @property
-    def name(self) -> str:
-        return self._settings.name
 
     @property
     def context(self) -> int:
@@ -110,18 +106,22 @@ class Lifecycle:
 
     async def load(self, changes: Mapping[str, object]) -> LoadedModel:
         async with self._gate:
-            settings, runtime = self._settings.changed(changes), self.runtime
+            settings, runtime = self.settings.changed(changes), self.runtime
             given = [key for key, value in changes.items() if value is not None]
             if given != ["context"] or not runtime or runtime.supervisor.gave_up:
                 return (await self._load(settings)).model
             await self._users_done()
-            self._settings = settings
+            self.settings = settings
             await runtime.governor.set_limit(context_limit(settings, runtime.blueprint.parts))
             return runtime.model
 
     async def unload(self, cause: str = "") -> None:
         async with self._gate:
             await self._unload(cause)
+
+    async def healthy(self) -> bool:
+        engine = self.runtime.supervisor.current if self.runtime else None
+        return bool(engine and await engine.client.healthy())
 
     async def check_memory(self) -> None:
         async with self._gate:
@@ -147,15 +147,15 @@ class Lifecycle:
 
     async def picture(self, tenant: str) -> Picture:
         await asyncio.to_thread(self._disk.refresh)
-        runtime, source = self.runtime, str(self._settings.source)
+        runtime, source = self.runtime, str(self.settings.source)
         slots = runtime.scheduler.slots if runtime else []
         stashed = runtime.tiers.stashed if runtime else {}
         return Picture(
-            self.name,
+            self.settings.name,
             loaded=bool(runtime),
             context=runtime.model.context if runtime else 0,
             slots=tuple(SlotPicture.of(slot, tenant) for slot in slots),
-            ram=TierPicture.of(stashed.values(), self._settings.stash, tenant, source),
+            ram=TierPicture.of(stashed.values(), self.settings.stash, tenant, source),
             disk=TierPicture.of(self._disk.snapshots.values(), self._disk.budget, tenant, source),
             waiting=runtime.scheduler.waiting if runtime else 0,
         )
@@ -172,7 +172,7 @@ class Lifecycle:
     async def _using(self, request: Request | None = None) -> AsyncIterator[Runtime]:
         async with self._gate:
             if not (runtime := self.runtime) or runtime.deserves_another_try:
-                runtime = await self._load(self._settings)
+                runtime = await self._load(self.settings)
         self._users[task := _this_task()] = request
         try:
             yield runtime
@@ -184,7 +184,7 @@ class Lifecycle:
         parts = await self._fetch(settings)  # if this fails, the old model stays
         blueprint = await Blueprint.draw(settings, parts, self._monitor, self.vitals.home)
         await self._unload()
-        neighbours = Neighbours.here()
+        self._disk.budget, neighbours = settings.disk_cache, Neighbours.here()
         async with neighbours.room(blueprint.fits):
             self._on_progress(LoadProgress("load", str(settings.source)))
             self.runtime = runtime = await self._resources.enter_async_context(
@@ -194,15 +194,15 @@ class Lifecycle:
         await self._resources.enter_async_context(alongside(self._watch(runtime)))
         atexit.register(self._close_at_exit, os.getpid())
         self._resources.callback(atexit.unregister, self._close_at_exit)
-        self._settings, self._last_used = settings, time.monotonic()
-        self.events.send(EngineEvent("loaded", self.context))
+        self.settings, self._last_used = settings, time.monotonic()
+        self.events.send(HostEvent("loaded", context=self.context))
         return runtime
 
     async def _watch(self, runtime: Runtime) -> None:
         """Look at memory and at the time, for as long as this runtime is loaded."""
         while True:
-            poll = self._settings.memory.poll
-            await asyncio.sleep(min(poll, self._settings.idle_unload or poll))
+            poll = self.settings.memory.poll
+            await asyncio.sleep(min(poll, self.settings.idle_unload or poll))
             try:
                 await runtime.governor.check()
             except HotseatError as error:
@@ -217,10 +217,10 @@ class Lifecycle:
                 await self._unload(cause)
 
     def _reason_to_rest(self, runtime: Runtime) -> str:
-        if runtime.governor.critical and self._settings.memory.unload_when_critical:
+        if runtime.governor.critical and self.settings.memory.unload_when_critical:
             return "memory is critical"
         by_default = _IDLE_BESIDE_ANOTHER if len(Neighbours.here().loaded) > 1 else math.inf
-        limit = self._settings.idle_unload or by_default
+        limit = self.settings.idle_unload or by_default
         return "it was idle" if self.idle_seconds >= limit else ""
 
     def _close_at_exit(self, pid: int) -> None:
@@ -256,7 +256,7 @@ class Lifecycle:
             await self._resources.aclose()
         finally:
             Neighbours.here().loaded.discard(self)
-            self.events.send(EngineEvent("unloaded", self.context, cause))
+            self.events.send(HostEvent("unloaded", context=self.context, cause=cause))
 
     async def _stopped(self) -> None:
         """A cancel leaves the KV being saved, and whoever next holds the gate waits for that."""

@@ -26,6 +26,7 @@ from hotseat.host.estimate import MemoryEstimate
 from hotseat.host.events import Broadcast
 from hotseat.host.governor import Governor
 from hotseat.host.intake import Intake
+from hotseat.host.memos import Memos
 from hotseat.host.misses import Ledger
 from hotseat.host.persistence import Persistence
 from hotseat.host.placement import worth
@@ -37,7 +38,7 @@ from hotseat.host.tiers import Tiers, on_disk
 from hotseat.host.vitals import Vitals
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadedModel:
     """How a model is running. `context` is per agent. `estimate` is None if there is none."""
 
@@ -52,6 +53,7 @@ class LoadedModel:
 
     @property
     def total_context(self) -> int:
+        """The tokens of all slots together."""
         return self.slots * self.context
 
 
@@ -82,14 +84,14 @@ class Runtime:
     @property
     def model(self) -> LoadedModel:
         return LoadedModel(
-            str(self.blueprint.settings.source),
-            self.blueprint.device,
-            self.offloaded_layers,
-            self.blueprint.parts.layers,
-            len(self.scheduler.slots),
-            self.supervisor.context,
-            self.blueprint.plan.estimate,
-            self.intake.calls_tools,
+            source=str(self.blueprint.settings.source),
+            device=self.blueprint.device,
+            offloaded_layers=self.offloaded_layers,
+            layers=self.blueprint.parts.layers,
+            slots=len(self.scheduler.slots),
+            context=self.supervisor.context,
+            estimate=self.blueprint.plan.estimate,
+            calls_tools=self.intake.calls_tools,
         )
 
 
@@ -124,14 +126,15 @@ async def running(
         # The device decides whether flash attention is used, and with it the layout of a file.
         identity = (parts.digest, launch.program, properties.build, count, blueprint.device)
         fingerprint = checksum(repr(identity))
-        memo = vitals.home.folder("digests") / f"{fingerprint}.probe"
+        memos = Memos(vitals.home)
         plain = Tuning((0,) * len(parts.adapters))
         hoped = Resumption(engine.log.rewinds, slots.batch, parts.options.speculates)
-        resumption = await probed(engine.client, hoped, plain, folder / "probe", memo)
+        resumption = await probed(engine.client, hoped, plain, folder / "probe", memos, fingerprint)
 
         dates = Dates(disk.folder / "dates", parts.date_formats)
-        intake = Intake(supervisor, parts, dates, fingerprint, settings.thinking)
-        intake.calls_tools = properties.calls_tools
+        intake = Intake(
+            supervisor, parts, dates, fingerprint, settings.thinking, properties.calls_tools
+        )
         tiers = Tiers(folder, settings.stash, disk, str(settings.source), resumption, events)
         scheduler = Scheduler(supervisor, intake, tiers, ledger, resumption, count, events)
         persistence = Persistence(supervisor, scheduler, tiers)

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path, PurePosixPath
 
 import psutil
 
 
 @dataclass(frozen=True)
-class Memory:
-    """Bytes of RAM, and the bytes free on the GPUs. Without those, the engine is asked."""
+class MemoryReading:
+    """What a `memory_monitor` returns: bytes of RAM, and the bytes that are free on the GPUs.
+
+    Without `gpu`, the engine is asked.
+    """
 
     total: int
     available: int
+    _: KW_ONLY
     gpu: int | None = None
 
 
-Monitor = Callable[[], Memory]
+Monitor = Callable[[], MemoryReading]
 
 # By a cgroup's controller: its folder, its files of limit and use, and its statistics' prefix.
 _VERSIONS = {
@@ -26,14 +30,14 @@ _VERSIONS = {
 }
 
 
-def system_memory(root: Path = Path("/")) -> Memory:
+def system_memory(root: Path = Path("/")) -> MemoryReading:
     """The machine's, or less under the limit of a container or of any cgroup that we are in."""
     machine = psutil.virtual_memory()
-    readings = [Memory(machine.total, machine.available), *_cgroups(root)]
-    return Memory(min(one.total for one in readings), min(one.available for one in readings))
+    readings = [MemoryReading(machine.total, machine.available), *_cgroups(root)]
+    return MemoryReading(min(one.total for one in readings), min(one.available for one in readings))
 
 
-def _cgroups(root: Path) -> Iterator[Memory]:
+def _cgroups(root: Path) -> Iterator[MemoryReading]:
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -48,4 +52,4 @@ def _cgroups(root: Path) -> Iterator[Memory]:
                 limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
                 stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 cache = sum(int(stats[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
-                yield Memory(limit, max(limit - used + cache, 0))
+                yield MemoryReading(limit, max(limit - used + cache, 0))

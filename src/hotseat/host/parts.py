@@ -3,7 +3,6 @@
 import logging
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,12 +15,13 @@ from hotseat.engine.options import Options
 from hotseat.host.dates import with_pinned_dates
 from hotseat.host.settings import HostSettings
 from hotseat.weights.header import Header
-from hotseat.weights.library import Library
+from hotseat.weights.library import Library, stamp
 from hotseat.weights.sources import Part
 
 log = logging.getLogger(__name__)
 
 _TEMPLATE = "tokenizer.chat_template"
+_AS_GIVEN = {"mtp", "draft_tokens", "gpu_layers", "kv_type", "flash_attention", "threads", "args"}
 _VOCABULARY_SLACK = 128  # the engine's own, for tokens that only pad an embedding
 
 
@@ -35,7 +35,7 @@ class Parts:
     weights_digest: str
     digest: str  # of all that decides what a prompt's KV is, but for the engine and the adapter
     adapters: Mapping[str, str]  # their digests by name, in the engine's order
-    _stamps: Mapping[Path, object]
+    _stamps: Mapping[Path, str]
 
     @property
     def layers(self) -> int:
@@ -44,7 +44,7 @@ class Parts:
 
     def replaced(self) -> Path | None:
         """A file that is there, but is not the one which the digests are of."""
-        changed = (file for file, was in self._stamps.items() if _stamp(file) not in (was, None))
+        changed = (file for file, was in self._stamps.items() if stamp([file]) not in (was, ""))
         return next(changed, None)
 
     @classmethod
@@ -63,26 +63,17 @@ class Parts:
         adapters = {name: get(source, "adapter") for name, source in settings.adapters.items()}
         _check(settings, model, draft, adapters)
         template, formats = _template(settings, model)
-        plain = (
-            "mtp",
-            "draft_tokens",
-            "gpu_layers",
-            "kv_type",
-            "flash_attention",
-            "threads",
-            "args",
-        )
         options = Options(
             projector=projector.files[0] if projector else None,
             adapters=tuple(adapter.files[0] for adapter in adapters.values()),
             draft=draft.files[0] if draft else None,
             template=template,
-            **settings.model_dump(include=set(plain)),
+            **settings.model_dump(include=_AS_GIVEN),
         )
         headers = filter(None, (model, draft, projector, *adapters.values()))
         files = [file for header in headers for file in header.files]
         files += [Path(found)] if (found := shutil.which(settings.binary or "")) else []
-        stamps = {file: _stamp(file) for file in files}
+        stamps = {file: stamp([file]) for file in files}
         digests = [header and library.digest(header) for header in (model, draft, projector)]
         layout = (options.mtp, options.kv_type or "f16", options.flash_attention, options.args)
         return cls(
@@ -96,13 +87,6 @@ class Parts:
             {name: library.digest(header) for name, header in adapters.items()},
             stamps,
         )
-
-
-def _stamp(file: Path) -> object:
-    with suppress(OSError):
-        status = file.stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns
-    return None
 
 
 def _check(
@@ -120,7 +104,7 @@ def _check(
             "has none: use a GGUF that keeps them, or a `draft` model without `mtp`"
         )
     if draft and not settings.mtp:
-        ours, theirs = (one.metadata.get("tokenizer.ggml.tokens", []) for one in (model, draft))
+        ours, theirs = model.tokens, draft.tokens
         common = min(len(ours), len(theirs))
         # The first few are special, and the engine lets them differ.
         if ours[5:common] != theirs[5:common] or abs(len(ours) - len(theirs)) > _VOCABULARY_SLACK:

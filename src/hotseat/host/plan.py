@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from hotseat.core.settings import Settings
 from hotseat.host.estimate import GRAIN, MemoryEstimate
-from hotseat.host.monitor import Memory
+from hotseat.host.monitor import MemoryReading
 
 _ROOMY = 8192  # tokens per agent, which come before a further slot or a second model
 
@@ -28,21 +28,6 @@ class MemoryPolicy(Settings):
     hysteresis: float = Field(default=0.1, ge=0, lt=1)
     cooldown: float = Field(default=30, ge=0)
     unload_when_critical: bool = False
-
-    def is_pressed(self, memory: Memory) -> bool:
-        return memory.available < self.pressure * memory.total
-
-    def next_context(
-        self, current: int, fitting: int, *, needed: int, pressed: bool, since: float
-    ) -> int:
-        """The size to run at, given what would fit and the most that a request has `needed`."""
-        if pressed:
-            return min(current, fitting)
-        # Only pressure takes room that is in use, and only need adds any.
-        target = fitting if needed > current else max(fitting, -(-needed // GRAIN) * GRAIN)
-        allowed = target > current if needed > current else target < current
-        worthwhile = abs(target - current) >= self.hysteresis * current
-        return target if allowed and worthwhile and since >= self.cooldown else current
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -67,18 +52,33 @@ class Plan:
         """Lack of memory does not lower the context below this, since weights can be paged."""
         return min(self.policy.min_context, self.limit)
 
-    def context(self, memory: Memory, slots: int) -> int:
+    def context(self, memory: MemoryReading, slots: int) -> int:
         """The largest that fits."""
         return max(min(self._room(memory, slots), self.limit), self.floor)
 
-    def is_roomy(self, memory: Memory, slots: int) -> bool:
+    def is_roomy(self, memory: MemoryReading, slots: int) -> bool:
         return self._room(memory, slots) >= min(self.limit, _ROOMY)
 
-    def slots(self, memory: Memory) -> int:
+    def slots(self, memory: MemoryReading) -> int:
         choices = (2,) if self.on_gpu == 0 or not self.estimate else (4, 2)
         return next((count for count in choices if self.is_roomy(memory, count)), 1)
 
-    def _room(self, memory: Memory, slots: int) -> int:
+    def is_pressed(self, memory: MemoryReading) -> bool:
+        return memory.available < self.policy.pressure * memory.total
+
+    def next_context(
+        self, current: int, fitting: int, *, needed: int, pressed: bool, since: float
+    ) -> int:
+        """The size to run at, given what would fit and the most that a request has `needed`."""
+        if pressed:
+            return min(current, fitting)
+        # Only pressure takes room that is in use, and only need adds any.
+        target = fitting if needed > current else max(fitting, -(-needed // GRAIN) * GRAIN)
+        allowed = target > current if needed > current else target < current
+        worthwhile = abs(target - current) >= self.policy.hysteresis * current
+        return target if allowed and worthwhile and since >= self.policy.cooldown else current
+
+    def _room(self, memory: MemoryReading, slots: int) -> int:
         if not (need := self.estimate):
             return self.limit
         # A plan that left less than this would itself bring on pressure.

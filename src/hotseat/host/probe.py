@@ -3,16 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from hotseat.core.errors import EngineError
-from hotseat.core.home import replacing
 from hotseat.engine.bodies import Tuning
 from hotseat.engine.client import EngineClient
+from hotseat.host.memos import Memos
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +52,17 @@ class Resumption:
         return tuple(sorted({*kept, *taken, end}))
 
 
-_RESUMPTION = TypeAdapter(Resumption)
-
-
 async def probed(
-    client: EngineClient, found: Resumption, tuning: Tuning, scratch: Path, memo: Path
+    client: EngineClient,
+    found: Resumption,
+    tuning: Tuning,
+    scratch: Path,
+    memos: Memos,
+    fingerprint: str,
 ) -> Resumption:
     """What was found before, or else now. Only a success is kept: a failure may be the disk's."""
-    with suppress(OSError, ValueError):
-        return _RESUMPTION.validate_json(await asyncio.to_thread(memo.read_bytes))
+    if (known := await asyncio.to_thread(memos.saves_checkpoints, fingerprint)) is not None:
+        return replace(found, saves_checkpoints=known)
     try:
         found = await _try(client, found, tuning, scratch)
     except EngineError as error:  # even a death, which the supervisor makes good
@@ -71,8 +70,7 @@ async def probed(
         return replace(found, restores=False, saves_checkpoints=False)
     finally:
         await asyncio.to_thread(scratch.unlink, missing_ok=True)
-    with suppress(OSError), replacing(memo) as partial:
-        partial.write_bytes(_RESUMPTION.dump_json(found))
+    memos.keep_probe(fingerprint, saves_checkpoints=found.saves_checkpoints)
     return found
 
 

@@ -18,7 +18,7 @@ from hotseat.core.model import Request
 from hotseat.engine.client import EngineClient
 from hotseat.engine.supervisor import Supervisor
 from hotseat.host.entries import WORTHWHILE, Entry, Leaver
-from hotseat.host.events import AgentEvent, Broadcast
+from hotseat.host.events import Broadcast, HostEvent
 from hotseat.host.images import readable
 from hotseat.host.intake import Intake
 from hotseat.host.job import Job, Slot
@@ -223,7 +223,8 @@ class Scheduler:
         )
         if job.request.agent:
             self.active_agent = job.request.agent
-            self._events.send(AgentEvent("activated", job.request.agent), job.prompt.tenant)
+            activated = HostEvent("activated", agents=(job.request.agent,))
+            self._events.send(activated, job.prompt.tenant)
         job.turn = _own(self._turns, self._serve(turn))
 
     def _in_use(self, job: Job, reusable: int) -> Expectation | None:

@@ -12,10 +12,12 @@ from hotseat.host.estimate import MemoryEstimate
 from hotseat.host.plan import MemoryPolicy
 from hotseat.weights.sources import DEFAULT_SOURCE, Part
 
+MOST_SLOTS = 256
+
 
 class HostSettings(Settings):
     source: str | Path = DEFAULT_SOURCE
-    slots: int | None = Field(default=None, ge=1, le=256)
+    slots: int | None = Field(default=None, ge=1, le=MOST_SLOTS)
     context: int | None = Field(default=None, ge=256, lt=2**31)
     stash: ByteSize = Field(default=ByteSize(1 << 30), ge=0)
     disk_cache: ByteSize = Field(default=ByteSize(20 << 30), ge=0)
@@ -46,11 +48,8 @@ class HostSettings(Settings):
     @property
     def sources(self) -> list[tuple[str | Path, Part]]:
         """All the weights that it names."""
-        named: list[tuple[str | Path | None, Part]] = [
-            (self.source, "model"),
-            (self.draft, "model"),
-        ]
-        named += [(self.projector, "projector")]
+        named: list[tuple[str | Path | None, Part]] = [(self.source, "model")]
+        named += [(self.draft, "model"), (self.projector, "projector")]
         named += ((source, "adapter") for source in self.adapters.values())
         return [(source, part) for source, part in named if source]
 

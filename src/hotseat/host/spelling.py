@@ -17,9 +17,7 @@ class Spellings:
     """The ways to spell a model's special tokens."""
 
     def __init__(self, header: Header) -> None:
-        vocabulary = header.metadata.get("tokenizer.ggml.tokens", [])
-        kinds = header.metadata.get("tokenizer.ggml.token_type", [])
-        tokens = list(zip(vocabulary, kinds, strict=False))
+        tokens = list(zip(vocabulary := header.tokens, header.token_kinds, strict=False))
         control = [text for text, kind in tokens if kind in (_UNKNOWN, _CONTROL)]
         # Such as <think>. Other user-defined tokens, such as runs of spaces, are ordinary text.
         markup = [text for text, kind in tokens if kind == _USER_DEFINED and text[:1] in "<["]

@@ -33,7 +33,10 @@ class Failover:
     def __init__(
         self, models: Sequence[Model], settings: ResilienceSettings, monitor: Monitor = MONITOR
     ) -> None:
-        self._destinations = [Destination(model, monitor.health(model)) for model in models]
+        self._destinations = [
+            Destination(model, monitor.health(model), models[:at])
+            for at, model in enumerate(models)
+        ]
         self._settings = settings
         self._latest = self._destinations[0]
 

@@ -106,3 +106,8 @@ def bare(model: Model) -> Model:
 
 
 MONITOR = Monitor()
+
+
+def reset_breakers(model: Model) -> None:
+    """Close a model's circuit breakers, of every scope, once its fault is known to be mended."""
+    MONITOR.health(model).reset()

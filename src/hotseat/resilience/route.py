@@ -30,11 +30,14 @@ _LONGEST_WAIT = 60
 class Destination:
     model: Model
     health: Health
+    earlier: Sequence[Model]  # those that come before it
 
     @property
     def name(self) -> str:
-        model = bare(self.model)
-        return str(getattr(model, "name", None) or type(model).__name__)
+        """A namesake of earlier ones is numbered, so that an event says which one it means."""
+        name = _name_of(self.model)
+        namesakes = sum(_name_of(model) == name for model in self.earlier)
+        return f"{name} #{namesakes + 1}" if namesakes else name
 
     @property
     def counts_exactly(self) -> bool:
@@ -82,7 +85,8 @@ class Route:
         name, cause = self.current.name, str(error)
         asked = error.retry_after if isinstance(error, ProviderError) else None
         if not isinstance(error, InputError):
-            self.current.health.failed(self._key, name, cause, trip=(asked or 0) > _PATIENCE)
+            own_name, trip = _name_of(self.current.model), (asked or 0) > _PATIENCE
+            self.current.health.failed(self._key, own_name, cause, trip=trip)
         elif self.current is self._primary and not (self._errors or isinstance(error, _MISFITS)):
             raise error  # a bad request; that a fallback rejects one proves less
         if self._may_retry(error, asked):
@@ -119,6 +123,10 @@ class Route:
     def _delay(self, asked: float) -> float:
         backoff = min(self._settings.retry_delay * 2.0 ** (self._retries - 1), _LONGEST_WAIT)
         return max(asked, 0) + random.uniform(backoff / 2, backoff)
+
+
+def _name_of(model: Model) -> str:
+    return str(getattr(bare(model), "name", None) or type(bare(model)).__name__)
 
 
 def is_transient(error: Exception) -> bool:

@@ -42,7 +42,7 @@ def _json(path: Path) -> Any:
         raise ValueError(f"it has no {path.name}")
     try:
         return json.loads(decode(path.read_bytes(), path.name))
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{path.name} is not valid JSON ({error})") from error
 
 

@@ -39,7 +39,7 @@ def _folders() -> Iterator[tuple[str, Path]]:
 
     for root in (Path.home() / ".lmstudio", Path.home() / ".cache/lm-studio"):
         yield "LM Studio", root / "models"
-        with suppress(OSError, ValueError, LookupError, TypeError):
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
             moved = json.loads((root / "settings.json").read_bytes())["downloadsFolder"]
             if Path(moved).is_absolute():
                 yield "LM Studio", Path(moved)

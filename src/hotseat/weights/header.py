@@ -15,6 +15,10 @@ SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
+# Real lists are vocabularies, of well under a million, and a real text may be a whole tokenizer.
+_MOST_ITEMS, _MOST_BYTES = 1 << 22, 1 << 26
+_LONGEST_ARCHITECTURE = 256
+_TOKENS, _TOKEN_KINDS = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,19 @@ class Header:
         return "adapter" if self.metadata.get("general.type") == "adapter" else "model"
 
     @property
+    def tokens(self) -> list[str]:
+        return list(self.metadata.get(_TOKENS, ()))
+
+    @property
+    def token_kinds(self) -> list[int]:
+        return list(self.metadata.get(_TOKEN_KINDS, ()))
+
+    @property
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.files)
 
     def get(self, key: str, default: Any = None) -> Any:
-        """One of the architecture's own keys, such as `block_count`."""
+        """One of the architecture's own keys, such as `block_count`. It may be of any type."""
         return self.metadata.get(f"{self.architecture}.{key}", default)
 
 
@@ -56,8 +68,13 @@ def read_header(path: Path) -> Header:
     """Read a model's metadata, and make sure that every part of it is there and whole."""
     files = tuple(path.with_name(name) for name in shard_names(path.name))
     metadata, *_ = [_read_file(file) for file in files]
-    if "general.architecture" not in metadata:
+    architecture = metadata.get("general.architecture")
+    if not isinstance(architecture, str) or len(architecture) > _LONGEST_ARCHITECTURE:
         raise InputError(f"{files[0]} names no architecture, so it is not a model")
+    for key, kind in ((_TOKENS, str), (_TOKEN_KINDS, int)):
+        items = metadata.get(key, [])
+        if not isinstance(items, list) or (items and not isinstance(items[0], kind)):
+            raise InputError(f"{files[0]} is damaged (`{key}` has the wrong type): fetch it again")
     return Header(metadata, files)
 
 
@@ -129,12 +146,12 @@ class _Cursor:
 
     def _string(self) -> str:
         start = self._at + _LENGTH.size
-        self._at = start + self._count(_LENGTH.unpack_from(self._data, self._at)[0])
+        self._at = start + self._count(_LENGTH.unpack_from(self._data, self._at)[0], _MOST_BYTES)
         return self._data[start : self._at].decode(errors="replace")
 
-    def _count(self, count: int) -> int:
+    def _count(self, count: int, most: int = _MOST_ITEMS) -> int:
         # A damaged count must not decide how much time and memory is spent.
-        if count > min(len(self._data) - self._at, 1 << 25):
+        if count > min(len(self._data) - self._at, most):
             raise ValueError("a length points past the end of the header")
         return count
 

@@ -12,10 +12,10 @@ log = logging.getLogger(__name__)
 class Downloader(Protocol):
     """Where the files of `hf:` sources come from. Both methods run on a worker thread."""
 
-    def files(self, repo: str) -> Sequence[str]:
+    def files(self, repo: str, /) -> Sequence[str]:
         """The names of a repository's files."""
 
-    def fetch(self, repo: str, name: str, report: Callable[[int, int | None], None]) -> Path:
+    def fetch(self, repo: str, name: str, report: Callable[[int, int | None], None], /) -> Path:
         """Fetch one file, calling `report(done, total)` with byte counts on the way.
 
         The file must keep its name, beside the repository's other files, and stay there.

@@ -1,12 +1,14 @@
 """The models on this machine: any source in, a whole GGUF out."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from stat import S_ISREG
 
 from filelock import FileLock
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from hotseat.core.checksum import checksum, file_checksum
 from hotseat.core.errors import DownloadError, InputError
@@ -35,7 +37,11 @@ _DESCRIPTION_FILES = (
 
 @dataclass(frozen=True)
 class Pulled:
-    """Written last, once a model is whole. `stamp` identifies the files of a local import."""
+    """Written last, once a model is whole. `stamp` identifies the files of a local import.
+
+    Every release must find the records of those before it, or their models would be fetched again.
+    So a record's name stays as it is, and a new field needs a default.
+    """
 
     source: str
     path: Path
@@ -66,12 +72,11 @@ class Library:
         if isinstance(origin, Path) and part != "model":
             raise InputError(f"{origin} is a folder, and the {part} must be a GGUF file")
 
-        stamp = _stamp(sorted(origin.iterdir())) if isinstance(origin, Path) else ""
+        stamped = stamp(sorted(origin.iterdir())) if isinstance(origin, Path) else ""
         record = self._record(origin, part)
         with FileLock(record.with_suffix(".lock")):
-            with suppress(OSError, ValidationError, InputError):
-                pulled = _PULLED.validate_json(record.read_bytes())
-                if pulled.stamp == stamp:
+            if (pulled := _read(record)) and pulled.stamp == stamped:
+                with suppress(InputError):
                     return read_header(pulled.path)
             for leftover in record.parent.glob(f"{record.stem}.*{PARTIAL}"):
                 leftover.unlink()
@@ -81,10 +86,10 @@ class Library:
 
                 with replacing(record.with_suffix(".gguf")) as partial:
                     import_llama(path, partial, str(source), report)
-                path = record.with_suffix(".gguf")
-            header = read_header(path)
+                path = Path(f"{record.stem}.gguf")  # relative, so that the home may be moved
+            header = read_header(record.parent / path)
             with replacing(record) as partial:
-                partial.write_bytes(_PULLED.dump_json(Pulled(str(origin), path, stamp, part)))
+                partial.write_bytes(_PULLED.dump_json(Pulled(str(origin), path, stamped, part)))
             return header
 
     def must_download(self, source: str | Path, part: Part = "model") -> bool:
@@ -94,11 +99,8 @@ class Library:
 
     def pulled(self) -> list[Pulled]:
         """What has been downloaded or imported, and is still there."""
-        found = []
-        for record in self._home.folder("models").glob("*.json"):
-            with suppress(OSError, ValidationError):
-                found.append(_PULLED.validate_json(record.read_bytes()))
-        return sorted((model for model in found if model.path.exists()), key=lambda m: m.source)
+        found = map(_read, self._home.folder("models").glob("*.json"))
+        return sorted(filter(None, found), key=lambda model: model.source)
 
     def remove(self, source: str) -> Pulled:
         """Forget a model, and delete its GGUF if we made it. Downloads are not ours to delete."""
@@ -116,9 +118,9 @@ class Library:
 
     def digest(self, header: Header) -> str:
         """A checksum of the weights, which is worked out again only when their files change."""
-        memo = self._home.folder("digests") / _stamp(header.files)
-        with suppress(OSError):
-            if known := memo.read_text():
+        memo = self._home.folder("digests") / stamp(header.files)
+        with suppress(OSError, ValueError):
+            if re.fullmatch("[0-9a-f]{32}", known := memo.read_text()):
                 return known
         digest = checksum("".join(map(file_checksum, header.files)))
         with suppress(OSError), replacing(memo) as partial:
@@ -142,7 +144,7 @@ class Library:
             names = self._downloader.files(source.repo)
         if parts := source.choose_gguf(names, part):
             first, *_ = map(fetch, parts)
-            return first
+            return first.absolute()
         if "config.json" not in names or not any(name.endswith(".safetensors") for name in names):
             raise InputError(f"{source.repo} has neither GGUF files nor safetensors to import")
 
@@ -152,7 +154,7 @@ class Library:
         # A model that cannot be imported is refused here, before its weights are fetched.
         for name in Checkpoint.read(config.parent, str(source)).weight_files:
             fetch(name)
-        return config.parent
+        return config.parent.absolute()
 
 
 def _locate(source: str | Path) -> HubSource | OllamaSource | Path:
@@ -160,9 +162,24 @@ def _locate(source: str | Path) -> HubSource | OllamaSource | Path:
     return origin.absolute() if isinstance(origin, Path) else origin
 
 
-def _stamp(files: Sequence[Path]) -> str:
-    stats = [file.stat() for file in files if file.is_file()]
-    return checksum(repr([(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]))
+def _read(record: Path) -> Pulled | None:
+    with suppress(OSError, ValueError):
+        pulled = _PULLED.validate_json(record.read_bytes())
+        if (path := record.parent / pulled.path).is_file():
+            return replace(pulled, path=path)
+    return None
+
+
+def stamp(files: Iterable[Path]) -> str:
+    """Changes whenever one of the files does. It is empty if none of them is there."""
+    marks = []
+    for file in files:
+        with suppress(OSError):
+            if S_ISREG((status := file.stat()).st_mode):
+                marks.append(
+                    (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                )
+    return checksum(repr(marks)) if marks else ""
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
-from hotseat.host.host import ModelHost
+from hotseat.host.host import ModelHost, picture_of
 from hotseat.server.monitoring.timeline import Call
 
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
@@ -105,7 +105,7 @@ async def _of_hosts(hosts: dict[str, ModelHost]) -> list[Metric]:
     }
     restarts = CounterMetricFamily("hotseat_engine_restarts", "Since the load.", labels=labels)
     for entry, host in list(hosts.items()):
-        picture = await host.picture()
+        picture = await picture_of(host)
         readings = {
             "model_loaded": picture.loaded,
             "slots": len(picture.slots),

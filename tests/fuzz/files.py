@@ -1,0 +1,142 @@
+"""What must hold of the readers of model files and of the home folder, whatever a file holds."""
+
+import json
+import struct
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hotseat import InputError, MemoryReading, Message, Request
+from hotseat.core.checksum import checksum, file_checksum
+from hotseat.core.home import Home
+from hotseat.core.notices import Notice
+from hotseat.core.progress import ignore_progress
+from hotseat.host.blueprint import context_limit
+from hotseat.host.dates import Dates
+from hotseat.host.disk import DiskCache, Snapshot
+from hotseat.host.entries import Entry, Owner, Prompt, pack, the_agent
+from hotseat.host.estimate import estimate
+from hotseat.host.memos import Memos
+from hotseat.host.parts import Parts
+from hotseat.host.placement import place, worth
+from hotseat.host.plan import Plan
+from hotseat.host.settings import HostSettings
+from hotseat.host.spelling import Spellings
+from hotseat.resilience.report import Report
+from hotseat.weights.library import Library
+from tests.fuzz.mutation import parsed
+
+_SPECULATING = {"mtp": True, "flash_attention": False}
+
+
+def gguf(data):
+    """A file is refused with an `InputError`, or gets all the way to a memory plan and a prompt."""
+    with _home() as home:
+        (file := home.root / "model.gguf").write_bytes(data)
+        for options in ({}, {"draft": file}, _SPECULATING):
+            with suppress(InputError):
+                _prepare(HostSettings(source=file, **options), home)
+
+
+def gguf_values(data):
+    """The same, of a well-formed file whose metadata is given as JSON."""
+    if isinstance(metadata := parsed(data), dict):
+        gguf(as_gguf(metadata))
+
+
+def cache_metadata(data):
+    """A damaged record is a miss. One whose checksum holds is that too, or else a usable entry."""
+    prompt, owner = Prompt("", "f", pack(range(40))), Owner("a", "s")
+    with _home() as home:
+        disk, record = DiskCache(home.folder("kv"), 1 << 20), home.folder("kv") / "odd.meta"
+        (kv := record.with_suffix(".kv")).write_bytes(b"kv")
+        for damaged in (data, checksum(data + b" ").encode() + b"\n" + data):
+            record.write_bytes(damaged)
+            disk.refresh()
+            assert not disk.snapshots
+        record.write_bytes(checksum(data).encode() + b"\n" + data)
+        disk.refresh()
+        assert (
+            0 <= place(prompt, owner, {0: None}, disk.snapshots, worth([])).reusable < len(prompt)
+        )
+        assert all(s.size > 0 and s.entry.length > 0 for s in disk.snapshots.values())
+        sound = Entry(prompt, frozenset([owner]))
+        disk.write(Snapshot(sound, kv, 2, file_checksum(kv), "model"), worth(["a"]))
+        disk.disown(the_agent("b"))
+        disk.tidy(worth([]))
+        assert {file.stem for file in disk.folder.glob("*.*")} == {e.id for e in disk.snapshots}
+        assert sound in disk.snapshots
+
+
+def home_files(data):
+    """Each of the other files that we read back is believed only if it makes sense."""
+    with _home() as home:
+        (file := home.root / "model.gguf").write_bytes(as_gguf({"general.architecture": "x"}))
+        library, memos = Library(home, _Mirror(file)), Memos(home)
+        digest = library.digest(library.get("hf:a/b"))
+        memos.keep_slots("w", 0, 2)
+        memos.keep_probe("f", saves_checkpoints=True)
+        (notice := Notice(home)).post({})
+        for kept in home.root.glob("*/*"):
+            kept.write_bytes(data)
+
+        assert all(model.path.is_file() for model in library.pulled())
+        assert library.digest(library.get("hf:a/b")) in (digest, data[:32].decode("latin-1"))
+        assert memos.slots("w", 0) in (None, *range(1, 257))
+        assert memos.saves_checkpoints("f") in (None, True, False)
+        assert Report.gather(home).verdict in ("healthy", "unhealthy", "idle")
+        notice.post(None)
+
+
+def as_gguf(metadata):
+    """A file with one tensor."""
+    keys = b"".join(_typed(key)[1] + b"".join(_typed(value)) for key, value in metadata.items())
+    tensor = _typed("t")[1] + struct.pack("<IQIQ", 1, 4, 0, 0)
+    return b"GGUF" + struct.pack("<IQQ", 3, 1, len(metadata)) + keys + tensor + bytes(48)
+
+
+def _typed(value):
+    match value:
+        case bool():
+            kind, data = 7, bytes([value])
+        case int():
+            kind, data = 11 if value < 0 else 10, struct.pack("<Q", value % 2**64)
+        case float():
+            kind, data = 12, struct.pack("<d", value)
+        case [first, *_] if not isinstance(first, list):
+            items = [data for kind, data in map(_typed, value) if kind == _typed(first)[0]]
+            kind, data = 9, _typed(first)[0] + struct.pack("<Q", len(items)) + b"".join(items)
+        case _:
+            text = (value if isinstance(value, str) else json.dumps(value)).encode(errors="replace")
+            kind, data = 8, struct.pack("<Q", len(text)) + text
+    return struct.pack("<I", kind), data
+
+
+def _prepare(settings, home):
+    parts = Parts.fetch(settings, Library(home), ignore_progress)
+    limit = context_limit(settings, parts)
+    need = estimate(
+        parts.model, parts.draft, (), parts.options, batch=256, checkpoints=4, context=limit
+    )
+    plan, memory = Plan(need, settings.memory, limit, 0), MemoryReading(16 << 30, 8 << 30)
+    assert 0 < plan.context(memory, plan.slots(memory)) <= limit
+    assert parts.layers > 0
+    Spellings(parts.model).as_text(Request((Message("user", "<s> x"),)))
+    Dates(home.root / "dates", parts.date_formats).variables("", "")
+
+
+@contextmanager
+def _home():
+    with TemporaryDirectory() as folder:
+        yield Home(Path(folder))
+
+
+class _Mirror:
+    def __init__(self, file):
+        self._file = file
+
+    def files(self, repo):
+        return [self._file.name]
+
+    def fetch(self, repo, name, report):
+        return self._file
