@@ -78,7 +78,7 @@ def to_inputs(inputs):
 def _to_input(given):
     resume = given.get("resume") or {}
     decisions = [
-        Decision(response.get("ref", ""), "respond", response.get("output"), response["name"])
+        Decision(response.get("ref", ""), "respond", response.get("output"), name=response["name"])
         for response in (part["toolResponse"] for part in resume.get("respond", []))
     ]
     for part in resume.get("restart", []):
