@@ -63,6 +63,8 @@ class Briefings:
                     "a team cannot go on from a history that was replaced after it spoke"
                 )
             self._tell(briefing, item, member, shared)
+        if len(self._step.speakers) > 1:  # they would otherwise read the same answers side by side
+            briefing.news[-1:] = map(_marked, briefing.news[-1:])
         tasks = {item.place: item.entry for item in items if isinstance(item.entry, Asked)}
         findings = [] if material else self._findings(tasks, member.name)
         news = [*briefing.news, *findings, *self._cue(member, own, shared)]
@@ -139,4 +141,4 @@ class Briefings:
 
 def _marked(message: Message) -> Message:
     """Every member's history will have it at the same place."""
-    return replace(message, breakpoints=(*message.breakpoints, len(message.content)))
+    return replace(message, breakpoints=(*sorted({*message.breakpoints, len(message.content)}),))
