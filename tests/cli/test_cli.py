@@ -126,6 +126,10 @@ def test_piped_input_and_a_pdf_are_both_attached(configured):
         (["pull", "hf:nothing"], "hf:OWNER/REPO"),
         (["models", "remove", "smol"], "has not been pulled"),
         (["init"], "already here"),
+        (["rnu"], "Did you mean 'run'"),
+        (["run", "--rounds", "0", "Hi"], "--rounds"),
+        (["sessions", "show"], "Missing argument"),
+        (["sessions", "show", "--", "-s"], "no session `-s`"),
     ],
 )
 def test_bad_input_gets_one_message_and_exit_code_2(configured, arguments, message):
@@ -245,24 +249,19 @@ def test_every_finish_reason_has_an_exit_code():
     assert EXIT_CODES.keys() == set(FinishReason)
 
 
-@pytest.mark.parametrize("command", ["", "run", "sessions show"])
-def test_help_imports_nothing_heavy(command):
+@pytest.mark.parametrize(
+    ("command", "more"), [("", set()), ("run", {"rich"}), ("sessions show", {"rich"})]
+)
+def test_help_imports_nothing_heavy(command, more):
     done = subprocess.run(
         [sys.executable, "-c", HELP, *command.split(), "--help"], capture_output=True, text=True
     )
     imported = set(done.stderr.split())
     packages = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
     assert f"Usage: hotseat {command}" in done.stdout
-    assert packages <= {
-        "attr",
-        "attrs",
-        "cyclopts",
-        "docstring_parser",
-        "hotseat",
-        "lazy_loader",
-        "rich",
-    }
-    assert not imported & {"asyncio", "importlib.metadata", "rich.markdown"}
+    assert "...\n" not in done.stdout.partition("Commands:")[2]  # no summary is cut short
+    assert packages == {"click", "hotseat", "lazy_loader", *more}
+    assert not imported & {"asyncio", "importlib.metadata"}
 
 
 def test_the_version_is_the_packages():

@@ -1,7 +1,7 @@
 """`hotseat bench`."""
 
 import asyncio
-import json as jsonlib
+import json
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from hotseat.weights.library import Library
 
 
 def run_bench(
-    model: str | None, path: Path | None, tokens: int, repeat: int, *, json: bool
+    model: str | None, path: Path | None, tokens: int, repeat: int, *, as_json: bool
 ) -> None:
     config, file = Config.find(path, model)
     settings, home = config.host_settings(config.default_model, file.parent), Home.find()
@@ -31,9 +31,9 @@ def run_bench(
 
     asyncio.run(measure())
     medians = [sorted(rows, key=lambda r: r.speedup)[(repeat - 1) // 2] for rows in runs.values()]
-    if json:
+    if as_json:
         for row in medians:
-            print(jsonlib.dumps(asdict(row) | {"speedup": row.speedup}))
+            print(json.dumps(asdict(row) | {"speedup": row.speedup}))
     else:
         columns = ("work", ">stock", ">read", ">hotseat", ">read", ">ratio")
         out.print(table(columns, map(_cells, medians)))

@@ -1,42 +1,46 @@
-"""The flags that several commands share."""
+"""The flags and arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter, validators
+import click
 
-Name = Annotated[
-    str | None,
-    Parameter(("--agent", "-a"), help="An agent or team of the configuration."),
-]
-Files = Annotated[
-    list[Path] | None,
-    Parameter(("--file", "-f"), help="A text or PDF file to attach. May be repeated."),
-]
-ModelName = Annotated[
-    str | None,
-    Parameter(
-        ("--model", "-m"),
-        help="The model for all agents: a name from the configuration, an alias, "
-        "`hf:OWNER/REPO[:QUANT]`, `ollama:NAME`, a GGUF file or a safetensors folder.",
-    ),
-]
-ConfigPath = Annotated[
-    Path | None, Parameter("--config", help="A configuration other than ./hotseat.toml.")
-]
-Stats = Annotated[bool, Parameter(help="End with a table of what each agent read and reused.")]
-Json = Annotated[bool, Parameter(help="Print JSON, one object a line.")]
-Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
-SessionId = Annotated[
-    str | None, Parameter("--session", help="The id of a session to continue, or to create.")
-]
-Detach = Annotated[
-    bool, Parameter(help="Print the session's id at once, and go on after the terminal closes.")
-]
-Port = Annotated[
-    int | None,
-    Parameter(
-        validator=validators.Number(gte=0, lt=2**16),
-        help="The port to listen on, in place of 8377. 0 takes any that is free.",
-    ),
-]
+from hotseat.core.errors import InputError
+
+COUNT = click.IntRange(min=1)
+
+
+def _whole_prompt(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> str:
+    if extra := " ".join(words[1:]):
+        raise InputError(f"unexpected `{extra}`: quote a prompt, and give each file its own -f")
+    return "".join(words)
+
+
+prompt = click.argument("prompt", nargs=-1, metavar="[PROMPT]", callback=_whole_prompt)
+agent = click.option("-a", "--agent", metavar="NAME", help="An agent or team of the configuration.")
+files = click.option(
+    "-f",
+    "--file",
+    "files",
+    type=Path,
+    multiple=True,
+    help="A text, PDF or image file to attach. May be repeated.",
+)
+model = click.option(
+    "-m",
+    "--model",
+    metavar="MODEL",
+    help="The model for all agents: a name from the configuration, an alias, "
+    "hf:OWNER/REPO[:QUANT], ollama:NAME, a GGUF file or a safetensors folder.",
+)
+config = click.option("--config", type=Path, help="A configuration other than ./hotseat.toml.")
+session = click.option("--session", metavar="ID", help="A session to continue, or to create.")
+schema = click.option("--schema", type=Path, help="A JSON schema that the answer must fit.")
+detach = click.option(
+    "--detach",
+    is_flag=True,
+    help="Print the session's id at once, and go on after the terminal closes.",
+)
+stats = click.option(
+    "--stats", is_flag=True, help="End with a table of what each agent read and reused."
+)
+json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")

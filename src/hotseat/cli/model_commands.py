@@ -1,59 +1,64 @@
 """The commands and flags that concern models, their cache and their health."""
 
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cyclopts import App
+import click
 
-from hotseat.cli.flags import ConfigPath, Count, Json, ModelName
+from hotseat.cli import flags
 
-models_app = App("models", help="List the aliases and the models on this machine.")
-cache_app = App("cache", help="Show the KV cache on disk.")
-
-
-def add_to(app: App) -> None:
-    for command in (pull, models_app, cache_app, health, doctor, bench):
-        app.command(command)
+if TYPE_CHECKING:
+    from hotseat.weights.sources import Part
 
 
-def pull(source: str, /, *, part: Literal["model", "projector", "adapter"] = "model") -> None:
-    """Download a model, and import it if it has to be, so that it starts with no network.
+@click.command
+@click.argument("source")
+@click.option(
+    "--part",
+    type=click.Choice(["model", "projector", "adapter"]),
+    default="model",
+    help="Which of the source's files to fetch.",
+)
+def pull(source: str, part: "Part") -> None:
+    """Download a model, so that it starts with no network.
 
-    Args:
-        source: An alias, `hf:OWNER/REPO[:QUANT]` or a safetensors folder.
-        part: Which of the source's files to fetch.
+    SOURCE is an alias, hf:OWNER/REPO[:QUANT] or a safetensors folder. Safetensors are imported.
     """
     from hotseat.cli.models import pull_model
 
     pull_model(source, part)
 
 
-@models_app.default
-def models() -> None:
-    from hotseat.cli.models import list_models
+@click.group(invoke_without_command=True)
+@click.pass_context
+def models(context: click.Context) -> None:
+    """List the aliases and the models on this machine."""
+    if not context.invoked_subcommand:
+        from hotseat.cli.models import list_models
 
-    list_models()
+        list_models()
 
 
-@models_app.command
-def remove(source: str, /) -> None:
-    """Forget a pulled model, and delete the GGUF that was imported for it.
-
-    Args:
-        source: The model, as it was pulled.
-    """
+@models.command
+@click.argument("source")
+def remove(source: str) -> None:
+    """Forget a pulled model, and delete any GGUF imported for it."""
     from hotseat.cli.models import remove_model
 
     remove_model(source)
 
 
-@cache_app.default
-def cache() -> None:
-    from hotseat.cli.cache import show_cache
+@click.group(invoke_without_command=True)
+@click.pass_context
+def cache(context: click.Context) -> None:
+    """Show the KV cache on disk."""
+    if not context.invoked_subcommand:
+        from hotseat.cli.cache import show_cache
 
-    show_cache()
+        show_cache()
 
 
-@cache_app.command
+@cache.command
 def clear() -> None:
     """Delete all cached KV. That costs only the time to read prompts again."""
     from hotseat.cli.cache import clear_cache
@@ -61,34 +66,48 @@ def clear() -> None:
     clear_cache()
 
 
-def health(*, json: Json = False) -> int:
-    """Report on the engines and circuit breakers of the running processes. It starts no model."""
+@click.command
+@flags.json
+def health(as_json: bool) -> int:
+    """Report on the running engines and circuit breakers. It starts no model."""
     from hotseat.cli.health import show_health
 
-    return show_health(as_json=json)
+    return show_health(as_json=as_json)
 
 
-def doctor(*, model: ModelName = None, config: ConfigPath = None, json: Json = False) -> int:
-    """Try the engine, the models, the cache, the sandbox, the MCP servers and the store."""
+@click.command
+@flags.model
+@flags.config
+@flags.json
+def doctor(model: str | None, config: Path | None, as_json: bool) -> int:
+    """Say whether this set-up will work.
+
+    It tries the engine, the models, the cache, the sandbox, the MCP servers and the store.
+    """
     from hotseat.cli.doctor import run_doctor
 
-    return run_doctor(model, config, as_json=json)
+    return run_doctor(model, config, as_json=as_json)
 
 
-def bench(
-    *,
-    model: ModelName = None,
-    config: ConfigPath = None,
-    tokens: Count = 1500,
-    repeat: Count = 1,
-    json: Json = False,
-) -> None:
-    """Time Hotseat beside the same engine at its stock settings. It takes minutes on a CPU.
-
-    Args:
-        tokens: The length of the document.
-        repeat: How many times to measure. Each row shows the run with the median ratio.
-    """
+@click.command
+@flags.model
+@flags.config
+@click.option(
+    "--tokens", type=flags.COUNT, metavar="N", default=1500, help="The length of the document."
+)
+@click.option(
+    "--repeat",
+    type=flags.COUNT,
+    metavar="N",
+    default=1,
+    help="How many times to measure. Each row shows the run with the median ratio.",
+)
+@flags.json
+def bench(model: str | None, config: Path | None, tokens: int, repeat: int, as_json: bool) -> None:
+    """Time Hotseat beside the same engine at its stock settings. It takes minutes on a CPU."""
     from hotseat.cli.bench import run_bench
 
-    run_bench(model, config, tokens, repeat, json=json)
+    run_bench(model, config, tokens, repeat, as_json=as_json)
+
+
+ALL = (pull, models, cache, health, doctor, bench)

@@ -1,12 +1,12 @@
 """`hotseat run`."""
 
 import asyncio
+import json
 import os
 import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from json import dumps
 from pathlib import Path
 
 from hotseat.app import detached
@@ -40,15 +40,15 @@ def new_task(prompt: str, files: Sequence[Path], session: str | None, schema: Pa
     return Task(session, prompt=prompt, attachments=attachments, schema=shape)
 
 
-def run_task(choices: Choices, task: Task, *, detach: bool, stats: bool, json: bool) -> int:
+def run_task(choices: Choices, task: Task, *, detach: bool, stats: bool, as_json: bool) -> int:
     if detach:
         started = asyncio.run(_hand_over(choices, task)) or detached.detach(choices, task)
-        write((dumps(started) if json else task.session_id) + "\n")
+        write((json.dumps(started) if as_json else task.session_id) + "\n")
         note(f"To see how it went: {command('show', task.session_id, choices)} --wait")
         return 0
-    with Presenter(choices, stats=stats, as_json=json) as presenter:
+    with Presenter(choices, stats=stats, as_json=as_json) as presenter:
         result = presenter.answer(task)
-        if result.finish_reason in (FinishReason.COMPLETED, FinishReason.LENGTH) and not json:
+        if result.finish_reason in (FinishReason.COMPLETED, FinishReason.LENGTH) and not as_json:
             note(f"To continue: {continuation('run', task.session_id, choices)} PROMPT")
         return EXIT_CODES[result.finish_reason]
 

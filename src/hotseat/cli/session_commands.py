@@ -1,130 +1,144 @@
 """The commands and flags of `hotseat sessions`."""
 
-from typing import Annotated
+from pathlib import Path
 
-from cyclopts import App, Parameter
+import click
 
-from hotseat.cli.flags import ConfigPath, Count, Detach, Json, ModelName, Stats
+from hotseat.cli import flags
 
-app = App("sessions", help="Inspect and steer stored sessions.")
-
-Id = Annotated[str, Parameter(help="A session, or one of its snapshots.")]
-Call = Annotated[str | None, Parameter(help="One pending call. Without it, all of them.")]
+_id = click.argument("id")
+_call = click.argument("call", required=False)
 
 
-@app.command(name="list")
-def list_(*, limit: Count = 50, config: ConfigPath = None, json: Json = False) -> None:
+@click.group(invoke_without_command=True)
+@click.pass_context
+def sessions(context: click.Context) -> None:
+    """Inspect and steer stored sessions.
+
+    To go back to an earlier turn, give show, resume, fork or export the ID of its snapshot.
+    """
+    if not context.invoked_subcommand:
+        context.invoke(list_)
+
+
+@sessions.command("list")
+@click.option("--limit", type=flags.COUNT, metavar="N", default=50, help="How many to list.")
+@flags.config
+@flags.json
+def list_(limit: int, config: Path | None, as_json: bool) -> None:
     """List sessions, the most recently written first."""
     from hotseat.cli.sessions import list_sessions
 
-    list_sessions(config, limit, as_json=json)
+    list_sessions(config, limit, as_json=as_json)
 
 
-@app.default
-def _by_default() -> None:
-    list_()
-
-
-@app.command
-def show(id: Id, /, *, wait: bool = False, config: ConfigPath = None, json: Json = False) -> None:
-    """Show a session's status, messages and snapshots.
-
-    Args:
-        wait: First wait until it is no longer running.
-    """
+@sessions.command
+@_id
+@click.option("--wait", is_flag=True, help="First wait until it is no longer running.")
+@flags.config
+@flags.json
+def show(id: str, wait: bool, config: Path | None, as_json: bool) -> None:
+    """Show a session's status, messages and snapshots."""
     from hotseat.cli.sessions import show_session
 
-    show_session(config, id, wait=wait, as_json=json)
+    show_session(config, id, wait=wait, as_json=as_json)
 
 
-@app.command
+@sessions.command
+@_id
+@flags.model
+@flags.config
+@flags.detach
+@flags.stats
+@flags.json
 def resume(
-    id: Id,
-    /,
-    *,
-    model: ModelName = None,
-    config: ConfigPath = None,
-    detach: Detach = False,
-    stats: Stats = False,
-    json: Json = False,
+    id: str, model: str | None, config: Path | None, detach: bool, stats: bool, as_json: bool
 ) -> int:
-    """Carry on with a turn that was paused, interrupted, killed or stopped, or that failed."""
+    """Carry on with a turn that was paused, cut short or failed."""
     from hotseat.app.project import Choices
     from hotseat.cli.run import run_task
     from hotseat.cli.sessions import task_to_resume
 
     task = task_to_resume(config, id)
-    return run_task(Choices(config, model=model), task, detach=detach, stats=stats, json=json)
+    return run_task(Choices(config, model=model), task, detach=detach, stats=stats, as_json=as_json)
 
 
-@app.command
-def approve(
-    id: Id, call: Call = None, /, *, always: bool = False, config: ConfigPath = None
-) -> None:
-    """Record that a pending call may run. `resume` then runs it.
-
-    Args:
-        always: Ask no more about that agent's tool in this session.
-    """
+@sessions.command
+@_id
+@_call
+@click.option("--always", is_flag=True, help="Ask no more about that agent's tool in this session.")
+@flags.config
+def approve(id: str, call: str | None, always: bool, config: Path | None) -> None:
+    """Record that one pending call may run, or all. `resume` then acts on it."""
     from hotseat.app.rulings import Ruling
     from hotseat.cli.sessions import decide
 
     decide(config, id, Ruling.approve(call, always=always))
 
 
-@app.command
-def deny(id: Id, call: Call = None, /, *, reason: str = "", config: ConfigPath = None) -> None:
-    """Record that a pending call may not run.
-
-    Args:
-        reason: What the model is told.
-    """
+@sessions.command
+@_id
+@_call
+@click.option("--reason", default="", help="What the model is told.")
+@flags.config
+def deny(id: str, call: str | None, reason: str, config: Path | None) -> None:
+    """Record that one pending call may not run, or that none may."""
     from hotseat.app.rulings import Ruling
     from hotseat.cli.sessions import decide
 
     decide(config, id, Ruling.deny(call, reason))
 
 
-@app.command
-def answer(id: Id, text: str, call: Call = None, /, *, config: ConfigPath = None) -> None:
-    """Record the answer to a tool's question."""
+@sessions.command
+@_id
+@click.argument("text")
+@_call
+@flags.config
+def answer(id: str, text: str, call: str | None, config: Path | None) -> None:
+    """Record the answer to one call's question, or to all."""
     from hotseat.app.rulings import Ruling
     from hotseat.cli.sessions import decide
 
     decide(config, id, Ruling.answer(call, text))
 
 
-@app.command
-def abort(id: Id, /, *, config: ConfigPath = None) -> None:
-    """Stop a running turn, in whichever process, and print the status that it had."""
+@sessions.command
+@_id
+@flags.config
+def abort(id: str, config: Path | None) -> None:
+    """Stop a running turn, in whichever process. It prints the status that the turn had."""
     from hotseat.cli.sessions import abort_session
 
     abort_session(config, id)
 
 
-@app.command
-def fork(id: Id, new_id: str | None = None, /, *, config: ConfigPath = None) -> None:
-    """Copy a session, or its state at a snapshot, and print the copy's id."""
+@sessions.command
+@_id
+@click.argument("new_id", required=False)
+@flags.config
+def fork(id: str, new_id: str | None, config: Path | None) -> None:
+    """Copy a session, and print the copy's id."""
     from hotseat.cli.sessions import fork_session
 
     fork_session(config, id, new_id)
 
 
-@app.command
-def export(id: Id, /, *, config: ConfigPath = None, json: bool = False) -> None:
-    """Print a whole session, with full results and its members' and sub-agents' histories.
-
-    Args:
-        json: Print JSON, in place of Markdown.
-    """
+@sessions.command
+@_id
+@flags.config
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, in place of Markdown.")
+def export(id: str, config: Path | None, as_json: bool) -> None:
+    """Print a whole session. That has full results, and its members' and sub-agents' histories."""
     from hotseat.cli.sessions import export_session
 
-    export_session(config, id, as_json=json)
+    export_session(config, id, as_json=as_json)
 
 
-@app.command
-def delete(id: str, /, *, config: ConfigPath = None) -> None:
-    """Delete a session, its receipts, and the KV on disk that only it used."""
+@sessions.command
+@_id
+@flags.config
+def delete(id: str, config: Path | None) -> None:
+    """Delete a session, its receipts, and the KV that only it used."""
     from hotseat.cli.sessions import delete_session
 
     delete_session(config, id)

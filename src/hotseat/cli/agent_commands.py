@@ -1,0 +1,181 @@
+"""The commands and flags that run agents, or serve them."""
+
+from pathlib import Path
+
+import click
+
+from hotseat.cli import flags
+
+
+@click.command
+@flags.prompt
+@flags.agent
+@flags.files
+@flags.model
+@flags.config
+@flags.session
+@flags.schema
+@click.option("--rounds", type=flags.COUNT, metavar="N", help="In place of the team's own bound.")
+@click.option("--to", metavar="NAME", help="The one member of the team who is to answer.")
+@click.option(
+    "--in-parts",
+    is_flag=True,
+    help="Have the team review attachments that are longer than the window, part by part.",
+)
+@flags.detach
+@flags.stats
+@flags.json
+def run(
+    prompt: str,
+    agent: str | None,
+    files: tuple[Path, ...],
+    model: str | None,
+    config: Path | None,
+    session: str | None,
+    schema: Path | None,
+    rounds: int | None,
+    to: str | None,
+    in_parts: bool,
+    detach: bool,
+    stats: bool,
+    as_json: bool,
+) -> int:
+    """Give an agent or a team one prompt.
+
+    Piped input is attached to PROMPT, or stands in for it.
+    """
+    from dataclasses import replace
+
+    from hotseat.app.project import Choices
+    from hotseat.cli.run import new_task, run_task
+
+    task = new_task(prompt, files, session, schema)
+    task = replace(task, rounds=rounds, to=to, in_parts=in_parts)
+    choices = Choices(config, agent, model)
+    return run_task(choices, task, detach=detach, stats=stats, as_json=as_json)
+
+
+@click.command
+@flags.agent
+@flags.files
+@flags.model
+@flags.config
+@flags.session
+@flags.stats
+def chat(
+    agent: str | None,
+    files: tuple[Path, ...],
+    model: str | None,
+    config: Path | None,
+    session: str | None,
+    stats: bool,
+) -> int:
+    """Talk with an agent or a team."""
+    from hotseat.app.project import Choices
+    from hotseat.cli.chat import converse
+
+    return converse(Choices(config, agent, model), files, session, stats=stats)
+
+
+@click.command
+@flags.prompt
+@flags.agent
+@flags.files
+@flags.model
+@flags.config
+@flags.session
+@flags.schema
+@click.option("--shadow", type=Path, help="A second configuration, to compare with.")
+@flags.json
+def explain(
+    prompt: str,
+    agent: str | None,
+    files: tuple[Path, ...],
+    model: str | None,
+    config: Path | None,
+    session: str | None,
+    schema: Path | None,
+    shadow: Path | None,
+    as_json: bool,
+) -> None:
+    """Show what `run` would send, and what each part costs.
+
+    Nothing is sent or stored. Without PROMPT, it is "Hello".
+    """
+    from hotseat.app.project import Choices
+    from hotseat.cli.explain import explain_turn
+    from hotseat.cli.run import new_task
+
+    task = new_task(prompt or "Hello", files, session, schema)
+    explain_turn(Choices(config, agent, model), task, shadow, stored=bool(session), as_json=as_json)
+
+
+@click.command
+@click.option("--host", metavar="HOST", help="The address to listen on, in place of 127.0.0.1.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="The port to listen on, in place of 8377. 0 takes any that is free.",
+)
+@flags.model
+@flags.config
+def serve(host: str | None, port: int | None, model: str | None, config: Path | None) -> None:
+    """Serve the models and agents over HTTP.
+
+    It answers OpenAI's and Anthropic's clients, and has a console for a browser.
+    """
+    from hotseat.app.project import Choices
+    from hotseat.cli.serve import serve_project
+
+    serve_project(Choices(config, model=model), host, port)
+
+
+@click.command
+@click.option(
+    "-m",
+    "--model",
+    "models",
+    metavar="MODEL",
+    multiple=True,
+    help="A model to host. May be repeated. Without it, all that load on this machine.",
+)
+@click.option(
+    "--slots",
+    type=flags.COUNT,
+    metavar="N",
+    help="How many runs to take at once for each model, in place of the model's own slots.",
+)
+@flags.config
+def worker(models: tuple[str, ...], slots: int | None, config: Path | None) -> None:
+    """Host models for a cluster, and take its work."""
+    from hotseat.cli.worker import work
+
+    work(config, models, slots)
+
+
+@click.command
+@flags.config
+def top(config: Path | None) -> None:
+    """Watch a running server's cache, and what each turn reuses."""
+    from hotseat.app.project import Choices
+    from hotseat.cli.top import show_top
+
+    show_top(Choices(config))
+
+
+@click.command
+@click.option("-m", "--model", metavar="SOURCE", help="The source of its model.")
+@click.option(
+    "--prompts",
+    is_flag=True,
+    help="Instead, copy the bundled system prompts into prompts/, to edit.",
+)
+def init(model: str | None, prompts: bool) -> None:
+    """Write a commented hotseat.toml in this folder."""
+    from hotseat.cli.starter import write_prompts, write_starter
+
+    write_prompts() if prompts else write_starter(model)
+
+
+ALL = (run, chat, explain, serve, worker, top, init)
