@@ -244,7 +244,17 @@ def test_an_import_moves_with_its_home(tmp_path):
     assert (file.parent, progress) == (tmp_path / "new/models", [])
 
 
-def test_an_absurd_vocabulary_is_refused_before_it_is_made(tmp_path, home):
-    write_checkpoint(tmp_path / "checkpoint", vocab_size=10**7)
-    with pytest.raises(InputError, match="`vocab_size` is 10,000,000"):
+@pytest.mark.parametrize(
+    ("key", "size"),
+    [
+        ("vocab_size", 10**7),
+        ("num_hidden_layers", 5000),
+        ("num_attention_heads", 0),
+        ("intermediate_size", -1),
+        ("hidden_size", "64"),
+    ],
+)
+def test_an_absurd_size_is_refused_before_anything_is_made_of_it(tmp_path, home, key, size):
+    write_checkpoint(tmp_path / "checkpoint", **{key: size})
+    with pytest.raises(InputError, match=f"`{key}` is not a whole number from 1 to"):
         Library(Home(home)).get(tmp_path / "checkpoint")

@@ -9,6 +9,11 @@ from hotseat.core.errors import InputError
 from hotseat.core.text import decode
 from hotseat.weights.vocabulary import Vocabulary
 
+# The largest of each size. Some decide the memory that an import takes, and all must fit a GGUF.
+_SIZES = {"vocab_size": 1 << 22, "num_hidden_layers": 4096, "max_position_embeddings": 1 << 31}
+_SIZES |= dict.fromkeys(["hidden_size", "intermediate_size", "head_dim"], 1 << 20)
+_SIZES |= dict.fromkeys(["num_attention_heads", "num_key_value_heads"], 1 << 20)
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -24,6 +29,7 @@ class Checkpoint:
             config = _json(folder / "config.json")
             rope = _rope(config)
             _check_architecture(config, rope)
+            _check_sizes(config)
             options = _json(folder / "tokenizer_config.json")
             tokenizer = _json(folder / "tokenizer.json")
             vocabulary = Vocabulary.read(tokenizer, options, config["vocab_size"])
@@ -62,6 +68,13 @@ def _check_architecture(config: dict[str, Any], rope: dict[str, Any]) -> None:
         raise ValueError(f"its activation is `{activation}`, not `silu`")
     if rope["rope_type"] not in ("default", "llama3") or config.get("rope_interleaved"):
         raise ValueError(f"its kind of RoPE (`{rope['rope_type']}`) is not imported")
+
+
+def _check_sizes(config: dict[str, Any]) -> None:
+    for key, most in _SIZES.items():
+        size = config.get(key)
+        if size is not None and not (isinstance(size, int) and 0 < size <= most):
+            raise ValueError(f"its `{key}` is not a whole number from 1 to {most:,}")
 
 
 def _template(folder: Path, options: dict[str, Any]) -> str:

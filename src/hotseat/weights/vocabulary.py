@@ -11,7 +11,6 @@ _LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_MOST_TOKENS = 1 << 22
 _WORDS = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
 _SPLITTERS: dict[str, list[dict[str, Any]]] = {
     "gpt-2": [_WORDS],
@@ -37,8 +36,6 @@ class Vocabulary:
     def read(cls, tokenizer: dict[str, Any], options: dict[str, Any], size: int) -> "Vocabulary":
         """Take the contents of tokenizer.json and tokenizer_config.json."""
         splitter = _splitter(tokenizer)
-        if size > _MOST_TOKENS:
-            raise ValueError(f"its `vocab_size` is {size:,}, and the limit is {_MOST_TOKENS:,}")
         tokens = [f"[PAD{n}]" for n in range(size)]
         kinds = [TokenType.UNUSED] * size
         for text, number in tokenizer["model"]["vocab"].items():
