@@ -49,7 +49,8 @@ def cache_metadata(data):
     prompt, owner = Prompt("", "f", pack(range(40))), Owner("a", "s")
     with _home() as home:
         disk, record = DiskCache(home.folder("kv"), 1 << 20), home.folder("kv") / "odd.meta"
-        (kv := record.with_suffix(".kv")).write_bytes(b"kv")
+        for file in (record.with_suffix(".kv"), kv := home.root / "slot"):
+            file.write_bytes(b"kv")
         for damaged in (data, checksum(data + b" ").encode() + b"\n" + data):
             record.write_bytes(damaged)
             disk.refresh()

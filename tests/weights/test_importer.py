@@ -256,5 +256,5 @@ def test_an_import_moves_with_its_home(tmp_path):
 )
 def test_an_absurd_size_is_refused_before_anything_is_made_of_it(tmp_path, home, key, size):
     write_checkpoint(tmp_path / "checkpoint", **{key: size})
-    with pytest.raises(InputError, match=f"`{key}` is not a whole number from 1 to"):
+    with pytest.raises(InputError, match=f"`{key}` is not a whole number from [01] to"):
         Library(Home(home)).get(tmp_path / "checkpoint")

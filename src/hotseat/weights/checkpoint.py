@@ -72,9 +72,9 @@ def _check_architecture(config: dict[str, Any], rope: dict[str, Any]) -> None:
 
 def _check_sizes(config: dict[str, Any]) -> None:
     for key, most in _SIZES.items():
-        size = config.get(key)
-        if size is not None and not (isinstance(size, int) and 0 < size <= most):
-            raise ValueError(f"its `{key}` is not a whole number from 1 to {most:,}")
+        size, least = config.get(key), int(key != "num_hidden_layers")  # its tensors check that
+        if size is not None and not (isinstance(size, int) and least <= size <= most):
+            raise ValueError(f"its `{key}` is not a whole number from {least} to {most:,}")
 
 
 def _template(folder: Path, options: dict[str, Any]) -> str:
