@@ -46,10 +46,10 @@ def test_the_flags_set_the_rounds_address_one_member_and_read_in_parts(team):
 
 
 def test_show_labels_a_teams_answers_with_their_rounds_and_parts(team):
-    team('agents = ["a", "b"], rounds = 2')
+    team('agents = ["a", "b"]')
     Path("long.txt").write_text("\n".join(tiny.words(50, n) for n in range(50)))
-    speakers("-a", "t", "Go")
-    speakers("-f", "long.txt", "--in-parts", "--rounds", "1", "Review")
+    speakers("-a", "t", "--rounds", "2", "Go")
+    speakers("-f", "long.txt", "--in-parts", "Review")
     rows = [line.split() for line in hotseat("sessions", "show", "s").stdout.splitlines()]
     assert [row[:2] for row in rows if row[:1] == ["2"]] == [["2", "a"], ["2", "b"]]
     assert ["b", "part", "long.txt,", "lines"] in [row[1:5] for row in rows]
