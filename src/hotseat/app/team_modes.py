@@ -18,7 +18,7 @@ from hotseat.teams.modes.round_robin import RoundRobin
 from hotseat.teams.modes.task_pool import TaskPool
 from hotseat.teams.tasks import TeamTask
 
-_MODES: dict[str, Callable[..., TeamMode]] = {
+MODES: dict[str, Callable[..., TeamMode]] = {
     "parallel": Parallel,
     "round_robin": RoundRobin,
     "moderated": Moderated,
@@ -32,9 +32,9 @@ _MODES: dict[str, Callable[..., TeamMode]] = {
 
 def mode_of(team: TeamConfig, shed: Toolshed) -> TeamMode:
     name, options = team.mode.lower().replace("-", "_"), team.mode_options
-    make = shed.modes[team.mode] if team.own_mode else _MODES.get(name)
+    make = shed.modes[team.mode] if team.own_mode else MODES.get(name)
     if not (make and callable(make)):
-        raise InputError(f"there is no mode `{team.mode}`: {suggest(name, _MODES)}")
+        raise InputError(f"there is no mode `{team.mode}`: {suggest(name, MODES)}")
     taken = inspect.signature(make).parameters
     for key in sorted(options.keys() - taken.keys()):
         raise InputError(f"the mode {team.mode} has no `{key}`")
