@@ -19,6 +19,9 @@ from hotseat import (
     Store,
     StoreError,
     Team,
+    TeamEnding,
+    TeamMode,
+    TeamStep,
     tool,
 )
 from hotseat.sessions import codec, entries
@@ -165,6 +168,30 @@ async def test_a_paused_turn_outlasts_a_try_with_a_team_that_has_changed():
             session.pending[0].approve(), session=session
         )
     assert (resumed.output, results(session.child("a"))) == ("Two", [(True, "Ran")])
+
+
+class Saying(TeamMode):
+    def __init__(self, words):
+        self.words = words
+
+    def play(self, members, rounds):
+        for name in members:
+            [answer] = yield TeamStep([name], instruction=f"{self.words} instruction")
+        return TeamEnding(answer)
+
+
+async def test_a_paused_turn_resumes_under_other_wording_and_keeps_what_was_sent():
+    def team(words):
+        members = [Agent(name, model, instructions=f"{words} role", tools=[gated]) for name in "ab"]
+        return Team("team", members, mode=Saying(words))
+
+    gated = tool(lambda: "Ran", name="gated", risky=True)
+    with ScriptedModel(call("gated"), "One", "Two") as model:
+        paused = await team("Old").run("Go")
+        resumed = await team("New").run(paused.pending[0].approve(), session=paused.session)
+    before, after, later = (request.messages for request in model.requests)
+    assert (resumed.output, after[: len(before)]) == ("Two", before)
+    assert "New instruction" in later[-1].content
 
 
 async def test_a_state_whose_messages_another_release_worded_is_not_taken_for_an_edit():
