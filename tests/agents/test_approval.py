@@ -131,6 +131,7 @@ async def denies(call, context):
         (denies, "a may not write x"),
         (lambda call, context: 1 / 0, "the gate failed (ZeroDivisionError"),
         (lambda call, context: True, "neither a GateVerdict nor None"),
+        (lambda call, context: GateVerdict("block"), "not 'block'"),
     ],
 )
 async def test_a_gate_that_denies_or_fails_keeps_the_call_from_running(tools, lines, gate, told):

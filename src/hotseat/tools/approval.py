@@ -24,6 +24,10 @@ class GateVerdict:
     kind: Literal["allow", "deny", "ask"]
     reason: str = ""
 
+    def __post_init__(self) -> None:
+        if self.kind not in ("allow", "deny", "ask"):
+            raise InputError(f"a verdict is `allow`, `deny` or `ask`, not {self.kind!r}")
+
     @classmethod
     def allow(cls) -> Self:
         """Run it, and ask nobody."""
