@@ -135,7 +135,7 @@ async def test_a_missing_program_is_named(tmp_path, isolated):
     assert done.exit_code and "no-such-program" in done.output
 
 
-@pytest.mark.parametrize("command", [[], ["echo", "\0"], ["echo", "x" * (1 << 22)]])
+@pytest.mark.parametrize("command", [[], "true", ["echo", "\0"], ["echo", "x" * (1 << 22)]])
 async def test_a_command_that_cannot_start_is_a_tool_error(tmp_path, command):
     with pytest.raises(ToolError):
         await Workspace(tmp_path).execute(command, isolated=False)
@@ -147,6 +147,8 @@ async def test_a_command_that_cannot_start_is_a_tool_error(tmp_path, command):
         ({"root": "missing"}, "missing is not a folder"),
         ({"read": ["missing"]}, "missing does not exist"),
         ({"write": ["missing"]}, "missing does not exist"),
+        ({"protected": "tests"}, "`protected` must be a list"),
+        ({"write": "/"}, "`write` must be a list"),
         ({"memory": "plenty"}, "memory"),
         ({"timeout": 0}, "timeout"),
     ],

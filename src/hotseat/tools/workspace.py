@@ -65,14 +65,11 @@ class Workspace:
         if not root.is_dir():
             raise InputError(f"the workspace {root} is not a folder: create it, or name another")
         self.root = root.resolve()
-        readable, writable, guarded = (
-            [self.root / Path(path).expanduser() for path in paths]
-            for paths in (read, write, protected)
-        )
+        readable, writable = self._paths("read", read), self._paths("write", write)
         for mount in (*readable, *writable):
             if not mount.exists():
                 raise InputError(f"the sandbox mount {mount} does not exist: create or unlist it")
-        self._policy = Policy(root, readable, writable, guarded)
+        self._policy = Policy(root, readable, writable, self._paths("protected", protected))
         self._confine = confine
         self._env = settings.env
         self._limits = Limits(settings.memory, settings.timeout, settings.max_output)
@@ -90,12 +87,19 @@ class Workspace:
 
         If it is to be `isolated` and cannot be, this raises `ToolError`, and nothing runs.
         """
+        if isinstance(command, str):
+            raise ToolError('a command must be a list of words, such as ["ls", "-l"]')
         if not command or any("\0" in word for word in command):
             raise ToolError("a command cannot be empty or hold a NUL character")
         try:
             return await _in_thread(partial(self._execute, command, stdin, isolated))
         except OSError as error:
             raise ToolError(f"cannot start a command in {self.root}: {error.strerror}") from error
+
+    def _paths(self, key: str, paths: Iterable[str | Path]) -> list[Path]:
+        if isinstance(paths, str | Path):
+            raise InputError(f"`{key}` must be a list, such as [{str(paths)!r}]")
+        return [self.root / Path(path).expanduser() for path in paths]
 
     def _execute(
         self, command: Sequence[str], stdin: bytes, isolated: bool, stop: threading.Event
