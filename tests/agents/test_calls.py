@@ -39,6 +39,14 @@ async def test_a_call_is_run_and_its_result_fed_back():
     assert run.result.output == "Five"
 
 
+@pytest.mark.parametrize(("returned", "text"), [({"n": 1}, '{"n": 1}'), (None, "Done.")])
+async def test_the_result_of_a_tool_that_returns_no_text_is_not_lost(returned, text):
+    async def run(arguments, context):
+        return returned
+
+    assert await outcome_of(call("made"), tools=[Tool("made", "", {}, run)]) == (True, text)
+
+
 def raises(error):
     def broken():
         raise error

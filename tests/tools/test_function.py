@@ -110,6 +110,8 @@ def unresolved(thing: "Missing"): ...  # noqa: F821
         (lambda: tool(lambda: 1, name="f", sandbox="required"), "cannot hold the Python function"),
         (lambda: tool(book, sandbox=True), "`auto` or `required`"),
         (lambda: tool(book, max_result="9 tokens"), "200 or more"),
+        (lambda: tool(book, timeout="5"), "`timeout` must be"),
+        (lambda: tool(book, timeout=0), "`timeout` must be"),
     ],
 )
 def test_a_function_that_cannot_be_a_tool_is_refused(make, message):

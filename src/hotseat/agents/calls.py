@@ -201,7 +201,7 @@ async def _attempt(
 ) -> tuple[bool, str]:
     try:
         async with asyncio.timeout(None if math.isinf(seconds) else seconds) as clock:
-            return True, await tool.run(deepcopy(call.arguments), context)
+            return True, as_text(await tool.run(deepcopy(call.arguments), context))
     except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
         if question := _question_in(error):
             raise question from None

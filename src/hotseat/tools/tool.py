@@ -46,6 +46,9 @@ class Tool:
             raise InputError(
                 f"tool {self.name}: `sandbox` is `auto` or `required`, not `{self.sandbox}`"
             )
+        timeout = self.timeout
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise InputError(f"tool {self.name}: `timeout` must be over 0 seconds, not {timeout!r}")
         if self.max_result is not None:
             Bound.parse(self.max_result)
 
