@@ -107,6 +107,15 @@ async def test_one_voice_is_no_agreement():
     assert result.finish_reason == "goal_unmet"
 
 
+async def test_a_debate_in_which_all_give_up_ends_as_they_did_and_keeps_its_prompt():
+    gives_up = call("report_inability", reason="No data")
+    tools = [tool(lambda: "", name="look")]
+    members = [member(name, gives_up, tools=tools) for name in "ab"]
+    result = await Team("t", members, mode=Debate(1)).run("TASK")
+    assert (result.finish_reason, str(result.error)) == ("unable", "b: the agent gave up: No data")
+    assert result.session.messages[0].content == "TASK"
+
+
 async def test_a_debate_takes_another_measure():
     mode = Debate(measure=lambda positions: positions == ["a2!", "b2!"])
     assert (await Team("t", numbered("a", "b", turns=2), mode=mode).run("TASK")).rounds == 2

@@ -57,10 +57,10 @@ def conclude(
     errors: Mapping[str, Exception],
 ) -> Outcome:
     """An ending that no answer stands behind is a failure, whatever its mode says."""
-    final = _final(ending)
-    behind = final or ([] if ending.goal_met and isinstance(ending.output, str) else turns)
+    is_report = isinstance(ending.output, str)
+    behind = _final(ending) or ([] if ending.goal_met and is_report else turns)
     # A mode's own report is worth having even if every turn met a limit.
-    lost = [a for a in behind if not a.ok and (final or a.finish_reason in _FAULTS)]
+    lost = [a for a in behind if not a.ok and (not is_report or a.finish_reason in _FAULTS)]
     if lost and len(lost) == len(behind):
         return _failure(lost[-1], errors)
     if ending.output == []:
