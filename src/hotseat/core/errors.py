@@ -21,6 +21,10 @@ class ContextOverflowError(InputError):
         self.tokens = tokens
         self.context = context
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """The stock one would give the message to the constructor."""
+        return type(self), (self.tokens, self.context), {**vars(self), "args": self.args}
+
 
 class NotFoundError(InputError):
     """There is no such session or snapshot, or it is another tenant's."""
