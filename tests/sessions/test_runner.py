@@ -559,6 +559,20 @@ async def test_the_last_good_state_has_what_the_caller_passed_in():
         assert (said(good), good.custom, good.artifacts) == (["good"], 1, (Artifact("good", ""),))
 
 
+@pytest.mark.parametrize("before", [["good"], ["good", "bad"]])
+async def test_recovering_from_a_failure_brings_back_nothing_that_was_cleared(store, before):
+    async def handler(turn):
+        turn.session.update_custom(lambda _: 1)
+        return {"good": "Yes"}[turn.input.content]
+
+    runner = SessionRunner(handler, store=store)
+    await runner.run(before)
+    await runner.session.clear()
+    failed = await runner.run(["bad"])
+    good = failed.last_good_state
+    assert (said(good), good.custom, failed.last_good_snapshot_id) == ([], 1, None)
+
+
 async def test_no_tool_starts_once_an_abort_is_stored(store):
     ran = []
 

@@ -8,7 +8,7 @@ from typing import Any
 from hotseat.core.errors import StoppedError
 from hotseat.core.events import FinishReason, ModelFinished, Usage
 from hotseat.sessions.codec import Record
-from hotseat.sessions.entries import Answer, Artifact, Ended, Patched, Replaced
+from hotseat.sessions.entries import Answer, Artifact, Cleared, Ended, Patched, Replaced
 from hotseat.sessions.journal import Journal
 from hotseat.sessions.pending import PendingCall
 from hotseat.sessions.session import Session
@@ -104,14 +104,15 @@ class Result:
 
     @property
     def last_good_snapshot_id(self) -> str | None:
-        """That turn's snapshot. Going on from it leaves the failure out of the history."""
-        ends = (record.entry for record in reversed(self._until_last_good()))
-        return next((end.snapshot_id for end in ends if isinstance(end, Ended)), None)
+        """That turn's snapshot, from which going on leaves the failure out of the history. None if
+        there is no such turn, or the session has been cleared since."""
+        ends = (record.entry for record in reversed(self._until_last_good()) if _is_good(record))
+        return end.snapshot_id if isinstance(end := next(ends, None), Ended) else None
 
     def _until_last_good(self) -> Sequence[Record]:
         """All that came before the turns at the end that failed or were aborted."""
         records = self._records[0][: self._records[1]]
-        good = max((at for at, record in enumerate(records, 1) if _is_good_end(record)), default=0)
+        good = max((at for at, record in enumerate(records, 1) if _is_good(record)), default=0)
         callers_edits = takewhile(
             lambda r: isinstance(r.entry, Replaced | Artifact | Patched), records[good:]
         )
@@ -122,8 +123,8 @@ def outcome_of(result: Result) -> Outcome:
     return result._outcome
 
 
-def _is_good_end(record: Record) -> bool:
-    ended = record.entry
-    return (
-        not record.path and isinstance(ended, Ended) and status_after(ended.finish_reason) in _GOOD
-    )
+def _is_good(record: Record) -> bool:
+    """Whether the session may be taken back to just after it."""
+    if isinstance(entry := record.entry, Ended) and not record.path:
+        return status_after(entry.finish_reason) in _GOOD
+    return isinstance(entry, Cleared)
