@@ -20,6 +20,7 @@ from hotseat import (
     InputError,
     Message,
     NotFoundError,
+    OutputError,
     RoundRobin,
     Session,
     SessionRunner,
@@ -571,6 +572,30 @@ async def test_recovering_from_a_failure_brings_back_nothing_that_was_cleared(st
     failed = await runner.run(["bad"])
     good = failed.last_good_state
     assert (said(good), good.custom, failed.last_good_snapshot_id) == ([], 1, None)
+
+
+async def test_a_run_on_the_side_is_not_held_to_its_turns_output():
+    agent = Agent("a", ScriptedModel("Seven, I think", "7"))
+
+    async def handler(turn):
+        assert (await turn.run(agent, "Think")).output == "Seven, I think"
+        return await turn.run(agent)
+
+    await collect(run := SessionRunner(handler).turn("How many?", output=int))
+    assert run.result.output == 7
+
+
+async def test_a_handlers_own_answer_is_read_as_its_turns_output():
+    runner = SessionRunner(echo)
+    await collect(run := runner.turn("7", output=int))
+    assert isinstance(run.result.error, OutputError)  # it echoes the request for JSON too
+
+    async def seven(turn):
+        return "7"
+
+    runner = SessionRunner(seven)
+    await collect(run := runner.turn("How many?", output=int))
+    assert run.result.output == (await runner.run([None])).output == 7
 
 
 async def test_no_tool_starts_once_an_abort_is_stored(store):

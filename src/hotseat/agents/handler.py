@@ -5,12 +5,14 @@ import copy
 import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from hotseat.agents.inputs import opening_for
+from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result, outcome_of
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
-from hotseat.core.errors import ContextOverflowError, HotseatError, InputError
+from hotseat.core.errors import ContextOverflowError, HotseatError, InputError, OutputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
 from hotseat.sessions.entries import Added, Ended
@@ -77,6 +79,8 @@ class TurnContext:
             raise InputError("the history is answered once a turn: give other runs a prompt")
         self._has_run |= prompt is None
         scope = self._scope.child(agent.name, session)
+        if prompt is not None:
+            scope.shape = None  # the turn's `output` is asked only of the answer to its input
         return await scope.conduct(() if session.log.asked else opening, agent._start)
 
     def _check_editable(self) -> None:
@@ -110,7 +114,8 @@ class Handled(Runnable):
         log = scope.session.log
         match log.entries[-1:]:
             case [Ended(reason, None)] if scope.resumes and reason in _ANSWERED:
-                return Outcome(reason, _last_answer(log))
+                again = Outcome(reason, _last_answer(log))
+                return again if (read := _read(again, scope.shape)).error else read
         try:
             if not inspect.isawaitable(answering := self._handler(turn := TurnContext(scope))):
                 raise InputError(f"the handler {self.name} must be an async function")
@@ -126,6 +131,8 @@ class Handled(Runnable):
             return Outcome(FinishReason.PAUSED)
         if outcome.finish_reason is FinishReason.PAUSED:
             raise HotseatError(f"the handler {self.name} cannot pause, since no call is pending")
+        if not (isinstance(returned, Result) and returned.session.id == scope.session.id):
+            outcome = _read(outcome, scope.shape)
         if outcome.text and outcome.text != _last_answer(scope.session.log):
             scope.session.append(Added((Message("assistant", outcome.text),)))
         return outcome
@@ -144,6 +151,17 @@ class Handled(Runnable):
             "a handler must return a string, a Result, a FinishReason or None, "
             f"not {type(returned).__name__}"
         )
+
+
+def _read(outcome: Outcome, shape: Shape | None) -> Outcome:
+    """Hold an answer that no agent gave to the history to the turn's `output`."""
+    if not (shape and outcome.text) or outcome.error:
+        return outcome
+    try:
+        return replace(outcome, value=(shape.read(outcome.text),))
+    except ValueError as misfit:
+        error = OutputError(f"the handler's answer does not fit the schema: {misfit}")
+        return Outcome(FinishReason.FAILED, error=error)
 
 
 def _last_answer(log: Log) -> str:
