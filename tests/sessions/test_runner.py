@@ -598,6 +598,12 @@ async def test_a_handlers_own_answer_is_read_as_its_turns_output():
     assert run.result.output == (await runner.run([None])).output == 7
 
 
+async def test_a_runs_end_names_only_public_errors(store):
+    await SessionRunner(never, store=store, session_id="s").detach("Go")
+    events = await collect(SessionRunner(echo, store=store, session_id="s").turn("Me too"))
+    assert events[-1].error_type == "BusyError"
+
+
 async def test_no_tool_starts_once_an_abort_is_stored(store):
     ran = []
 

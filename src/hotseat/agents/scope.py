@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.terms import Terms
-from hotseat.core.errors import HotseatError, InputError, StoreError
+from hotseat.core.errors import HotseatError, InputError, StoreError, public_name
 from hotseat.core.events import (
     Event,
     FinishReason,
@@ -232,7 +232,7 @@ class Scope:
                 result.usage,
                 _error_text(outcome),
                 result.snapshot_id,
-                type(outcome.error).__name__ if outcome.error else None,
+                public_name(outcome.error) if outcome.error else None,
                 outcome.goal_met,
                 outcome.score,
             )

@@ -98,3 +98,9 @@ class ClosedError(HotseatError):
 
 class ToolError(HotseatError):
     """A tool could not do what it was asked. Raised in a tool, its message is the call's result."""
+
+
+def public_name(error: BaseException) -> str:
+    """That of its class, or of the exported class above one that is internal."""
+    internal = (SessionBusyError, StoreOutageError)
+    return next(kind.__name__ for kind in type(error).__mro__ if kind not in internal)
