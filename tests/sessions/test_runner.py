@@ -604,6 +604,13 @@ async def test_a_runs_end_names_only_public_errors(store):
     assert events[-1].error_type == "BusyError"
 
 
+def test_a_state_that_was_given_a_typed_custom_state_is_still_json():
+    class Tally(BaseModel):
+        turns: int
+
+    assert SessionState(custom=Tally(turns=1)).to_dict()["custom"] == {"turns": 1}
+
+
 async def test_no_tool_starts_once_an_abort_is_stored(store):
     ran = []
 

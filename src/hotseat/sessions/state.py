@@ -48,7 +48,7 @@ class SessionState:
 
     def to_dict(self) -> Json:
         """As plain JSON values, which every later release can read."""
-        fields = asdict(self)
+        fields = asdict(replace(self, custom=as_json(self.custom, "the custom state")))
         past = fields.pop("_past")
         return {"format": FORMAT, **json.loads(json.dumps(fields | past))}
 
