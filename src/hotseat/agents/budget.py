@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
 from dataclasses import replace
 from math import inf
 
 from hotseat.agents.assembly import Assembly
-from hotseat.agents.scope import Scope, describe, reason_for
+from hotseat.agents.reply import ask_aside
+from hotseat.agents.scope import Scope, describe
 from hotseat.core.errors import ContextOverflowError, HotseatError, OutputError
-from hotseat.core.events import HistoryCompacted, Manifest, ModelFinished, ModelStarted, Setback
-from hotseat.core.messages import Message
+from hotseat.core.events import HistoryCompacted, Manifest
 from hotseat.core.model import Request, ToolChoice
 from hotseat.resilience.fit import Fit
 from hotseat.resilience.route import is_transient
@@ -59,7 +58,8 @@ class Budget:
             await assembly.tell_news()
             plan = assembly.session.log.history.compacted
             request = await assembly.request(plan, choice)
-            tokens, fit = await assembly.count(request), self._fit()
+            tokens = await assembly.count(request)
+            fit = self._scope.terms.fit(self._agent, self._narrowed)
             try:
                 crowded = tokens + fit.wanted > fit.window and not compacted
                 if crowded and await self._compact(plan, tokens, fit):
@@ -71,14 +71,6 @@ class Budget:
                 if bound or not self._agent.fallbacks:  # or else one of them may have room
                     raise
             return request, await assembly.manifest(plan, tokens)
-
-    def _fit(self) -> Fit:
-        to, reply = self._agent.caller.destination(), self._agent.sampling.max_tokens
-        fit = Fit.of(to.model.context, reply, exact=to.counts_exactly)
-        window = min(
-            filter(None, (fit.window, self._narrowed, self._scope.terms.window)), default=0
-        )
-        return Fit.of(window, reply, exact=True) if window < fit.window else fit
 
     async def _compact(self, plan: Compacted, tokens: int, fit: Fit) -> bool:
         strategy, history = self._agent.settings.compaction, self._assembly.session.log.history
@@ -139,7 +131,8 @@ class Budget:
             return new
         try:
             manifest = await self._assembly.manifest(source, await measure(source))
-            if not (summary := (await self._reply(request(source), manifest)).content.strip()):
+            reply = await ask_aside(self._assembly, request(source), manifest, self._scope)
+            if not (summary := reply.content.strip()):
                 raise OutputError("the model's summary of the conversation was empty")
         except Exception as error:
             if self._agent.settings.compaction == "summarise" or is_transient(error):
@@ -147,21 +140,3 @@ class Budget:
             log.warning("old messages are left out without a summary: %s", describe(error))
             return new
         return replace(new, summary=summary)
-
-    async def _reply(self, request: Request, manifest: Manifest) -> Message:
-        """It counts as one of the run's model calls, but its text is no answer, and is not sent."""
-        self._scope.emit(ModelStarted(manifest))
-        finished = ModelFinished(Message("assistant", ""))
-        try:
-            async with aclosing(self._agent.caller.stream(request)) as events:
-                async for event in events:
-                    if isinstance(event, ModelFinished):
-                        finished = event
-                    elif isinstance(event, Setback):
-                        self._scope.emit(replace(event, discard=False))
-        except BaseException as error:
-            finished = replace(finished, finish_reason=reason_for(error))
-            raise
-        finally:
-            self._scope.emit(finished)
-        return finished.message

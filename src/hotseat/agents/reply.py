@@ -1,6 +1,7 @@
 """One model call, as a part of a run."""
 
 import time
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from hotseat.core.errors import HotseatError
 from hotseat.core.events import (
     DraftDelta,
     Manifest,
+    ModelEvent,
     ModelFinished,
     ModelStarted,
     PromptProgress,
@@ -23,7 +25,44 @@ from hotseat.sessions.entries import Replied
 
 
 async def ask(assembly: Assembly, request: Request, manifest: Manifest, scope: Scope) -> Message:
-    """Stream a reply into the run and its log, and end it with an event even if it fails."""
+    """Stream a reply into the run and its log."""
+
+    def tell(event: ModelEvent) -> None:
+        if isinstance(event, TextDelta) and request.schema is not None:
+            scope.emit(DraftDelta(event.text))
+        else:
+            scope.emit(event)
+
+    finished = await _stream(assembly, request, manifest, scope, tell)
+    message = _with_unique_ids(finished.message, scope.session.journal.call_ids)
+    try:
+        await scope.session.commit(Replied(message, finished.finish_reason, finished.usage))
+    finally:
+        scope.emit(replace(finished, message=message))
+    return message
+
+
+async def ask_aside(
+    assembly: Assembly, request: Request, manifest: Manifest, scope: Scope
+) -> Message:
+    """It counts as one of the run's model calls, but its text is no answer, and is not sent."""
+
+    def tell(event: ModelEvent) -> None:
+        if isinstance(event, Setback):
+            scope.emit(replace(event, discard=False))
+
+    scope.emit(finished := await _stream(assembly, request, manifest, scope, tell))
+    return finished.message
+
+
+async def _stream(
+    assembly: Assembly,
+    request: Request,
+    manifest: Manifest,
+    scope: Scope,
+    tell: Callable[[ModelEvent], None],
+) -> ModelFinished:
+    """The end of a call that fails is sent here. The caller must send the one that is returned."""
     scope.emit(ModelStarted(manifest))
     started, waited = time.monotonic(), None
     so_far, wasted, finished = Usage(), Usage(), None
@@ -44,21 +83,13 @@ async def ask(assembly: Assembly, request: Request, manifest: Manifest, scope: S
                     )
                 elif waited is None:
                     waited = time.monotonic() - started
-                if isinstance(event, TextDelta) and request.schema is not None:
-                    scope.emit(DraftDelta(event.text))
-                else:
-                    scope.emit(event)
+                tell(event)
         if not finished:
             raise HotseatError("the model's stream ended without a `ModelFinished`")
     except BaseException as error:
         scope.emit(ModelFinished(Message("assistant", ""), reason_for(error), so_far + wasted))
         raise
-    message = _with_unique_ids(finished.message, scope.session.journal.call_ids)
-    try:
-        await scope.session.commit(Replied(message, finished.finish_reason, finished.usage))
-    finally:
-        scope.emit(replace(finished, message=message, time_to_first_token=waited))
-    return message
+    return replace(finished, time_to_first_token=waited)
 
 
 def _with_unique_ids(reply: Message, taken: set[str]) -> Message:
