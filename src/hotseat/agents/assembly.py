@@ -75,8 +75,8 @@ class Assembly:
         if news := await asyncio.to_thread(self.world.news, log.history.told(), read):
             self.session.append(Told(news, leads=log.entries[-1] is log.asked))
 
-    async def request(self, plan: Compacted, choice: ToolChoice = "auto") -> Request:
-        return self._request(self._messages(plan, await self._extras(plan)), choice)
+    def request(self, plan: Compacted, extras: Extras, choice: ToolChoice = "auto") -> Request:
+        return self._request(self._messages(plan, extras), choice)
 
     def request_for_summary(self, plan: Compacted, end: int, ask: str, tokens: int) -> Request:
         """It begins as the requests before did, and so is warm, unless they had skills attached."""
@@ -100,8 +100,8 @@ class Assembly:
             )
         return self._sizes[text] - self._sizes.get("", 0)
 
-    async def manifest(self, plan: Compacted, total: int) -> Manifest:
-        history, extras = self.session.log.history, await self._extras(plan)
+    async def manifest(self, plan: Compacted, extras: Extras, total: int) -> Manifest:
+        history = self.session.log.history
         notes = (note.text for at, some in history.notes.items() if plan.shows(at) for note in some)
         texts = {
             "system": [self.system],
@@ -148,7 +148,7 @@ class Assembly:
             schema=self.shape.schema if self.shape else None,
         )
 
-    async def _extras(self, plan: Compacted) -> Extras:
+    async def extras(self, plan: Compacted) -> Extras:
         """A skill follows the result that first activated it. If that has been left out, it
         follows the gap, newest first, for as long as there is room."""
         skills, activations = self.agent.skills, self._activations()

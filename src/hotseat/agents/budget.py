@@ -14,7 +14,7 @@ from hotseat.core.model import Request, ToolChoice
 from hotseat.resilience.fit import Fit
 from hotseat.resilience.route import is_transient
 from hotseat.sessions.entries import Compacted
-from hotseat.sessions.window import cuts, shrinkings
+from hotseat.sessions.window import Extras, cuts, shrinkings
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Budget:
         while True:
             await assembly.tell_news()
             plan = assembly.session.log.history.compacted
-            request = await assembly.request(plan, choice)
+            request = assembly.request(plan, extras := await assembly.extras(plan), choice)
             tokens = await assembly.count(request)
             fit = self._scope.terms.fit(self._agent, self._narrowed)
             try:
@@ -70,7 +70,7 @@ class Budget:
                 bound = self._narrowed or fit.window == self._scope.terms.window
                 if bound or not self._agent.fallbacks:  # or else one of them may have room
                     raise
-            return request, await assembly.manifest(plan, tokens)
+            return request, await assembly.manifest(plan, extras, tokens)
 
     async def _compact(self, plan: Compacted, tokens: int, fit: Fit) -> bool:
         strategy, history = self._agent.settings.compaction, self._assembly.session.log.history
@@ -111,7 +111,8 @@ class Budget:
         return plans[low] if low < len(plans) else None
 
     async def _tokens(self, plan: Compacted) -> int:
-        return await self._assembly.count(await self._assembly.request(plan))
+        extras = await self._assembly.extras(plan)
+        return await self._assembly.count(self._assembly.request(plan, extras))
 
     async def _summarised(self, old: Compacted, new: Compacted, length: int, fit: Fit) -> Compacted:
         """If the model will not write one, `auto` goes on without. An outage is no reason to."""
@@ -130,7 +131,7 @@ class Budget:
         if not (source := await self._mildest(sources, fit.window - length, measure)):
             return new
         try:
-            manifest = await self._assembly.manifest(source, await measure(source))
+            manifest = await self._assembly.manifest(source, Extras({}), await measure(source))
             reply = await ask_aside(self._assembly, request(source), manifest, self._scope)
             if not (summary := reply.content.strip()):
                 raise OutputError("the model's summary of the conversation was empty")
