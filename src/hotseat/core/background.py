@@ -5,6 +5,7 @@ is watched while a notebook sits idle, and blocking on a run can never block the
 """
 
 import asyncio
+import atexit
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -61,3 +62,15 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         future.cancel()
+
+
+def at_exit(close: Callable[[], Coroutine[Any, Any, object]]) -> Callable[[], None]:
+    """Close something in the background when Python exits. What is returned calls that off."""
+    pid = os.getpid()
+
+    def run() -> None:
+        if pid == os.getpid():  # and not in a fork, which does not own it
+            block_on(close())
+
+    atexit.register(run)
+    return lambda: atexit.unregister(run)

@@ -4,10 +4,8 @@ All of it runs on the background loop.
 """
 
 import asyncio
-import atexit
 import logging
 import math
-import os
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -192,8 +190,7 @@ class Lifecycle:
             )
             neighbours.loaded.add(self)
         await self._resources.enter_async_context(alongside(self._watch(runtime)))
-        atexit.register(self._close_at_exit, os.getpid())
-        self._resources.callback(atexit.unregister, self._close_at_exit)
+        self._resources.callback(background.at_exit(self.close))
         self.settings, self._last_used = settings, time.monotonic()
         self.events.send(HostEvent("loaded", context=self.context))
         return runtime
@@ -222,10 +219,6 @@ class Lifecycle:
         by_default = _IDLE_BESIDE_ANOTHER if len(Neighbours.here().loaded) > 1 else math.inf
         limit = self.settings.idle_unload or by_default
         return "it was idle" if self.idle_seconds >= limit else ""
-
-    def _close_at_exit(self, pid: int) -> None:
-        if pid == os.getpid():  # and not in a fork, whose engine this is not
-            background.block_on(self.close())
 
     async def _fetch(self, settings: HostSettings) -> Parts:
         over = threading.Event()

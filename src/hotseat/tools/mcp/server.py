@@ -1,10 +1,8 @@
 """The public face of an MCP server. Importing it does not import `mcp`, which takes seconds."""
 
 import asyncio
-import atexit
 import json
 import logging
-import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
@@ -171,7 +169,7 @@ class McpServer:
         if not (self._connections and self._connections[-1].usable):
             fresh = Connection(self._definition)
             if not self._connections:
-                atexit.register(self._close_at_exit, os.getpid())
+                self._forget_at_exit = background.at_exit(self._close)
             self._connections = [*(c for c in self._connections if not c.owner.done()), fresh]
         return self._connections[-1]
 
@@ -181,11 +179,7 @@ class McpServer:
             connection.stop()
         if self._connections:
             await asyncio.wait([connection.owner for connection in self._connections])
-        atexit.unregister(self._close_at_exit)
-
-    def _close_at_exit(self, pid: int) -> None:
-        if pid == os.getpid():  # and not in a fork, whose server this is not
-            background.block_on(self._close())
+            self._forget_at_exit()
 
     def _refuse_if_closed(self) -> None:
         if self._closed:
