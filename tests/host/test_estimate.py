@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotseat import ModelHost
+from hotseat.core.settings import validated
 from hotseat.engine.options import Options
 from hotseat.engine.platform import oom_kills
 from hotseat.host.estimate import MemoryEstimate, estimate
@@ -17,8 +18,9 @@ from hotseat.weights.header import Header
 from tests.support import tiny_parts
 
 GIB = 1 << 30
-NEED = MemoryEstimate.parse(
-    {"weights": "2GiB", "buffers": "512MiB", "per_token": "80KiB", "per_slot": "50MiB"}
+NEED = validated(
+    MemoryEstimate,
+    {"weights": "2GiB", "buffers": "512MiB", "per_token": "80KiB", "per_slot": "50MiB"},
 )
 POLICY = MemoryPolicy()
 PLAN = Plan(NEED, POLICY, 32_768, 0)

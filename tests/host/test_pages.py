@@ -10,6 +10,7 @@ import pytest
 
 from hotseat import HostEvent, MemoryEstimate, MemoryPolicy
 from hotseat.app.config import AgentConfig, ModelConfig
+from hotseat.core.settings import validated
 from tests.test_docs import ROOT, blocks
 
 
@@ -34,7 +35,7 @@ async def test_a_page_runs(tmp_path, monkeypatch, capsys, dense, page, printed):
 def test_a_pages_configuration_is_accepted(page):
     [tables] = map(tomllib.loads, blocks(f"docs/{page}.md", "toml"))
     kinds = {"models": ModelConfig, "agents": AgentConfig}
-    assert [kinds[kind].parse(table) for kind in tables for table in tables[kind].values()]
+    assert [validated(kinds[kind], table) for kind in tables for table in tables[kind].values()]
 
 
 def test_every_host_event_and_memory_setting_is_documented():

@@ -3,9 +3,10 @@ import pytest
 from hotseat.app.server_config import ServerConfig
 from hotseat.core.errors import InputError
 from hotseat.core.home import Home
+from hotseat.core.settings import validated
 from hotseat.server.keys import Keys
 
-CONFIG = ServerConfig.parse({"tenants": {"acme": ["OLD", "NEW"], "zenith": "Z"}})
+CONFIG = validated(ServerConfig, {"tenants": {"acme": ["OLD", "NEW"], "zenith": "Z"}})
 
 
 def test_keys_map_to_tenants_and_leave_the_environment_that_tools_inherit():

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from hotseat import CommandResult, InputError, ToolError, Workspace
+from hotseat.core.settings import validated
 from hotseat.tools.workspace import SandboxSettings
 
 both_ways = pytest.mark.parametrize("isolated", [False, True], ids=["direct", "isolated"])
@@ -160,5 +161,5 @@ def test_a_bad_setting_is_an_input_error(tmp_path, monkeypatch, options, message
 
 
 def test_the_sandbox_table_is_the_workspaces_arguments(tmp_path):
-    settings = SandboxSettings.parse({"memory": "1GiB", "read": [str(tmp_path)]})
+    settings = validated(SandboxSettings, {"memory": "1GiB", "read": [str(tmp_path)]})
     assert Workspace(tmp_path, **dict(settings)).root == tmp_path

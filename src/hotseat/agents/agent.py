@@ -13,7 +13,7 @@ from hotseat.agents.scope import Scope
 from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError
 from hotseat.core.model import Model, Sampling
-from hotseat.core.settings import suggest
+from hotseat.core.settings import suggest, validated
 from hotseat.prompt.layout import first_sentence, with_schema
 from hotseat.prompt.skills import Skill, catalogue, find_skills
 from hotseat.prompt.templates import render_stack
@@ -52,7 +52,7 @@ class Agent(Runnable):
         named = {"instructions": instructions, "max_tokens": max_tokens, "temperature": temperature}
         if "schema" in settings:
             raise InputError("in Python, an agent's schema is given as `output`")
-        own = AgentSettings.parse(named | settings)
+        own = validated(AgentSettings, named | settings)
         description = own.description or first_sentence(instructions)
         super().__init__(name, description, own.display_name, output)
         if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
@@ -72,7 +72,7 @@ class Agent(Runnable):
             fallbacks=models[1:],
             caller=caller,
             settings=own,
-            sampling=Sampling.parse(own.model_dump(include=set(Sampling.model_fields))),
+            sampling=validated(Sampling, own.model_dump(include=set(Sampling.model_fields))),
             instructions=with_schema(text, self._shape.schema if self._shape else None),
             has_role=bool(role),
             skills=skills,

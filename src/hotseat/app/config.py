@@ -15,7 +15,7 @@ from hotseat.app.server_config import ServerConfig
 from hotseat.app.team_config import TeamConfig
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
-from hotseat.core.settings import ONE_OR_MANY, Settings, suggest
+from hotseat.core.settings import ONE_OR_MANY, Settings, suggest, validated
 from hotseat.core.text import read_file
 from hotseat.host.settings import HostSettings
 from hotseat.providers.settings import RemoteSettings
@@ -49,7 +49,7 @@ class Config(Settings):
     def read(cls, path: Path) -> Self:
         text = read_file(path)
         try:
-            return cls.parse(tomllib.loads(text))
+            return validated(cls, tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             at = re.search(r"at line (\d+)", str(error))
             line = ": " + text.split("\n")[int(at[1]) - 1].strip()[:200] if at else ""
@@ -85,7 +85,7 @@ class Config(Settings):
 
     def host_settings(self, name: str, folder: Path) -> HostSettings:
         """The settings of a [models] entry or a source, with paths taken from `folder`."""
-        model = self.models.get(name) or ModelConfig.parse({"source": name})
+        model = self.models.get(name) or validated(ModelConfig, {"source": name})
         if isinstance(model, RemoteSettings):
             raise InputError(f"`{name}` is a remote model: name a local one with --model")
         settings = model.located(folder)

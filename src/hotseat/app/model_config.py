@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import PlainValidator
 
+from hotseat.core.settings import validated
 from hotseat.host.settings import HostSettings
 from hotseat.providers.settings import RemoteSettings, settings_of
 from hotseat.weights.sources import parse_source
@@ -27,7 +28,9 @@ class ModelConfig(HostSettings):
             binary = str(folder / Path(binary).expanduser())
         paths = {key: locate(getattr(self, key)) for key in _FILES}
         adapters = {name: locate(source) for name, source in self.adapters.items()}
-        return HostSettings.parse(dict(self) | paths | {"adapters": adapters, "binary": binary})
+        return validated(
+            HostSettings, dict(self) | paths | {"adapters": adapters, "binary": binary}
+        )
 
 
 def _model_entry(table: object) -> ModelConfig | RemoteSettings:

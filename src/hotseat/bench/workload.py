@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hotseat.core.messages import Message
 from hotseat.core.model import Model, Request, Sampling
+from hotseat.core.settings import validated
 from hotseat.prompt.attachments import Attachment
 
 TASK = "Review this agreement."
@@ -41,7 +42,7 @@ class Measure:
 
 
 def fixed_reply(tokens: int) -> Sampling:
-    return Sampling.parse({"max_tokens": tokens, "ignore_eos": True, "temperature": 0})
+    return validated(Sampling, {"max_tokens": tokens, "ignore_eos": True, "temperature": 0})
 
 
 async def agreement(model: Model, tokens: int) -> Attachment:

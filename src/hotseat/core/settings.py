@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from hotseat.core.errors import InputError
+
+S = TypeVar("S", bound="Settings")
 
 ANY_CASE = BeforeValidator(lambda v: v.lower().replace("-", "_") if isinstance(v, str) else v)
 ONE_OR_MANY = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value)
@@ -37,19 +39,6 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    @classmethod
-    def parse(cls, values: Mapping[str, object]) -> Self:
-        """Validate the values, naming each faulty key in one `InputError`."""
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            faults = []
-            for fault in error.errors():
-                where = ".".join(map(str, fault["loc"]))
-                what = _PLAINER.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
-                faults.append(f"{where}: {what}" if where else what)
-            raise InputError("; ".join(faults)) from None
-
     @model_validator(mode="before")
     @classmethod
     def _fold_keys(cls, values: Any) -> Any:
@@ -67,3 +56,16 @@ class Settings(BaseModel):
         if faults:
             raise ValueError("; ".join(faults))
         return folded
+
+
+def validated(kind: type[S], values: Mapping[str, object]) -> S:
+    """Settings of that kind, or one `InputError` that names each faulty key."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            where = ".".join(map(str, fault["loc"]))
+            what = _PLAINER.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
+            faults.append(f"{where}: {what}" if where else what)
+        raise InputError("; ".join(faults)) from None

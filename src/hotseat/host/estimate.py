@@ -5,7 +5,7 @@ from functools import partial
 
 from pydantic import ByteSize, Field
 
-from hotseat.core.settings import Settings
+from hotseat.core.settings import Settings, validated
 from hotseat.engine.options import Options
 from hotseat.weights.header import Header
 
@@ -72,7 +72,7 @@ def estimate(
         figures["buffers"] = 2 * _PROGRAM
     figures |= override.model_dump(exclude_unset=True) if override else {}
     known = figures.get("per_token") or figures.get("per_slot")
-    return MemoryEstimate.parse(figures) if known and min(figures.values()) >= 0 else None
+    return validated(MemoryEstimate, figures) if known and min(figures.values()) >= 0 else None
 
 
 def _layers(header: Header, options: Options, batch: int) -> Iterator[tuple[int, int, int]]:

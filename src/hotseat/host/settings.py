@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import ByteSize, Field, model_validator
 
-from hotseat.core.settings import ANY_CASE, Settings
+from hotseat.core.settings import ANY_CASE, Settings, validated
 from hotseat.engine.options import KvType, objection
 from hotseat.host.estimate import MemoryEstimate
 from hotseat.host.plan import MemoryPolicy
@@ -57,7 +57,7 @@ class HostSettings(Settings):
         """A copy with the changes that are not None."""
         given = {key: value for key, value in changes.items() if value is not None}
         kept = self.on_source(str(given.get("source", self.source)))
-        return self.parse(dict(kept) | given)
+        return validated(type(self), dict(kept) | given)
 
     def on_source(self, source: str | Path) -> Self:
         """The same for other weights, without what was made for these."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import Request
+from hotseat.core.settings import validated
 from hotseat.providers.faults import Fault
 from hotseat.providers.keys import bearer
 from hotseat.providers.names import with_safe_ids
@@ -32,7 +33,7 @@ class AnthropicModel(RemoteModel):
         self, name: str, *, context: int, api_key_env: str | None = None, **options: Any
     ) -> None:
         given = {"name": name, "context": context, "api_key_env": api_key_env}
-        super().__init__(AnthropicSettings.parse(options | given | {"provider": "anthropic"}))
+        super().__init__(validated(AnthropicSettings, options | given | {"provider": "anthropic"}))
 
     async def _reply(self, request: Request, key: str) -> AsyncGenerator[ModelEvent, None]:
         settings = self._settings

@@ -8,6 +8,7 @@ from typing import Any
 from hotseat.core.errors import InputError
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import Request
+from hotseat.core.settings import validated
 from hotseat.providers.remote import RemoteModel
 from hotseat.providers.settings import RemoteSettings
 from hotseat.providers.transport import new_client
@@ -30,7 +31,7 @@ class PydanticAIModel(RemoteModel):
         **options: Any,
     ) -> None:
         given = {"name": name, "provider": provider, "context": context, "api_key_env": api_key_env}
-        super().__init__(RemoteSettings.parse(options | given))
+        super().__init__(validated(RemoteSettings, options | given))
         try:
             from pydantic_ai.providers import infer_provider_class
 

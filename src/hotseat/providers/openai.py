@@ -10,6 +10,7 @@ from hotseat.core.errors import ToolsUnsupportedError, UnsuitableModelError
 from hotseat.core.events import ModelEvent
 from hotseat.core.messages import Json, ProviderState
 from hotseat.core.model import Request
+from hotseat.core.settings import validated
 from hotseat.providers.estimate import estimate
 from hotseat.providers.faults import Fault
 from hotseat.providers.keys import bearer
@@ -43,7 +44,7 @@ class OpenAIModel(RemoteModel):
         **options: Any,
     ) -> None:
         given = {"name": name, "base_url": base_url, "context": context, "api_key_env": api_key_env}
-        super().__init__(OpenAISettings.parse(options | given | {"provider": "openai"}))
+        super().__init__(validated(OpenAISettings, options | given | {"provider": "openai"}))
         self._llama = LlamaServer(self._settings)
 
     async def healthy(self) -> bool:

@@ -14,7 +14,7 @@ from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Opening, Scope
 from hotseat.agents.terms import Terms
 from hotseat.core.errors import InputError
-from hotseat.core.settings import suggest
+from hotseat.core.settings import suggest, validated
 from hotseat.prompt.attachments import Attachment
 from hotseat.teams import turn
 from hotseat.teams.allowance import Allowance
@@ -47,7 +47,7 @@ class Team(Runnable):
         output: Any = None,
         **settings: Any,
     ) -> None:
-        self._settings = TeamSettings.parse(settings)
+        self._settings = validated(TeamSettings, settings)
         super().__init__(name, self._settings.description, self._settings.display_name, output)
         self._mode = mode or Parallel()
         if not isinstance(self.mode, TeamMode):

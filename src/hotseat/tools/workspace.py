@@ -14,7 +14,7 @@ from typing import TypeVar
 from pydantic import ByteSize, Field
 
 from hotseat.core.errors import InputError, ToolError
-from hotseat.core.settings import Settings
+from hotseat.core.settings import Settings, validated
 from hotseat.tools.sandbox.custom import Confine
 from hotseat.tools.sandbox.policy import Policy
 from hotseat.tools.sandbox.process import CommandResult, Limits, run
@@ -60,7 +60,7 @@ class Workspace:
         confine: Confine | None = None,
     ) -> None:
         given = {"env": env, "memory": memory, "timeout": timeout, "max_output": max_output}
-        settings = SandboxSettings.parse({k: v for k, v in given.items() if v is not None})
+        settings = validated(SandboxSettings, {k: v for k, v in given.items() if v is not None})
         root = Path(root).expanduser().absolute()
         if not root.is_dir():
             raise InputError(f"the workspace {root} is not a folder: create it, or name another")

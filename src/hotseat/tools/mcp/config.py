@@ -9,7 +9,7 @@ from typing import Any
 import json5
 
 from hotseat.core.errors import InputError
-from hotseat.core.settings import suggest
+from hotseat.core.settings import suggest, validated
 from hotseat.core.text import read_file
 from hotseat.tools.mcp.definition import Definition, ServerSettings
 from hotseat.tools.mcp.variables import Variables
@@ -99,7 +99,7 @@ def _settings(entry: object, where: str) -> ServerSettings:
     if unused := [key for key in foreign if key in values]:
         log.warning("%s: its transport has no use for %s", where, ", ".join(unused))
     try:
-        return ServerSettings.parse(values)
+        return validated(ServerSettings, values)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from hotseat.core import background
 from hotseat.core.errors import ClosedError, InputError, ToolError
 from hotseat.core.messages import Json
+from hotseat.core.settings import validated
 from hotseat.tools.mcp import config, names
 from hotseat.tools.mcp.definition import Definition, ServerSettings
 from hotseat.tools.mcp.source import Selection
@@ -57,7 +58,7 @@ class McpServer:
         policy = {"required": required, "timeout": timeout, "start_timeout": start_timeout}
         given = {key: v for key, v in {**values, **remote, **policy}.items() if v is not None}
         try:
-            settings = ServerSettings.parse(given)
+            settings = validated(ServerSettings, given)
         except InputError as error:
             raise InputError(f"MCP server `{name}`: {error}") from None
         self._define(Definition(name, settings, Path.cwd()))

@@ -18,7 +18,7 @@ from pydantic_core import CoreSchema
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Image, Json
 from hotseat.core.model import Request, Sampling, ToolChoice, ToolSpec
-from hotseat.core.settings import suggest
+from hotseat.core.settings import suggest, validated
 
 ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
@@ -91,7 +91,7 @@ class Options(Part):
             "ignore_eos": self.ignore_eos,
             "stop": tuple(filter(None, stop)) or None,
         }
-        return Sampling.parse(shared | own)
+        return validated(Sampling, shared | own)
 
 
 @dataclass(frozen=True)
