@@ -47,9 +47,7 @@ class Storage:
 
     async def read(self) -> "Reading":
         self._check_tenant()
-        return await self._backend.do(
-            self._backend.queries.read, self.session_id, self._start_at, None
-        )
+        return await self._backend.do(self._backend.queries.read, self.session_id, self._start_at)
 
     def mirror(self, reading: "Reading") -> None:
         self.session_id, self.snapshot_id = reading.session_id, reading.snapshot_id

@@ -70,18 +70,12 @@ class Queries:
         with self.database.reading() as connection:
             return self.row(connection, snapshot_id).origin  # type: ignore[no-any-return]
 
-    def read(self, session_id: str, snapshot_id: str | None, known: Point | None) -> Reading:
+    def read(self, session_id: str, snapshot_id: str | None) -> Reading:
+        head = sa.select(sessions.c.head).where(named(session_id))
         with self.database.reading() as connection:
-            if snapshot_id:
-                return self.reading(
-                    connection, self.row(connection, snapshot_id, session_id), known
-                )
-            head = connection.scalar(sa.select(sessions.c.head).where(named(session_id)))
-            return (
-                self.reading(connection, self.row(connection, head), known)
-                if head
-                else Reading(session_id)
-            )
+            if not (snapshot_id := snapshot_id or connection.scalar(head)):
+                return Reading(session_id)
+            return self.reading(connection, self.row(connection, snapshot_id, session_id), None)
 
     def abort(self, snapshot_id: str) -> SnapshotStatus | None:
         """A turn that no worker is at is settled here, which also fences one that is silent."""
