@@ -154,7 +154,7 @@ class Handled(Runnable):
 
 
 def _read(outcome: Outcome, shape: Shape | None) -> Outcome:
-    """Hold an answer that no agent gave to the history to the turn's `output`."""
+    """With its text as a value of the turn's `output`, or a failure if it does not fit."""
     if not (shape and outcome.text) or outcome.error:
         return outcome
     try:

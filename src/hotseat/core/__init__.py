@@ -1,1 +1,1 @@
-"""Messages, events, errors and the Model protocol. Imports nothing else of ours."""
+"""Messages, events, errors, the Model protocol, and what every layer needs of the system."""

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json, Message
-from hotseat.core.text import fenced
+from hotseat.core.text import fenced, one_line
 from hotseat.prompt.attachments import Attachment
 from hotseat.wire.arguments import dumps
 from hotseat.wire.schema import simplified
@@ -84,7 +84,7 @@ def conversation(system: str, history: Iterable[Message]) -> tuple[Message, ...]
 
 
 def _enclosed(file: Attachment) -> str:
-    name, text = " ".join(file.name.split()), file.text.lstrip("\n").rstrip()
+    name, text = one_line(file.name), file.text.lstrip("\n").rstrip()
     if file.image and not text:
         return f"Attachment {name} is an image."
     return f"Attachment {name}:\n{fenced(text)}"

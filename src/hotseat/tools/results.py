@@ -8,6 +8,7 @@ from typing import cast
 
 from hotseat.core.errors import ToolError
 from hotseat.core.messages import Json
+from hotseat.core.text import one_line
 from hotseat.sessions.session import ToolReceipt, inner_session
 from hotseat.tools.bounds import MAX_RESULT, Room
 from hotseat.tools.context import CallContext, ToolContext
@@ -111,5 +112,5 @@ def _matches(receipts: list[ToolReceipt], query: str) -> Iterator[str]:
     for receipt in receipts:
         for match in re.finditer(re.escape(query), receipt.content, re.IGNORECASE):
             start = max(match.start() - _AROUND, 0)
-            excerpt = " ".join(receipt.content[start : match.end() + _AROUND].split())
+            excerpt = one_line(receipt.content[start : match.end() + _AROUND])
             yield f'id "{receipt.sha256[:_ID_LENGTH]}", offset {start}: {excerpt}'

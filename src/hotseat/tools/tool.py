@@ -54,7 +54,7 @@ class Tool:
 
 
 class InnerTool(Tool):
-    """One of ours that touches only its own conversation, and so needs no sandbox."""
+    """One of ours that keeps to its conversation, notes and skills, and so needs no sandbox."""
 
 
 class FileTool(Tool):

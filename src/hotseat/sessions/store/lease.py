@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from hotseat.core.errors import NotFoundError, SessionBusyError, StoreError
 from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
+from hotseat.core.text import one_line
 from hotseat.sessions.codec import Record, decode, encode
 from hotseat.sessions.snapshot import SnapshotStatus, status_after
 from hotseat.sessions.store.queries import (
@@ -209,6 +210,6 @@ def _readable(record: Record) -> str:
     try:
         decode(text := encode(record))
     except (TypeError, ValueError) as error:
-        cause = " ".join(str(error).split())[:200]
+        cause = one_line(str(error))[:200]
         raise StoreError(f"cannot store a {type(record.entry).__name__} entry: {cause}") from error
     return text

@@ -6,6 +6,7 @@ import httpx2
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import ValidationError
 
+from hotseat.core.settings import first_fault
 from hotseat.tools.mcp.remote import BadStatus, Unreachable
 
 
@@ -44,8 +45,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ConnectionClosedError):
         return "it closed the connection"
     if isinstance(error, ValidationError):
-        fault = error.errors()[0]
-        return f"its reply is not valid MCP ({'.'.join(map(str, fault['loc']))}: {fault['msg']})"
+        return f"its reply is not valid MCP ({first_fault(error)})"
     return str(error) or type(error).__name__
 
 
