@@ -114,3 +114,23 @@ async def test_an_agent_can_neither_plant_a_module_nor_write_to_the_store(load):
         async with hotseat.Store(load.folder / "s.db") as other:
             assert (await other.latest("s")).status == "completed"
     assert [ok for ok, _ in results(result.session)] == [False] * 10
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "exists"),
+    [
+        ('server.notify = "./tell.sh --loudly"', "tell.sh", True),
+        ('server.notify = "./tell.sh"', "tell.sh", False),
+        ('server.notify = ["sh", "tell.sh", "other"]', "tell.sh", True),
+        ('store = "postgresql://db/a"\ncluster = {temporal = "t", tls_ca = "ca"}', "ca", True),
+    ],
+)
+async def test_an_agent_cannot_write_what_a_server_runs_or_a_cluster_trusts(
+    load, table, name, exists
+):
+    writes = [call("write_file", path=path, content="x") for path in (name, "other")]
+    model = ScriptedModel([*writes, call("shell", command=f"echo x >> {name}")], "Over")
+    text = f'{table}\n[agents.a]\ntools = ["files", "shell"]'
+    async with load(text, model, **({name: ""} if exists else {})) as app:
+        result = await app["a"].run("Go")
+    assert [ok for ok, _ in results(result.session)] == [False, True, False]

@@ -1,7 +1,7 @@
 """What the entries of a configuration's `tools` lists stand for."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,19 +62,8 @@ class Toolshed:
         }
 
         root = self._path(config.workspace)
-        shaped: list[AgentConfig | TeamConfig] = [*config.agents.values(), *config.teams.values()]
-        schemas = [one.answer_schema for one in shaped if isinstance(one.answer_schema, str)]
-        models = config.local_models.values()
-        programs = [m.binary for m in models if m.binary and "/" in m.binary]
-        parts = (
-            part for m in models for part in (*(source for source, _ in m.sources), m.template)
-        )
-        weights = [part for part in parts if part and self._path(part).exists()]
         served = [path for server in self.servers.values() for path in files_named_by(server)]
-        prompts = [
-            str(path) for a in config.agents.values() for path in (*a.prompt_files, *a.skills)
-        ]
-        named = map(self._path, [*prompts, *schemas, *programs, *weights])
+        named = map(self._path, self._files_in(config))
         changes: dict[str, Any] = {
             key: [*map(self._path, getattr(config.sandbox, key))] for key in ("read", "write")
         }
@@ -128,6 +117,24 @@ class Toolshed:
 
     def schema(self, schema: str | Json | None) -> Json | None:
         return read_schema(self._path(schema)) if isinstance(schema, str) else schema
+
+    def _files_in(self, config: Config) -> Iterator[str | Path]:
+        """Those, other than tools, that Hotseat runs or trusts because a key names them."""
+        for agent in config.agents.values():
+            yield from (*agent.prompt_files, *agent.skills)
+        shaped: list[AgentConfig | TeamConfig] = [*config.agents.values(), *config.teams.values()]
+        yield from (one.answer_schema for one in shaped if isinstance(one.answer_schema, str))
+        models, notify = config.local_models.values(), config.server.notify
+        programs = [*(model.binary for model in models), *notify[:1]]
+        yield from (program for program in programs if program and "/" in program)
+        # Any word may be a script. Path's own test would raise on a long one.
+        scripts = (self._folder / word for word in notify)
+        yield from filter(os.path.isfile, scripts)
+        for model in models:
+            parts = *(source for source, _ in model.sources), model.template
+            yield from (part for part in parts if part and self._path(part).exists())
+        if cluster := config.cluster:
+            yield from filter(None, (cluster.tls_ca, cluster.tls_cert, cluster.tls_key))
 
     def _resolve(self, entry: str) -> list[Any]:
         source, _, name = entry.rpartition(":")
