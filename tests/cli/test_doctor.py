@@ -5,9 +5,12 @@ import os
 import sys
 
 import gguf
+import pytest
 
 from tests.support import faulty, mcp_tiny, tiny
 from tests.support.command import events, hotseat
+
+REMOTE = 'models.r = {provider = "anthropic", name = "r", context = 4096}'
 
 
 def examined(folder, configuration):
@@ -65,6 +68,25 @@ def test_every_fault_is_found_and_has_a_remedy(tmp_path, dense, monkeypatch):
     assert "`disk_cache` has room" in faults["m cache"]["remedy"]
     assert faults["far weights"]["remedy"] == "hotseat pull hf:acme/absent"
     assert "Install bubblewrap" in faults["sandbox"]["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("tables", "subject", "told"),
+    [
+        ('teams.t = {agents = ["a"], mode = "circle"}', "agents", "no mode `circle`"),
+        ('agents.b.tools = ["agent:c"]', "agents", "no agent `c`"),
+        ('agents.b.model = "locl"', "locl", "no model `locl`"),
+    ],
+)
+def test_what_would_keep_run_from_starting_is_one_fault(tmp_path, tables, subject, told):
+    _, faults = examined(tmp_path, f"{REMOTE}\nagents.a = {{}}\n{tables}")
+    assert list(faults) == [subject]
+    assert told in faults[subject]["detail"]
+
+
+def test_the_default_source_is_not_asked_for_if_no_agent_is_on_it(tmp_path, dense):
+    findings, _ = examined(tmp_path, f'agents.a.model = "{dense}"')
+    assert {name.split()[0] for name in findings} == {dense.name, "sandbox", "store"}
 
 
 def test_a_restore_that_reuses_nothing_is_a_fault(tmp_path, llama_server):

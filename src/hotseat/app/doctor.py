@@ -7,6 +7,7 @@ from pathlib import Path
 from hotseat.agents.equipment import BUILT_IN
 from hotseat.app.checkup import Finding, check_model
 from hotseat.app.config import Config
+from hotseat.app.roster import Roster
 from hotseat.app.toolshed import Toolshed
 from hotseat.core.errors import HotseatError
 from hotseat.core.progress import OnProgress
@@ -17,17 +18,22 @@ from hotseat.tools.workspace import Workspace
 
 async def examine(config: Config, file: Path, on_progress: OnProgress) -> AsyncIterator[Finding]:
     """`file` is absolute. One fault never hides the next. No remote model is called."""
-    folder, agents = file.parent, config.agents.values()
-    named = (name for agent in agents for name in (agent.model, *agent.fallbacks) if name)
-    for name in dict.fromkeys([config.default_model, *named, *config.models]):
+    folder, told = file.parent, set()
+    for name in config.model_names:
         if name in config.local_models or name not in config.models:
             async for finding in check_model(name, config, folder, on_progress):
+                told.add(finding.detail)
                 yield finding
     try:
         shed = Toolshed(config, file, ())
     except HotseatError as error:
         yield Finding("tools", "fault", str(error), f"correct {file}")
     else:
+        try:
+            Roster(config, file, shed=shed)
+        except HotseatError as error:
+            if str(error) not in told:  # as a model's fault
+                yield Finding("agents", "fault", str(error), f"correct {file}")
         yield await _sandbox(config, shed.workspace)
         for finding in await asyncio.gather(*map(_server, shed.servers.values())):
             yield finding

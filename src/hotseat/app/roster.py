@@ -35,11 +35,12 @@ class Roster:
         *,
         models: Mapping[str, Model] | None = None,
         on_progress: OnProgress = ignore_progress,
+        shed: Toolshed | None = None,
     ) -> None:
         self._config = config
         self._folder = file.absolute().parent
         self.models = Models(config, self._folder, models or {}, on_progress)
-        self._shed = Toolshed(config, file.absolute(), self._exposed_store_files())
+        self._shed = shed or Toolshed(config, file.absolute(), self._exposed_store_files())
         self._named: dict[str, Agent | Team] = {}
         for name in self:
             self._build(name)
