@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Coroutine, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from hotseat.app.feed import Feed
@@ -20,6 +19,7 @@ from hotseat.sessions.snapshot import SnapshotStatus
 from hotseat.sessions.store.store import Store
 
 _NEWS_KEPT = 10_000  # events, for each tenant
+_STOPPING = "the server is stopping: try again when it is back"
 
 News = Feed[tuple[str, Event]]  # each with the id of its outermost run
 
@@ -73,7 +73,7 @@ class Board:
 
     def check_open(self) -> None:
         if self._draining:
-            raise ClosedError("the server is stopping: try again when it is back")
+            raise ClosedError(_STOPPING)
 
     async def start(self, task: Task) -> RunStarted:
         self.check_open()
@@ -82,7 +82,9 @@ class Board:
                 f"{self._max_runs:,} runs are under way: try again, or raise `server.max_runs`"
             )
         begun: asyncio.Future[RunStarted] = asyncio.get_running_loop().create_future()
-        _spawn(self._watchers, self._watch(task, begun))
+        watcher = _spawn(self._watchers, self._watch(task, begun))
+        # `drain` may cancel it before the run has begun.
+        watcher.add_done_callback(lambda _: _refuse(begun, ClosedError(_STOPPING)))
         return await begun
 
     def follow(self, run_id: str, after: int = -1) -> AsyncGenerator[Event, None]:
@@ -139,8 +141,7 @@ class Board:
         try:
             started = await self._runs.start(task)
         except Exception as error:
-            with suppress(asyncio.InvalidStateError):
-                begun.set_exception(error)
+            _refuse(begun, error)
             return
         live, id = self._live[current_tenant()], started.run_id
         live[id] = LiveRun.of(started)
@@ -161,8 +162,7 @@ class Board:
             if task.detach:
                 self.detach(started.run_id)
         except HotseatError as error:
-            with suppress(asyncio.InvalidStateError):
-                begun.set_exception(error)
+            _refuse(begun, error)
         unwanted = begun.done() and not self.find(started.run_id).detached
         if not begun.done():
             begun.set_result(started)
@@ -191,9 +191,15 @@ def _promise(run: LiveRun) -> Promise:
     return Promise(current_tenant(), run.session_id, run.snapshot_id)
 
 
-def _spawn(owner: set[asyncio.Task[None]], work: Coroutine[None, None, None]) -> None:
+def _refuse(begun: asyncio.Future[RunStarted], error: Exception) -> None:
+    if not begun.done():
+        begun.set_exception(error)
+
+
+def _spawn(owner: set[asyncio.Task[None]], work: Coroutine[None, None, None]) -> asyncio.Task[None]:
     owner.add(task := asyncio.create_task(work))
     task.add_done_callback(owner.discard)
+    return task
 
 
 async def _ended(tasks: set[asyncio.Task[None]]) -> None:
