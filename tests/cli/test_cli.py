@@ -116,6 +116,7 @@ def test_piped_input_and_a_pdf_are_both_attached(configured):
         (["run", "-a", "bothe", "Hi"], "did you mean `both`"),
         (["run", "--model", "doc.txt", "Hi"], "not a GGUF file"),
         (["run", "--model", "smoll", "Hi"], "did you mean `smol`"),
+        (["run", "--model", "", "Hi"], "--model needs a name"),
         (["run", "--config", "absent.toml", "Hi"], "cannot read absent.toml"),
         (["run", "--config", "typo.toml", "Hi"], "typo.toml: unknown key `modle`"),
         (["run", "--frobnicate", "Hi"], "--frobnicate"),

@@ -64,11 +64,13 @@ class Config(Settings):
         file = path or Path(FILENAME)
         config = cls.read(file) if path or file.is_file() else cls()
         if config.cluster and not find_spec("temporalio"):  # before the store asks for a lesser one
-            raise InputError('a [cluster] needs the extra: pip install "hotseat[cluster]"')
+            raise InputError('a [cluster] needs the extra: pip install ".[cluster]"')
         return config if model is None else config.with_model(config.located(model)), file
 
     def located(self, model: str) -> str:
         """A path on a command line starts from the working folder, not from the file's."""
+        if not model:
+            raise InputError("--model needs a name")
         return model if model in self.models else str(self.host_settings(model, Path.cwd()).source)
 
     def store_location(self, folder: Path) -> Path | str | None:
