@@ -44,6 +44,12 @@ def test_it_shows_exactly_what_a_run_then_sends_and_stores_nothing():
     assert len(events(hotseat("sessions", "list", "--json"))) == 1
 
 
+@pytest.mark.parametrize(("piped", "asked"), [("Why?", "Why?"), ("", "Hello")])
+def test_piped_input_stands_in_for_the_prompt_as_it_does_in_a_run(piped, asked):
+    [explained] = events(hotseat("explain", "--json", stdin=piped))
+    assert explained["messages"][-1]["content"] == asked
+
+
 def test_a_shadow_turn_shows_the_difference_and_where_the_cache_would_break():
     shown = hotseat("explain", "-a", "a", "--shadow", "other.toml").stdout
     changed = [line for line in shown.splitlines() if line.startswith(("- ", "+ "))]

@@ -100,13 +100,13 @@ def explain(
 ) -> None:
     """Show what `run` would send, and what each part costs.
 
-    Nothing is sent or stored. Without PROMPT, it is "Hello".
+    Nothing is sent or stored. Without PROMPT or piped input, it is "Hello".
     """
     from hotseat.app.project import Choices
     from hotseat.cli.explain import explain_turn
     from hotseat.cli.run import new_task
 
-    task = new_task(prompt or "Hello", files, session, schema)
+    task = new_task(prompt, files, session, schema, default="Hello")
     explain_turn(Choices(config, agent, model), task, shadow, stored=bool(session), as_json=as_json)
 
 

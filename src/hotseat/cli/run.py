@@ -24,7 +24,9 @@ from hotseat.prompt.attachments import Attachment, read_text
 from hotseat.sessions.session import new_session_id
 
 
-def new_task(prompt: str, files: Sequence[Path], session: str | None, schema: Path | None) -> Task:
+def new_task(
+    prompt: str, files: Sequence[Path], session: str | None, schema: Path | None, default: str = ""
+) -> Task:
     if files and os.path.isfile(prompt):  # noqa: PTH113  (Path raises on a long prompt)
         raise InputError(f"{prompt} is a file, not a prompt: give each file its own -f")
     attachments = [Attachment.read(file) for file in files]
@@ -33,6 +35,7 @@ def new_task(prompt: str, files: Sequence[Path], session: str | None, schema: Pa
             attachments.append(Attachment("stdin", piped))
         else:
             prompt = piped
+    prompt = prompt or default
     if not prompt.strip() and not attachments:
         raise InputError('there is nothing to ask: try `hotseat run "PROMPT"`, or pipe one in')
     shape = read_schema(schema) if schema else None
