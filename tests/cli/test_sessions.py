@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -153,6 +154,18 @@ def test_a_detached_run_outlives_its_command_is_busy_and_can_be_aborted_and_resu
     assert "Status: completed" in ended
     assert '> "done"' in ended
     assert " aborted " in ended
+
+
+def test_the_hint_after_detaching_can_be_pasted_even_if_the_id_begins_with_a_hyphen():
+    said = hotseat("run", "-a", "talker", "--session=-s", "--detach", "Go").stderr
+    shown = hotseat(*shlex.split(said.partition("how it went: hotseat")[2]))
+    assert "Status: completed" in shown.stdout
+
+
+def test_abort_tells_a_pipe_the_status_even_if_colour_is_forced(monkeypatch):
+    hotseat("run", "-a", "gated", "--session", "s", "Go")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert hotseat("sessions", "abort", "s").stdout == "paused\n"
 
 
 def test_the_configuration_may_name_a_postgresql_store(postgresql):

@@ -10,9 +10,9 @@ from hotseat.sessions.pending import PendingCall
 
 
 def command(verb: str, session_id: str, choices: Choices, *more: str) -> str:
-    """A `hotseat sessions` command to paste."""
+    """A `hotseat sessions` command to paste. Flags go in `verb`, since none may follow `--`."""
     dashes = ["--"] if session_id.startswith("-") else []
-    return shlex.join(["hotseat", "sessions", verb, *_config(choices), *dashes, session_id, *more])
+    return f"hotseat sessions {verb} {shlex.join([*_config(choices), *dashes, session_id, *more])}"
 
 
 def continuation(verb: str, session_id: str, choices: Choices) -> str:

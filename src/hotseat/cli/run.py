@@ -47,7 +47,7 @@ def run_task(choices: Choices, task: Task, *, detach: bool, stats: bool, as_json
     if detach:
         started = asyncio.run(_hand_over(choices, task)) or detached.detach(choices, task)
         write((json.dumps(started) if as_json else task.session_id) + "\n")
-        note(f"To see how it went: {command('show', task.session_id, choices)} --wait")
+        note(f"To see how it went: {command('show --wait', task.session_id, choices)}")
         return 0
     with Presenter(choices, stats=stats, as_json=as_json) as presenter:
         result = presenter.answer(task)

@@ -102,7 +102,7 @@ def abort_session(config: Path | None, id: str) -> None:
         return before, await project.store.snapshot(snapshot.id) or snapshot
 
     before, after = _with_project(config, abort)
-    if not out.is_terminal:
+    if not out.file.isatty():
         write(f"{before}\n")
     if after.status is SnapshotStatus.ABORTING:
         note("Its worker has not answered yet, and will stop when it does.", "yellow")
