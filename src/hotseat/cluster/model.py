@@ -11,6 +11,7 @@ from hotseat.core.checksum import checksum
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import Model, Request
 from hotseat.providers.estimate import estimate
+from hotseat.resilience.monitor import vitals_of
 
 _UNKNOWN_CONTEXT = 8192
 _REMEMBERED = 10_000  # conversations
@@ -33,7 +34,7 @@ class ClusterModel:
         self._own = own
         self._seat = seat
         self._seats: OrderedDict[tuple[str, ...], str] = OrderedDict()
-        self._vitals = getattr(own, "_vitals", None)
+        self._vitals = vitals_of(own) if own else None  # so that it has that model's breakers
 
     @property
     def context(self) -> int:

@@ -82,16 +82,16 @@ class Monitor:
         self._lock = threading.Lock()
 
     def health(self, model: Model) -> Health:
-        vitals = getattr(bare(model), "_vitals", None)
-        subject = vitals if isinstance(vitals, Vitals) else bare(model)
+        vitals = vitals_of(model)
+        subject = vitals or bare(model)
         with self._lock:
-            return self._healths.get(id(subject)) or self._watch(subject)
+            return self._healths.get(id(subject)) or self._watch(subject, vitals)
 
-    def _watch(self, subject: object) -> Health:
-        home = subject.home if isinstance(subject, Vitals) else Home.find()
+    def _watch(self, subject: object, vitals: Vitals | None) -> Health:
+        home = vitals.home if vitals else Home.find()
         self._healths[id(subject)] = health = Health(home, self._clock)
-        if isinstance(subject, Vitals):
-            subject.on_reset.append(health.reset)
+        if vitals:
+            vitals.on_reset.append(health.reset)
         try:
             # It takes no lock, because the collector may run it in a thread that holds one.
             weakref.finalize(subject, self._healths.pop, id(subject))
@@ -103,6 +103,12 @@ class Monitor:
 def bare(model: Model) -> Model:
     """The model that does the work, whichever way it is made to call tools."""
     return bare(model.model) if isinstance(model, JsonTools) else model
+
+
+def vitals_of(model: Model) -> Vitals | None:
+    """They are asked for by name: `Model` is public, and the host is not a layer below this."""
+    vitals = getattr(bare(model), "_vitals", None)
+    return vitals if isinstance(vitals, Vitals) else None
 
 
 MONITOR = Monitor()
