@@ -40,10 +40,10 @@ async def _assembled(
     choices: Choices, task: Task, shadow: Path | None, stored: bool, bar: Bar
 ) -> list[tuple[Preview, Preview | None, Break | None]]:
     """One configuration at a time, so that two models need not fit in memory together."""
-    async with Project(choices, bar.show_load) as runs:
-        state = (await runs.session_at(task.session_id)).state if stored else None
-        runnable = await runs.choose(task)
-        first, name = await previews(runnable, task, state), runs.agent
+    async with Project(choices, bar.show_load) as project:
+        state = (await project.session_at(task.session_id)).state if stored else None
+        runnable = await project.choose(task)
+        first, name = await previews(runnable, task, state), project.agent
     bar.hide()
     for team in runnable._parts():
         if isinstance(team, Team) and shares_no_prefix(team):
@@ -54,8 +54,8 @@ async def _assembled(
             )
     if not shadow:
         return [(one, None, None) for one in first]
-    async with Project(replace(choices, config=shadow, agent=name), bar.show_load) as runs:
-        second = await previews(await runs.choose(task), task, state)
+    async with Project(replace(choices, config=shadow, agent=name), bar.show_load) as project:
+        second = await previews(await project.choose(task), task, state)
         if len(first) != len(second):
             raise InputError(
                 f"{len(first)} members would speak first, but {len(second)} in {shadow}"

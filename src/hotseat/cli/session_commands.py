@@ -79,7 +79,7 @@ def approve(id: str, call: str | None, always: bool, config: Path | None) -> Non
 @sessions.command
 @_id
 @_call
-@click.option("--reason", default="", help="What the model is told.")
+@click.option("--reason", default="", show_default=False, help="What the model is told.")
 @flags.config
 def deny(id: str, call: str | None, reason: str, config: Path | None) -> None:
     """Record that one pending call may not run, or that none may."""

@@ -72,7 +72,7 @@ class Server:
         self._http = _Uvicorn(application(self.service, keys))
 
     async def __aenter__(self) -> Self:
-        await self._local.store.__aenter__()  # one that cannot be opened is told of now
+        await self._local.store.open()  # one that cannot be opened is told of now
         self._serving = asyncio.create_task(self._http.serve([self._listener]))
         self._notifying = asyncio.create_task(self._notifier.work())
         self._board.resume_detached(self._local.store)
