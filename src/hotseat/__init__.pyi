@@ -34,6 +34,7 @@ from .core.events import HistoryCompacted as HistoryCompacted
 from .core.events import Manifest as Manifest
 from .core.events import MemberFailed as MemberFailed
 from .core.events import MissReason as MissReason
+from .core.events import ModelEvent as ModelEvent
 from .core.events import ModelFinished as ModelFinished
 from .core.events import ModelRetried as ModelRetried
 from .core.events import ModelStarted as ModelStarted
