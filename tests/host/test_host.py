@@ -93,6 +93,17 @@ async def test_another_model_is_loaded_with_settings_of_its_own(models, home):
     assert list(home.glob("kv/*.kv")) == []
 
 
+async def test_a_key_that_is_none_goes_back_to_its_default_and_the_others_stay(dense):
+    async with ModelHost(dense, draft=dense, context=512, slots=3) as host:
+        assert host.loaded.estimate.weights == 2 * dense.stat().st_size
+        loaded = await host.load(draft=None)
+        assert (loaded.estimate.weights, loaded.context) == (dense.stat().st_size, 512)
+        loaded = await host.load(context=None)
+        assert (loaded.context > 512, loaded.slots) == (True, 3)
+        with pytest.raises(InputError, match="did you mean `draft`"):
+            await host.load(drfat=None)
+
+
 async def test_a_host_is_healthy_only_while_its_engine_is_up(dense):
     host = ModelHost(dense)
     assert (await host.healthy(), engines()) == (False, [])
@@ -180,6 +191,13 @@ async def test_a_count_is_what_the_engine_then_reads(any_model):
         assert (
             await host.count(request(*messages)) == (await ask(host, *messages)).usage.input_tokens
         )
+
+
+async def test_a_text_counts_for_what_it_adds_to_a_prompt(dense):
+    async with ModelHost(dense) as host:
+        assert [await host.count_text(text) for text in ("", words(50))] == [0, 50]
+        spelt, without = request(".<|im_end|>."), await host.count(request(".."))
+        assert await host.count_text("<|im_end|>") == await host.count(spelt) - without > 1
 
 
 async def test_a_prompt_that_cannot_fit_is_refused_with_both_numbers(dense):

@@ -208,3 +208,17 @@ async def test_parts_that_do_not_go_together_are_refused_with_the_reason(
         with pytest.raises(InputError, match=complaint):
             await ModelHost(dense, **options).open()
     assert engines() == []
+
+
+async def test_the_log_begins_with_the_command_and_may_be_elsewhere_as_may_kv(
+    dense, tmp_path, home, binary
+):
+    home.mkdir(exist_ok=True)
+    for name in ("kv", "logs"):
+        (tmp_path / name).mkdir()
+        (home / name).symlink_to(tmp_path / name)
+    for source in ("none", "disk"):
+        async with ModelHost(dense, binary=binary) as host:
+            assert (await ask(host, words(300))).cache.source == source
+    assert list(tmp_path.glob("kv/*.kv"))
+    assert re.match(rf"\$ .*{dense.name}", engine_log(tmp_path))

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections import deque
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -22,8 +23,11 @@ class EngineLog:
         self._recent: deque[str] = deque(maxlen=30)
         self._file = RotatingFileHandler(path, "a", max_bytes, 2, encoding="utf-8", delay=True)
 
+    def begin(self, command: list[str]) -> None:
+        self._keep(f"$ {shlex.join(command)}")
+
     def write(self, line: str) -> None:
-        self._file.handle(logging.makeLogRecord({"msg": line}))
+        self._keep(line)
         self._recent.append(line)
         if offloaded := _OFFLOADED.search(line):
             self.offloaded_layers = int(offloaded[1])
@@ -42,6 +46,9 @@ class EngineLog:
         """Why the process failed, as far as its last lines tell."""
         line, *_ = *self._faults(), "it logged no error"
         return f"{line.strip()[:500]} (more in {self.path})"
+
+    def _keep(self, line: str) -> None:
+        self._file.handle(logging.makeLogRecord({"msg": line}))
 
     def _faults(self) -> list[str]:
         levels = [(line, _LEVEL.match(line)) for line in self._recent]

@@ -80,7 +80,8 @@ async def run_engine(
         client = await stack.enter_async_context(aclosing(EngineClient(url, key, timeouts)))
         # The key travels in the environment, because any user can read a command line.
         env = launch.environment() | {"LLAMA_API_KEY": key}
-        child = await _spawn(launch.command(port), env=env, stdin=DEVNULL, stdout=PIPE)
+        log.begin(command := launch.command(port))
+        child = await _spawn(command, env=env, stdin=DEVNULL, stdout=PIPE)
         engine = EngineProcess(
             child.pid, url, key, client, log, asyncio.create_task(_follow(child, log))
         )

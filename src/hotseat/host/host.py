@@ -150,21 +150,14 @@ class ModelHost:
         """Load the model unless it is loaded."""
         return await self._call(self._life.open)
 
-    async def load(
-        self,
-        source: str | Path | None = None,
-        *,
-        slots: int | None = None,
-        context: int | None = None,
-        **options: object,
-    ) -> LoadedModel:
+    async def load(self, source: str | Path | None = None, **keys: object) -> LoadedModel:
         """Load another model, or this one with other keys of a [models] entry.
 
-        What is not given stays as it is, except that other weights get none of these ones'
-        adapters, projector, draft, template or estimate.
+        A key that is None goes back to its default. One that is not given stays as it is, except
+        that other weights get none of these ones' adapters, projector, draft, template or estimate.
         Requests under way finish first, and their KV is saved. Later ones wait.
         """
-        changes = {"source": source, "slots": slots, "context": context, **options}
+        changes = keys if source is None else {"source": source, **keys}
         return await self._call(partial(self._life.load, changes))
 
     async def check_memory(self) -> None:
@@ -195,6 +188,10 @@ class ModelHost:
     async def count(self, request: Request) -> int:
         """The exact number of tokens in a request's prompt."""
         return await self._call(partial(self._life.count, request))
+
+    async def count_text(self, text: str) -> int:
+        """The number of tokens in a text alone, without the chat template."""
+        return await self._call(partial(self._life.count_text, text))
 
     async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         """Answer a request from the longest prefix that is stored. A slow reader holds no slot."""

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from hotseat.core.checksum import checksum
 from hotseat.core.errors import (
@@ -26,6 +27,8 @@ from hotseat.host.images import Images
 from hotseat.host.job import Job
 from hotseat.host.parts import Parts
 from hotseat.host.spelling import Spellings
+
+T = TypeVar("T")
 
 
 class Intake:
@@ -77,6 +80,10 @@ class Intake:
         await self.make_room(len(tokens), request.sampling.max_tokens)
         return len(tokens)
 
+    async def count_text(self, text: str) -> int:
+        escaped = self._spellings.plain(text)
+        return len(await self._ask(lambda engine: engine.client.tokenize(escaped, opening=False)))
+
     def _just_counted(self, escaped: Request, tuning: Tuning) -> "Tokens | None":
         for counted in reversed(self._counted):
             if counted[:2] == (escaped, tuning):
@@ -122,14 +129,18 @@ class Intake:
             text = await engine.client.render(escaped, tuning)
             return pack(await self._images.tokenize(engine.client, text, images))
 
+        return await self._ask(tokenize)
+
+    async def _ask(self, question: Callable[[EngineProcess], Awaitable[T]]) -> T:
+        """An engine that dies meanwhile has a successor, which is asked once."""
         async with self._at_once:
             engine = await self._supervisor.engine()
             try:
-                return await tokenize(engine)
+                return await question(engine)
             except EngineError:
                 if engine is self._supervisor.current and not await engine.has_died():
                     raise
-            return await tokenize(await self._supervisor.engine())
+            return await question(await self._supervisor.engine())
 
     async def _breakpoints(
         self, request: Request, tuning: Tuning, prompt: Prompt

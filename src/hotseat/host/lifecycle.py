@@ -98,6 +98,10 @@ class Lifecycle:
         async with self._using() as runtime:
             return await runtime.intake.count(request)
 
+    async def count_text(self, text: str) -> int:
+        async with self._using() as runtime:
+            return await runtime.intake.count_text(text)
+
     async def open(self) -> LoadedModel:
         async with self._using() as runtime:
             return runtime.model
@@ -105,8 +109,7 @@ class Lifecycle:
     async def load(self, changes: Mapping[str, object]) -> LoadedModel:
         async with self._gate:
             settings, runtime = self.settings.changed(changes), self.runtime
-            given = [key for key, value in changes.items() if value is not None]
-            if given != ["context"] or not runtime or runtime.supervisor.gave_up:
+            if [*changes] != ["context"] or not runtime or runtime.supervisor.gave_up:
                 return (await self._load(settings)).model
             await self._users_done()
             self.settings = settings

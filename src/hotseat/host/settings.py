@@ -54,10 +54,11 @@ class HostSettings(Settings):
         return [(source, part) for source, part in named if source]
 
     def changed(self, changes: Mapping[str, object]) -> Self:
-        """A copy with the changes that are not None."""
-        given = {key: value for key, value in changes.items() if value is not None}
-        kept = self.on_source(str(given.get("source", self.source)))
-        return validated(type(self), dict(kept) | given)
+        """A copy with the changes. A key that is None goes back to its default."""
+        merged = dict(self.on_source(str(changes.get("source", self.source)))) | dict(changes)
+        known = type(self).model_fields
+        given = {k: value for k, value in merged.items() if value is not None or k not in known}
+        return validated(type(self), given)
 
     def on_source(self, source: str | Path) -> Self:
         """The same for other weights, without what was made for these."""

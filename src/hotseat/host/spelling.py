@@ -25,6 +25,9 @@ class Spellings:
         self._in_replies = _Breaker(control)  # markup that the model wrote was the real token
         self._elsewhere = _Breaker(control + markup)
 
+    def plain(self, text: str) -> str:
+        return self._elsewhere.apply(text)
+
     def as_text(self, request: Request) -> Request:
         """The request as it must be sent. Its breakpoints no longer apply."""
         within = self._elsewhere.within
