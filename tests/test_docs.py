@@ -9,17 +9,30 @@ from pathlib import Path
 
 import pytest
 
+import hotseat
+from benchmarks.chart import chart
 from hotseat.app.cluster_config import ClusterConfig
 from hotseat.app.config import AgentConfig, Config, ModelConfig, TeamConfig
 from hotseat.app.server_config import ServerConfig
 from hotseat.core.events import Event, FinishReason, MissReason
+from hotseat.core.settings import validated
 from hotseat.sessions.snapshot import SnapshotStatus
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+async def run_python(page, replacing=None):
+    """Run a page's examples as one program, with stand-ins for some of its strings."""
+    program = "\n".join(blocks(f"docs/{page}.md", "python"))
+    for text, stand_in in (replacing or {}).items():
+        program = program.replace(f'"{text}"', repr(str(stand_in)))
+    await eval(compile(program, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names := {})
+    return names
 
 
 def keys(table):
@@ -37,8 +50,7 @@ def test_the_readme_example_runs():
 async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("hotseat.toml").write_text(*blocks("docs/configuration.md", "toml"))
-    program = "\n".join(blocks("docs/python.md", "python"))
-    await eval(compile(program, "python.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
+    await run_python("python")
     assert capsys.readouterr().out.endswith("model_finished\n")
 
 
@@ -47,9 +59,37 @@ async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monke
 )
 async def test_a_page_runs(tmp_path, monkeypatch, capsys, smol, page, printed):
     monkeypatch.chdir(tmp_path)
-    program = "\n".join(blocks(f"docs/{page}.md", "python")).replace('"smol"', repr(str(smol)))
-    await eval(compile(program, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})
+    await run_python(page, {"smol": smol})
     assert printed in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
+def test_a_pages_configuration_is_accepted(page):
+    """An example may name agents that it leaves to the reader."""
+    for tables in map(tomllib.loads, blocks(page, "toml")):
+        members = (name for team in tables.get("teams", {}).values() for name in team["agents"])
+        tables["agents"] = {name: {} for name in members} | tables.get("agents", {})
+        assert validated(Config, tables) != Config()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    prose = re.sub(r"```.*?```", "", (ROOT / page).read_text("utf-8"), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists()
+        if anchor:
+            titles = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
+
+
+def test_the_index_has_every_export_and_nothing_else():
+    index = (ROOT / "docs/python.md").read_text("utf-8").partition("## Index")[2]
+    assert set(re.findall(r"`(\w+)`", index)) - {"type"} == set(hotseat.__all__)
+
+
+def test_the_chart_shows_the_current_figures():
+    assert (ROOT / "docs/speed.svg").read_text("utf-8") == chart(), "run benchmarks/chart.py"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ import pytest
 import hotseat
 from hotseat import Attachment, InputError, Message
 from hotseat.prompt.layout import conversation, task_message
-from tests.support.remote import Plain
+from tests.support.remote import Plain, openai_reply
+from tests.test_docs import run_python
 
 ENTRY = """
 [models.far]
@@ -102,3 +103,11 @@ def test_the_command_runs_and_resumes_on_a_remote_model(api, server, reply, key,
     assert "answered 401" in json.loads(refused.stdout.splitlines()[-1])["error"]
     stored = b"".join(file.read_bytes() for file in home.rglob("*") if file.is_file())
     assert key.encode() not in stored + (refused.stdout + refused.stderr).encode()
+
+
+async def test_the_example_on_the_page_runs(server):
+    Path("photo.jpg").write_bytes(b"\xff\xd8\xff\xe0")
+    server.play(openai_reply("A cat"))
+    names = await run_python("providers", {"http://127.0.0.1:8080/v1": server.url})
+    assert names["result"].output == "A cat"
+    assert "data:image/jpeg;base64," in json.dumps(server.bodies)

@@ -1,6 +1,5 @@
 """The examples on the pages about MCP, the sandbox and prompts run as they are written."""
 
-import ast
 import os
 import shlex
 import subprocess
@@ -16,7 +15,7 @@ from hotseat.weights.sources import DEFAULT_SOURCE
 from tests.support import command, tiny
 from tests.support.prompts import text_of
 from tests.support.running import call, results
-from tests.test_docs import blocks
+from tests.test_docs import blocks, run_python
 from tests.tools.test_sandbox import possible, put, snapshot
 
 
@@ -28,19 +27,13 @@ def project(tmp_path, monkeypatch):
     return tmp_path / "project"
 
 
-async def run_python(page, model=""):
-    program = "\n".join(blocks(f"docs/{page}.md", "python")).replace('"smol"', repr(str(model)))
-    await eval(compile(program, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names := {})
-    return names
-
-
 def configure(page):
     Path("hotseat.toml").write_text(*blocks(f"docs/{page}.md", "toml"))
 
 
 async def test_the_mcp_program_runs(tmp_path, capsys):
     model = tiny.write_model(tmp_path / "m.gguf", template=tiny.TOOLS)
-    result = (await run_python("mcp", model))["result"]
+    result = (await run_python("mcp", {"smol": model}))["result"]
     assert "mcp_time_get_current_time" in capsys.readouterr().out
     assert result.model_calls[0].usage.input_tokens > 500
 
