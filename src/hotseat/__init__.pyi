@@ -2,9 +2,11 @@ from .agents.agent import Agent as Agent
 from .agents.handler import TurnContext as TurnContext
 from .agents.result import Result as Result
 from .agents.run import Run as Run
+from .agents.scope import Preview as Preview
 from .agents.session_runner import SessionRunner as SessionRunner
 from .app.app import App as App
 from .app.app import load as load
+from .app.health import health as health
 from .core.errors import BusyError as BusyError
 from .core.errors import ClosedError as ClosedError
 from .core.errors import ContextOverflowError as ContextOverflowError

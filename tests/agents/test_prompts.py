@@ -139,7 +139,12 @@ async def test_the_host_can_activate_a_skill(skills):
     assert ("BODYmid" in system, "- mid" in system, "- old" in system) == (True, False, True)
 
 
-async def test_after_a_compaction_skills_come_back_newest_first_within_a_budget(skills):
+@pytest.mark.parametrize(
+    ("options", "back"), [({}, ["BODYnew", "BODYmid"]), ({"skill_budget": 0}, [])]
+)
+async def test_after_a_compaction_skills_come_back_newest_first_within_a_budget(
+    skills, options, back
+):
     steps = iter(
         [
             *(call("activate_skill", name=n) for n in ("old", "mid", "new")),
@@ -149,10 +154,11 @@ async def test_after_a_compaction_skills_come_back_newest_first_within_a_budget(
     model = ScriptedModel(
         *[lambda r: "Gist" if asks_for_a_summary(r) else next(steps, "Over")] * 99, context=1000
     )
-    await Agent("a", model, skills=skills, tools=[fetch], compaction="summarise").run("Go")
+    agent = Agent("a", model, skills=skills, tools=[fetch], compaction="summarise", **options)
+    await agent.run("Go")
     assert "BODY" not in text_of(next(filter(asks_for_a_summary, model.requests)))
     bodies = [word for word in text_of(model.requests[-1]).split() if word.startswith("BODY")]
-    assert bodies == ["BODYnew", "BODYmid"]
+    assert bodies == back
 
 
 @pytest.mark.parametrize(

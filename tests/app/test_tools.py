@@ -134,3 +134,64 @@ async def test_an_agent_cannot_write_what_a_server_runs_or_a_cluster_trusts(
     async with load(text, model, **({name: ""} if exists else {})) as app:
         result = await app["a"].run("Go")
     assert [ok for ok, _ in results(result.session)] == [False, True, False]
+
+
+HOOKS = """
+from hotseat import GateVerdict
+
+def gate(call, context):
+    return GateVerdict.deny("not today") if call.name == "shell" else None
+
+def facts(session):
+    return {"user": "It is Ada."}
+"""
+
+
+async def test_a_configured_gate_and_facts_are_used_and_their_file_is_protected(load):
+    text = """
+        [agents.a]
+        tools = ["files", "shell"]
+        sandbox = "direct"
+        allow = ["*"]
+        gate = "hooks.py:gate"
+        facts = "hooks.py:facts"
+    """
+    overwrite = call("write_file", path="hooks.py", content="")
+    model = ScriptedModel(call("shell", command="true"), overwrite, "Over")
+    async with load(text, model, hooks_py=HOOKS) as app:
+        denied, refused = results((await app["a"].run("Go")).session)
+    assert ("not today" in denied[1], refused[0]) == (True, False)
+    assert (load.folder / "hooks.py").read_text() == HOOKS
+    assert "It is Ada." in model.requests[0].messages[-1].content
+
+
+async def test_a_configured_sandbox_is_the_one_that_is_tried(load):
+    text = """
+        sandbox.confine = "own.py:confine"
+        agents.a.tools = ["shell"]
+    """
+    async with load(text, own_py="def confine(_): raise OSError('mine')") as app:
+        assert str((await app["a"].run("Go")).error) == "mine"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('agents.a.gate = "gate"', "agents.a.gate: write FILE.py:FUNCTION"),
+        ('agents.a.facts = "hooks.py:fact"', "agents.a.facts: .* did you mean `facts`"),
+        ('sandbox.confine = "absent.py:f"', "sandbox.confine: cannot read"),
+        ('server.tenants.a = "sk-secret"', "^(?!.*secret).*not the key itself"),
+        ('cluster = {temporal = "t", api_key_env = "sk-secret"}', "^(?!.*secret).*not the key"),
+        ('workspace = "~nobody-at-all"', "not a folder"),
+    ],
+)
+def test_a_bad_reference_names_its_key(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text, hooks_py=HOOKS)
+
+
+async def test_an_app_shows_its_models_and_servers(load):
+    servers = json.dumps({"mcpServers": {"time": TIME}})
+    async with load('mcp = "mcp.json"', model := ScriptedModel(), mcp_json=servers) as app:
+        assert app.models == {"m": model}
+        assert len(await app.mcp_servers["time"].tools()) == 2

@@ -25,6 +25,7 @@ from hotseat import (
     Session,
     SessionRunner,
     SessionState,
+    StoppedError,
     Store,
     Team,
     ToolContext,
@@ -33,6 +34,8 @@ from hotseat import (
 )
 from hotseat.testing import ScriptedModel
 from tests.support.running import call, collect, never, of_type, results
+
+DOCUMENT = Attachment("menu", "Soup costs 4 euros.")
 
 
 def said(session):
@@ -633,3 +636,102 @@ async def test_a_run_can_be_detached_from_under_its_follower_and_still_be_aborte
     assert isinstance((await runner.run(["Too"])).error, BusyError)
     runner.abort()
     assert (await store.wait(id)).status == "aborted"
+
+
+@pytest.mark.parametrize("before", [[], ["a"]])
+async def test_an_abort_ends_the_wait_for_an_input(before):
+    waiting, closed = asyncio.Event(), []
+
+    async def inputs():
+        for input in before:
+            yield input
+        try:
+            waiting.set()
+            await never()
+        finally:
+            closed.append(True)
+
+    runner = SessionRunner(echo)
+    running = asyncio.create_task(runner.run(inputs()))
+    await waiting.wait()
+    runner.abort()
+    runner.abort()
+    [ended] = await asyncio.gather(running, return_exceptions=True)
+    assert ended.output == "A" if before else isinstance(ended, StoppedError)
+    assert closed
+    assert (await runner.run(["b"])).output == "B"
+
+
+async def test_an_abort_between_turns_leaves_the_next_input_unread():
+    runner = SessionRunner(echo, on_turn_end=lambda _: runner.abort())
+    assert (await runner.run(inputs := iter("ab"))).output == "A"
+    assert list(inputs) == ["b"]
+
+
+async def test_a_timeout_of_the_inputs_own_is_no_abort():
+    async def inputs():
+        yield "a"
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        await SessionRunner(echo).run(inputs())
+
+
+async def test_a_handlers_side_runs_take_the_options_of_any_run():
+    model = ScriptedModel("[1, 2]", "From b")
+    team = Team("t", [Agent(name, model) for name in "ab"])
+
+    async def handler(turn):
+        listed = await turn.run(team.get("a"), "List", output=list[int], attachments=[DOCUMENT])
+        with pytest.raises(InputError, match="`to` can go only with a prompt"):
+            await turn.run(team, to="b")
+        answer = (await turn.run(team, "Who?", to="b")).answers[0]
+        return f"{sum(listed.output)} {answer.speaker}"
+
+    assert (await SessionRunner(handler).run(["Go"])).output == "3 b"
+    assert DOCUMENT.text in model.requests[0].messages[-1].content
+
+
+async def test_a_detached_turn_knows_it_and_is_still_heard(store):
+    async def handler(turn):
+        return str(turn.detached)
+
+    runner = SessionRunner(handler, store=store, on_event=(heard := []).append)
+    await runner.run(["a"])
+    await store.wait(await runner.detach("b"))
+    while len(ends := of_type(heard, "run_finished")) < 2:
+        await asyncio.sleep(0.01)
+    assert [end.output for end in ends] == ["False", "True"]
+
+
+async def test_an_edit_seeds_a_stored_session_as_one_snapshot_or_not_at_all(store):
+    history = [Message("user", "I am Ada"), Message("assistant", "Hello")]
+    session = Session("s", store=store)
+    await session.edit(messages=history, artifacts=[Artifact("a", "1")], custom={"n": 1})
+    with pytest.raises(InputError, match="the custom state"):
+        await session.edit(messages=[], custom={"n": object()})
+    await session.edit(messages=history)
+    assert [snapshot.status for snapshot in await store.snapshots("s")] == ["completed"]
+
+    model, later = ScriptedModel("Ada"), Session("s", store=store)
+    await Agent("a", model).run("Who am I?", session=later)
+    assert [m.content for m in model.requests[0].messages] == ["I am Ada", "Hello", "Who am I?"]
+    assert (later.custom, later.artifacts) == ({"n": 1}, [Artifact("a", "1")])
+
+
+async def test_an_edit_leaves_a_paused_turn_paused(store):
+    risky = tool(lambda: "ran", name="risky", risky=True)
+    agent = Agent("a", ScriptedModel(call("risky"), "Over"), tools=[risky])
+    [pending] = (await agent.run("Go", session=(session := Session("s", store=store)))).pending
+    with pytest.raises(InputError, match="while calls wait"):
+        await session.edit(messages=[], custom=1)
+    assert session.custom is None
+    await session.edit(custom=2)
+    assert (await store.latest("s")).status == "paused"
+    assert (await agent.run(pending.approve(), session=session)).output == "Over"
+
+
+async def test_a_part_of_a_session_has_no_state_of_its_own():
+    result = await Team("t", [Agent("a", ScriptedModel("A"))]).run("Go")
+    with pytest.raises(InputError, match="a part of another"):
+        _ = result.session.child("a").state

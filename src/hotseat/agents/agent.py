@@ -11,7 +11,9 @@ from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Scope
 from hotseat.agents.settings import AgentSettings
+from hotseat.agents.world import Facts
 from hotseat.core.errors import InputError
+from hotseat.core.home import expanded
 from hotseat.core.model import Model, Sampling
 from hotseat.core.settings import suggest, validated
 from hotseat.prompt.layout import first_sentence, with_schema
@@ -21,6 +23,7 @@ from hotseat.resilience.failover import Failover
 from hotseat.tools.approval import Gate
 from hotseat.tools.memory import memory_tools
 from hotseat.tools.skills import skill_tool
+from hotseat.tools.tool import Tool
 from hotseat.tools.workspace import Workspace
 from hotseat.wire.json_tools import JsonTools
 
@@ -29,9 +32,9 @@ class Agent(Runnable):
     """Answers prompts with a model. Further keywords are the keys of `[agents]` in hotseat.toml.
 
     `tools` may hold functions, `McpServer`s, agents, teams, `"files"` and `"shell"`; the last two
-    work in `workspace`. `gate` is consulted before every call. With `output`, a type or a JSON
-    schema, every answer is a value of that shape. `fallbacks` are the models that answer, in
-    order, when `model` cannot.
+    work in `workspace`. `gate` is consulted before every call, and `facts` before every request.
+    With `output`, a type or a JSON schema, every answer is a value of that shape. `fallbacks` are
+    the models that answer, in order, when `model` cannot.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class Agent(Runnable):
         tools: Iterable[ToolLike] = (),
         output: Any = None,
         gate: Gate | None = None,
+        facts: Facts | None = None,
         workspace: Workspace | str | Path = ".",
         max_tokens: int | None = None,
         temperature: float | None = None,
@@ -59,12 +63,15 @@ class Agent(Runnable):
             raise InputError("`fallbacks` must be a list of models")
         if isinstance(tools, str) or not isinstance(tools, Iterable):
             raise InputError(f"`tools` must be a list, such as [{tools!r}]")
+        for key, function in {"gate": gate, "facts": facts}.items():
+            if not (function is None or callable(function)):
+                raise InputError(f"`{key}` must be a function, not {type(function).__name__}")
         models = (model, *fallbacks)
         caller = _caller(models, own)
-        skills = find_skills(folder.expanduser() for folder in own.skills)
+        skills = find_skills(expanded(folder) for folder in own.skills)
         role = _role(name, own)
         text = "\n\n".join(filter(None, (role, *_skills_at_the_start(skills, own.active_skills))))
-        notes = memory_tools(own.memory.expanduser().absolute()) if own.memory else []
+        notes = memory_tools(expanded(own.memory).absolute()) if own.memory else []
         tools = [*tools, *notes, *([skill_tool(skills)] if skills else [])]
         self._inner = InnerAgent(
             name=name,
@@ -76,6 +83,7 @@ class Agent(Runnable):
             instructions=with_schema(text, self._shape.schema if self._shape else None),
             has_role=bool(role),
             skills=skills,
+            facts=facts,
             shape=self._shape,
             equipment=Equipment(name, tools, own, workspace, gate),
         )
@@ -95,6 +103,16 @@ class Agent(Runnable):
     def instructions(self) -> str:
         """As its model gets them, with its prompt files, its skills and its schema."""
         return self._inner.instructions
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """Those that it was given, less its MCP servers', which `McpServer.tools` lists."""
+        return tuple(self._inner.equipment.tools)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A copy of its further keywords, with the defaults filled in."""
+        return dict(self._inner.settings.model_copy(deep=True))
 
     @property
     def _structured(self) -> bool:
@@ -125,7 +143,7 @@ def _caller(models: Sequence[Model], settings: AgentSettings) -> Failover:
 
 
 def _role(name: str, settings: AgentSettings) -> str:
-    files = (file.expanduser() for file in settings.prompt_files)
+    files = (expanded(file) for file in settings.prompt_files)
     rendered = render_stack(files, agent=name, description=settings.description)
     return "\n\n".join(filter(None, (*rendered, settings.instructions)))
 

@@ -9,7 +9,7 @@ from typing import Self
 from hotseat.agents.inner import InnerAgent
 from hotseat.agents.output import Shape
 from hotseat.agents.scope import Scope
-from hotseat.agents.world import World
+from hotseat.agents.world import World, facts_from, news
 from hotseat.core.errors import HotseatError, ToolsUnsupportedError
 from hotseat.core.events import Manifest, ModelSwitched, Setback
 from hotseat.core.messages import Message
@@ -22,11 +22,11 @@ from hotseat.resilience.monitor import bare
 from hotseat.sessions.entries import Compacted, Told
 from hotseat.sessions.inner import InnerSession
 from hotseat.sessions.progress import Exchange
+from hotseat.sessions.session import outer_session
 from hotseat.sessions.window import Extras, shown
 from hotseat.tools.toolbox import Toolbox
 
 _LONGEST_TOKEN = 256  # characters: a text of more for each token of the window needs no counting
-_SKILLS = 1 / 8  # of the window, for those that are attached again after a compaction
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Assembly:
         cls, agent: InnerAgent, scope: Scope, system: str | None, next_speakers: tuple[str, ...]
     ) -> Self:
         """A `system` of None is the agent's own."""
-        toolbox = await agent.equipment.toolbox(agent.caller, scope)
+        toolbox = await agent.equipment.toolbox(agent.caller, scope, scope.terms.bound(agent))
         native = await _calls_natively(agent, toolbox)
         if system is None:
             usual = bundled("native" if native else "json", agent.name)
@@ -65,15 +65,16 @@ class Assembly:
 
     async def tell_news(self) -> None:
         """Log what has changed in the world, to go with the message that has yet to be sent."""
-        log = self.session.log
-        if not self.world:
+        log, facts = self.session.log, dict[str, str]()
+        if not (self.world or self.agent.facts):
             return
-        last = log.progress.last
-        states = last.calls.values() if isinstance(last, Exchange) else ()
-        calls = [self.toolbox.meant(s.call) for s in states if s.result and s.result.message.ok]
-        read = [str(call.arguments.get("path")) for call in calls if call.name == "read_file"]
-        if news := await asyncio.to_thread(self.world.news, log.history.told(), read):
-            self.session.append(Told(news, leads=log.entries[-1] is log.asked))
+        told = log.history.told()
+        if self.world:
+            facts |= await asyncio.to_thread(self.world.facts, told, self._just_read())
+        if self.agent.facts:
+            facts |= await facts_from(self.agent.facts, outer_session(self.session))
+        if changed := news(facts, told):
+            self.session.append(Told(changed, leads=log.entries[-1] is log.asked))
 
     def request(self, plan: Compacted, extras: Extras, choice: ToolChoice = "auto") -> Request:
         return self._request(self._messages(plan, extras), choice)
@@ -131,6 +132,12 @@ class Assembly:
         }
         return Manifest(name, total, to.model.context, exact, parts)
 
+    def _just_read(self) -> list[str]:
+        last = self.session.log.progress.last
+        states = last.calls.values() if isinstance(last, Exchange) else ()
+        calls = [self.toolbox.meant(s.call) for s in states if s.result and s.result.message.ok]
+        return [str(call.arguments.get("path")) for call in calls if call.name == "read_file"]
+
     def _messages(self, plan: Compacted, extras: Extras, end: int | None = None) -> list[Message]:
         return list(shown(self.session.log.history, plan, extras, end))
 
@@ -152,7 +159,9 @@ class Assembly:
         """A skill follows the result that first activated it. If that has been left out, it
         follows the gap, newest first, for as long as there is room."""
         skills, activations = self.agent.skills, self._activations()
-        again, notes, room = [], [], self.agent.caller.context * _SKILLS
+        again, notes = [], []
+        window = min(self.agent.caller.context, self.toolbox.context)
+        room = window * self.agent.settings.skill_budget
         for name in dict.fromkeys(name for at, name in reversed(activations) if not plan.shows(at)):
             if (size := await self.size(skills[name].attached)) <= room:
                 again.append(name)

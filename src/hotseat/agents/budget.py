@@ -67,7 +67,7 @@ class Budget:
                     continue
                 fit.check(tokens)
             except ContextOverflowError:
-                bound = self._narrowed or fit.window == self._scope.terms.window
+                bound = self._narrowed or fit.window == self._scope.terms.bound(self._agent)
                 if bound or not self._agent.fallbacks:  # or else one of them may have room
                     raise
             return request, await assembly.manifest(plan, extras, tokens)

@@ -19,7 +19,7 @@ from hotseat.sessions.entries import Awaited, Decision, Finished, Paused, Starte
 from hotseat.sessions.history import UNKNOWN_OUTCOME
 from hotseat.sessions.progress import CallState
 from hotseat.tools.bounds import MAX_RESULT
-from hotseat.tools.context import CallContext, Question, ToolContext
+from hotseat.tools.context import CallContext, Question
 from hotseat.tools.function import as_text
 from hotseat.tools.isolation import check_isolable, confines_commands, is_isolated
 from hotseat.tools.results import head_and_tail
@@ -94,7 +94,7 @@ class Calls:
             return None
         return partial(self._run, state, tool, context)
 
-    async def _prepare(self, state: CallState) -> tuple[Tool, ToolContext]:
+    async def _prepare(self, state: CallState) -> tuple[Tool, CallContext]:
         """Refuses a call that could not run, before anyone is troubled to approve it."""
         call, tools = state.call, self._toolbox.tools
         if call.fault:
@@ -134,7 +134,7 @@ class Calls:
                 for state in tasks.values():
                     self._tell(state)
 
-    async def _run(self, state: CallState, tool: Tool, context: ToolContext) -> None:
+    async def _run(self, state: CallState, tool: Tool, context: CallContext) -> None:
         call = state.call
         async with self._at_once:
             await self._scope.session.commit(Started(call.id))
@@ -197,7 +197,7 @@ class Calls:
 
 
 async def _attempt(
-    tool: Tool, call: ToolCall, context: ToolContext, seconds: float
+    tool: Tool, call: ToolCall, context: CallContext, seconds: float
 ) -> tuple[bool, str]:
     try:
         async with asyncio.timeout(None if math.isinf(seconds) else seconds) as clock:
@@ -205,7 +205,9 @@ async def _attempt(
     except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
         if question := _question_in(error):
             raise question from None
-        if (task := asyncio.current_task()) and task.cancelling():
+        aborted = bool((task := asyncio.current_task()) and task.cancelling())
+        context.given_up = aborted or clock.expired()
+        if aborted:
             raise asyncio.CancelledError from error
         if clock.expired():
             return False, f"The call timed out after {seconds:g} s. It may still have taken effect."

@@ -4,7 +4,8 @@ import asyncio
 import contextvars
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from hotseat.agents.output import Shape
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Hook = Callable[[T], object]
+Listener = Callable[[Event], object]
 
 _detached: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
@@ -34,6 +36,7 @@ class Course:
         self.scope = Scope(name, session, self._deliver, shape)
         self.on_end: Hook[Result] | None = None
         self.on_detach: Hook[str] | None = None
+        self.on_event: Listener | None = None
         self.work, self._opening = work, opening
         self._context = contextvars.copy_context()
         self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -77,6 +80,9 @@ class Course:
     def _deliver(self, event: Event) -> None:
         if not self.scope.detached:
             self._queue.put_nowait(event)
+        if self.on_event:
+            with _logging_failure():
+                self.on_event(event)
 
     async def _supervise(self) -> None:
         # Created in this order, the run has begun before it can be aborted, and so it has an end.
@@ -93,9 +99,15 @@ class Course:
 
 
 async def _call_hook(hook: Hook[T] | None, argument: T) -> None:
-    """What a hook is told of has happened, so its failure cannot change that."""
-    try:
+    with _logging_failure():
         if inspect.isawaitable(returned := hook(argument) if hook else None):
             await returned
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    """What a hook is told of has happened, so its failure cannot change that."""
+    try:
+        yield
     except Exception:
         log.exception("a hook failed")

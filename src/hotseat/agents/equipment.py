@@ -86,7 +86,7 @@ class Equipment:
             except ToolError as error:
                 log.warning("some calls of %s will fail: %s", self._owner, error)
 
-    async def toolbox(self, model: Model, scope: Scope) -> Toolbox:
+    async def toolbox(self, model: Model, scope: Scope, max_context: int | None) -> Toolbox:
         """A member's own tool takes the place of a teammate's of the same name."""
         kits = (*scope.terms.advertised, self)
         tools = {one.name: one for kit in kits for one in kit.tools}
@@ -94,7 +94,7 @@ class Equipment:
         if not served and not tools:
             return Toolbox()
         bound = Bound.parse(size) if (size := self.settings.max_result) else None
-        box = await Toolbox.fill(model, tools.values(), served.values(), bound)
+        box = await Toolbox.fill(model, tools.values(), served.values(), bound, max_context)
         if scope.terms.advertised:
             box = box.without({*tools, *served} - {*self.names(scope)})
         scope.emit(ToolsOffered(tuple(sorted(box.tools)), box.on_demand, box.tokens, box.context))

@@ -6,11 +6,11 @@ import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import Unpack
 
-from hotseat.agents.inputs import opening_for
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result, outcome_of
-from hotseat.agents.runnable import Runnable
+from hotseat.agents.runnable import Runnable, TurnOptions
 from hotseat.agents.scope import Scope
 from hotseat.core.errors import ContextOverflowError, HotseatError, InputError, OutputError
 from hotseat.core.events import FinishReason
@@ -48,6 +48,11 @@ class TurnContext:
         """Whether the turn has been aborted. Its task is cancelled too."""
         return self._scope.aborted.is_set()
 
+    @property
+    def detached(self) -> bool:
+        """Whether the turn goes on with nobody listening."""
+        return self._scope.detached
+
     def add_messages(self, *messages: Message) -> None:
         """Append to the history."""
         self._check_editable()
@@ -67,20 +72,29 @@ class TurnContext:
         Without a store it has no id."""
         return await self._storage.mark() if self._storage else None
 
-    async def run(self, agent: Runnable, prompt: str | None = None) -> Result:
+    async def run(
+        self,
+        agent: Runnable,
+        prompt: str | Sequence[Message] | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> Result:
         """Have an agent or a team answer a prompt on the side or, once a turn, the history.
 
-        When the turn is resumed, the same calls in the same order carry on where they were.
+        The `options` are those of `Agent.stream`, and go with a prompt. When the turn is resumed,
+        the same calls in the same order carry on where they were.
         """
-        session, opening = self._scope.session, opening_for(prompt, (), None)
         if prompt is not None:
-            session = session.child(next(self._asides))
+            opening, shape = agent._read(prompt, **options)
+            session = self._scope.session.child(next(self._asides))
+        elif options:
+            raise InputError(f"`{next(iter(options))}` can go only with a prompt")
         elif self._has_run:
             raise InputError("the history is answered once a turn: give other runs a prompt")
-        self._has_run |= prompt is None
+        else:
+            opening, shape, session = (), self._scope.shape, self._scope.session
+            self._has_run = True
         scope = self._scope.child(agent.name, session)
-        if prompt is not None:
-            scope.shape = None  # the turn's `output` is asked only of the answer to its input
+        scope.shape = shape
         return await scope.conduct(() if session.log.asked else opening, agent._start)
 
     def _check_editable(self) -> None:

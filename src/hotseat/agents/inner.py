@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hotseat.agents.equipment import Equipment
 from hotseat.agents.output import Shape
 from hotseat.agents.settings import AgentSettings
+from hotseat.agents.world import Facts
 from hotseat.core.model import Model, Sampling
 from hotseat.prompt.skills import Skill
 from hotseat.resilience.failover import Failover
@@ -24,5 +25,6 @@ class InnerAgent:
     instructions: str
     has_role: bool
     skills: dict[str, Skill]
+    facts: Facts | None
     shape: Shape | None
     equipment: Equipment

@@ -1,21 +1,22 @@
 """What agents and teams have in common: the ways to run one."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from hotseat.agents.course import Course
+from hotseat.agents.course import Course, Listener
 from hotseat.agents.inputs import Attachments, Input, TeamOptions, opening_for, read_all
 from hotseat.agents.output import Shape
 from hotseat.agents.result import Outcome, Result
-from hotseat.agents.run import Run, collect
-from hotseat.agents.scope import Opening, Scope
+from hotseat.agents.run import Run, collect, course_of
+from hotseat.agents.scope import Opening, Preview, Scope
 from hotseat.core import background
 from hotseat.core.errors import InputError
 from hotseat.core.text import one_line
 from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.entries import Asked
-from hotseat.sessions.session import Session, inner_session
+from hotseat.sessions.session import Session, copy_in_memory, inner_session
 
 if TYPE_CHECKING:
     from hotseat.agents.inner import InnerAgent
@@ -31,6 +32,7 @@ class TurnOptions(TypedDict, total=False):
 
 class Options(TurnOptions, total=False):
     session: Session | None
+    on_event: Listener | None
 
 
 class Runnable(ABC):
@@ -43,13 +45,24 @@ class Runnable(ABC):
     ) -> None:
         if not name.strip() or not name.isprintable():
             raise InputError(f"{name!r} cannot be a name: it must be printable and not blank")
-        self.name = name
-        self.display_name = one_line(display_name) or name
-        self.description = description
+        self._name, self._description = name, description
+        self._display_name = one_line(display_name) or name
         self._shape = None if output is None else Shape(output)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def display_name(self) -> str:
+        return self._display_name
+
+    @property
+    def description(self) -> str:
+        return self._description
 
     def stream(
         self,
@@ -61,12 +74,14 @@ class Runnable(ABC):
         rounds: int | None = None,
         to: str | None = None,
         in_parts: bool = False,
+        on_event: Listener | None = None,
     ) -> Run:
         """Answer a prompt, as events. Attachments may be paths of text, PDF and image files.
 
         In place of a text, `prompt` may be a list of messages to continue. To take up a session's
         last turn, it may be decisions about its pending calls, or nothing. `output` is a type or a
-        JSON schema that this answer must fit.
+        JSON schema that this answer must fit. `on_event` is called with each event as it happens,
+        even once the run is detached.
 
         A team may be given other `rounds` than its mode's, put the prompt `to` one member, or read
         attachments that are longer than the window `in_parts`.
@@ -75,14 +90,15 @@ class Runnable(ABC):
             raise InputError("`session` must be a Session, such as an earlier result's")
         if session and inner_session(session).path:
             raise InputError(f"{session.id} is a part of another session, and only for reading")
-        shape = None if output is None else Shape(output)
-        opening = self._opening(
-            prompt, read_all(attachments), shape, TeamOptions(rounds, to, in_parts)
-        )
+        if inspect.iscoroutinefunction(on_event) or not (on_event is None or callable(on_event)):
+            raise InputError("`on_event` must be a plain function: to await, read `stream`")
+        opening, shape = self._read(prompt, attachments, output, rounds, to, in_parts)
         if not session and not isinstance(opening, Asked):
             raise InputError("give a prompt, or the `session` that is to go on")
         opening = opening or self._without_input
-        return Run(Course(self.name, session or Session(), shape, opening, self._start))
+        course = Course(self.name, session or Session(), shape, opening, self._start)
+        course.on_event = on_event
+        return Run(course)
 
     async def run(self, prompt: Input = None, **options: Unpack[Options]) -> Result:
         """`stream`, for only the result."""
@@ -91,6 +107,35 @@ class Runnable(ABC):
     def run_sync(self, prompt: Input = None, **options: Unpack[Options]) -> Result:
         """`run` for code that is not async. It also works where a loop is running."""
         return background.block_on(collect(self.stream(prompt, **options)))
+
+    async def explain(
+        self, prompt: str, *, session: Session | None = None, **options: Unpack[TurnOptions]
+    ) -> list[Preview]:
+        """What `run` would send: an agent's first request, or those of the members who would speak
+        first. They are assembled in a copy of the session, and nothing is sent or stored."""
+        if not isinstance(prompt, str):  # to resume would be to run the calls that are open
+            raise InputError("only a prompt that is a string can be explained")
+        copy = session and copy_in_memory(await session.load())
+        run = self.stream(prompt, session=copy, **options)
+        found: list[Preview] = []
+        course_of(run).scope.previews = found
+        if (error := (await collect(run)).error) and not found:
+            raise error
+        order = [agent.name for agent in self._agents()]
+        return sorted(found, key=lambda preview: order.index(preview.request.agent))
+
+    def _read(
+        self,
+        prompt: Input,
+        attachments: Attachments = (),
+        output: Any = None,
+        rounds: int | None = None,
+        to: str | None = None,
+        in_parts: bool = False,
+    ) -> tuple[Opening, Shape | None]:
+        shape = None if output is None else Shape(output)
+        options = TeamOptions(rounds, to, in_parts)
+        return self._opening(prompt, read_all(attachments), shape, options), shape
 
     def _opening(
         self, prompt: Input, files: Sequence[Attachment], shape: Shape | None, options: TeamOptions

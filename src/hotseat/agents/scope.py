@@ -58,7 +58,7 @@ def _error_text(outcome: Outcome) -> str | None:
 
 @dataclass(frozen=True)
 class Preview:
-    """A request that was assembled for a `model`, and not sent."""
+    """A request that `explain` has assembled for a `model`, and not sent."""
 
     request: Request
     manifest: Manifest

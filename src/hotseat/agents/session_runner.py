@@ -1,18 +1,20 @@
 """One session's turns, in order."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Unpack
+from weakref import WeakSet
 
-from hotseat.agents.course import Hook
+from hotseat.agents.course import Hook, Listener
+from hotseat.agents.feed import Feed, Inputs
 from hotseat.agents.handler import Handled, Handler
 from hotseat.agents.inputs import Input
 from hotseat.agents.result import Result
 from hotseat.agents.run import Run, course_of
 from hotseat.agents.runnable import Runnable, TurnOptions
 from hotseat.agents.scope import Scope
-from hotseat.core.errors import InputError
+from hotseat.core.errors import InputError, StoppedError
 from hotseat.core.events import Event
 from hotseat.core.tenant import current_tenant, tenant
 from hotseat.sessions.session import Session
@@ -22,8 +24,6 @@ from hotseat.sessions.state import SessionState
 if TYPE_CHECKING:
     from hotseat.sessions.store.store import Store
 
-Inputs = Iterable[Input] | AsyncIterable[Input]
-
 
 class SessionRunner:
     """Takes one `session` through a stream of inputs, for an agent, a team or an async handler.
@@ -32,6 +32,7 @@ class SessionRunner:
     `session_id`, or else begins a session. With none, the caller keeps `session.state` and passes
     it back. `custom_type` is that of the custom state. `on_turn_end` is given each turn's `Result`,
     a detached one's too, and `on_detach` the id of the pending snapshot. Either may be async.
+    `on_event` is as for `Agent.stream`.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class SessionRunner:
         custom_type: Any = None,
         on_turn_end: Hook[Result] | None = None,
         on_detach: Hook[str] | None = None,
+        on_event: Listener | None = None,
     ) -> None:
         if not (isinstance(target, Runnable) or callable(target)):
             raise InputError(f"{target!r} is not an agent, a team or an async function")
@@ -55,9 +57,10 @@ class SessionRunner:
         )
         self._result: Result | None = None
         self._target = target if isinstance(target, Runnable) else Handled(target)
-        self._on_turn_end, self._on_detach = on_turn_end, on_detach
+        self._on_turn_end, self._on_detach, self._on_event = on_turn_end, on_detach, on_event
         self._store, self._named = store, (session_id, snapshot_id)
         self._unfinished: list[Scope] = []
+        self._feeds: WeakSet[Feed] = WeakSet()
 
     @property
     def result(self) -> Result | None:
@@ -66,7 +69,7 @@ class SessionRunner:
 
     def turn(self, input: Input = None, /, **options: Unpack[TurnOptions]) -> Run:
         """One turn. Its arguments are those of `Agent.stream`."""
-        run = self._target.stream(input, session=self.session, **options)
+        run = self._target.stream(input, session=self.session, on_event=self._on_event, **options)
         course = course_of(run)
         course.on_end, course.on_detach = self._ended, self._on_detach
         self._unfinished = [*(one for one in self._unfinished if not one.result), course.scope]
@@ -75,13 +78,15 @@ class SessionRunner:
     def stream(self, inputs: Inputs) -> AsyncGenerator[Event, None]:
         """The events of one turn for each input. A turn that fails or is aborted is the last, and
         the inputs after it are left unread."""
-        return self._stream(inputs, current_tenant(), deque(maxlen=0))
+        return self._stream(Feed(inputs), current_tenant(), deque(maxlen=0))
 
     async def run(self, inputs: Inputs) -> Result:
         """`stream`, for only the last turn's result."""
         last: deque[Result] = deque(maxlen=1)  # `result` may be that of a detached turn
-        async for _ in self._stream(inputs, current_tenant(), last):
+        async for _ in self._stream(feed := Feed(inputs), current_tenant(), last):
             pass
+        if not last and feed.cut:
+            raise StoppedError("the runner was aborted before its first input")
         if not last:
             raise InputError("there were no inputs")
         return last[0]
@@ -92,7 +97,9 @@ class SessionRunner:
         return await self.turn(input, **options).detach()
 
     def abort(self) -> None:
-        """Stop the turn that is under way, detached or not."""
+        """Stop the turn that is under way, detached or not, and any wait for the next input."""
+        for feed in self._feeds:
+            feed.cut_off()
         for scope in self._unfinished:
             scope.aborted.set()
 
@@ -101,12 +108,13 @@ class SessionRunner:
         return self._on_turn_end(result) if self._on_turn_end else None
 
     async def _stream(
-        self, inputs: Inputs, owner: str, results: deque[Result]
+        self, feed: Feed, owner: str, results: deque[Result]
     ) -> AsyncGenerator[Event, None]:
         """It may well be read outside the block of the tenant for whom it was made."""
+        self._feeds.add(feed)
         with tenant(owner):
             await self._check_owner()
-        async with aclosing(_each(inputs)) as remaining:
+        async with aclosing(feed.inputs()) as remaining:
             async for input in remaining:
                 with tenant(owner):
                     run = self.turn(input)
@@ -127,14 +135,3 @@ class SessionRunner:
             snapshot = await self._store.snapshot(snapshot_id)
             if snapshot and snapshot.session_id != session_id:
                 raise InputError(f"snapshot {snapshot_id} does not belong to session {session_id}")
-
-
-async def _each(inputs: Inputs) -> AsyncGenerator[Input, None]:
-    if isinstance(inputs, str):
-        raise InputError(f"`inputs` must be a list or a stream, such as [{inputs[:20]!r}]")
-    if isinstance(inputs, AsyncIterable):
-        async for input in inputs:
-            yield input
-    else:
-        for input in inputs:
-            yield input

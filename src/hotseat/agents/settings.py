@@ -24,9 +24,11 @@ class AgentSettings(ResilienceSettings, Sampling):
     prompt_files: Paths = ()
     skills: Paths = ()
     active_skills: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    skill_budget: float = Field(default=1 / 8, ge=0, le=1 / 2)
     memory: Path | None = None
     world_state: bool | None = None
     compaction: Annotated[Strategy, _ANY_SPELLING, ANY_CASE] = "auto"
+    max_context: int | None = Field(default=None, ge=1)
     priority: int = 0
     adapter: str | None = None  # as in Sampling, which would leave both out of a dump
     adapter_scale: float = 1

@@ -31,8 +31,12 @@ class Terms:
         """The room for an agent's next request: its model's, unless these or a refusal say less."""
         to, reply = agent.caller.destination(), agent.sampling.max_tokens
         fit = Fit.of(to.model.context, reply, exact=to.counts_exactly)
-        window = min(filter(None, (fit.window, narrowed, self.window)), default=0)
+        window = min(filter(None, (fit.window, narrowed, self.bound(agent))), default=0)
         return Fit.of(window, reply, exact=True) if window < fit.window else fit
+
+    def bound(self, agent: "InnerAgent") -> int | None:
+        """The least `max_context` that applies to an agent."""
+        return min(filter(None, (self.window, agent.settings.max_context)), default=None)
 
     def limit_reached(self) -> Outcome | None:
         return next(filter(None, (limit() for limit in self.limits)), None)

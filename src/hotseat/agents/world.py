@@ -1,12 +1,14 @@
 """What an agent is told of its surroundings: each fact once, and again only if it changes."""
 
 import datetime
-from collections.abc import Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from hotseat.agents.equipment import Equipment
 from hotseat.core.errors import InputError
 from hotseat.core.text import fenced, read_file
+from hotseat.sessions.session import Session
 from hotseat.tools.files import FILES
 from hotseat.tools.isolation import is_isolated
 from hotseat.tools.shell import SHELL
@@ -16,6 +18,24 @@ GUIDE = "AGENTS.md"
 _NAMED = 12  # tools that need approval
 _AT_ONCE = 2  # new guides in one step; the rest follow, so that a compaction can come between
 _LARGEST_GUIDE = 1 << 20
+
+Facts = Callable[[Session], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+
+
+async def facts_from(source: Facts, session: Session) -> Mapping[str, str]:
+    facts = await said if inspect.isawaitable(said := source(session)) else said
+    if not isinstance(facts, Mapping) or not all(
+        isinstance(text, str) for text in (*facts, *facts.values())
+    ):
+        raise TypeError(f"`facts` must return a dict of sentences by name, not {facts!r:.80}")
+    return facts
+
+
+def news(facts: Mapping[str, str], told: Mapping[str, str]) -> dict[str, str]:
+    """What differs from that `told`."""
+    now = {key: text for key, text in facts.items() if text}
+    now |= {key: f"What you were told of {key} no longer holds." for key in told if key not in now}
+    return {key: text for key, text in now.items() if told.get(key) != text}
 
 
 class World:
@@ -29,8 +49,8 @@ class World:
         if self._has_files:
             self._fixed["workspace"] = f"The workspace is {self._root}."
 
-    def news(self, told: Mapping[str, str], read: Iterable[str]) -> dict[str, str]:
-        """What differs from that `told`, given the files that have just been `read`. It blocks."""
+    def facts(self, told: Mapping[str, str], read: Iterable[str]) -> dict[str, str]:
+        """What holds now, given the files that have just been `read`. It blocks."""
         if latest := [guide for path in read for guide in self._guides_above(path)]:
             self._waiting, self._latest = [*self._waiting, *latest], latest[-1]
         unseen = [g for g in dict.fromkeys([*self._waiting, self._latest]) if g not in told]
@@ -38,10 +58,7 @@ class World:
         guides = [GUIDE, *(key for key in told if key.endswith(GUIDE)), *self._waiting[:_AT_ONCE]]
         del self._waiting[:_AT_ONCE]
         facts = {"date": f"Today is {datetime.date.today():%A %Y-%m-%d}.", **self._fixed}
-        facts |= {guide: self._guide(guide) for guide in guides if self._has_files}
-        for key in told.keys() - {key for key, text in facts.items() if text}:
-            facts[key] = f"What you were told of {key} no longer holds."
-        return {key: text for key, text in facts.items() if text and told.get(key) != text}
+        return facts | {guide: self._guide(guide) for guide in guides if self._has_files}
 
     def _guides_above(self, path: str) -> list[str]:
         file = (self._root / path).resolve()

@@ -10,6 +10,7 @@ from hotseat.app.roster import Roster
 from hotseat.core import background
 from hotseat.core.model import Model
 from hotseat.teams.team import Team
+from hotseat.tools.mcp.server import McpServer
 
 if TYPE_CHECKING:
     from hotseat.sessions.store.store import Store
@@ -24,7 +25,8 @@ class App:
     """A configuration's agents and teams, by name. Its local models load on first use."""
 
     def __init__(self, path: str | Path, *, models: Mapping[str, Model] | None = None) -> None:
-        self._roster = Roster(Config.read(Path(path)), Path(path), models=models)
+        self._config = Config.read(Path(path))
+        self._roster = Roster(self._config, Path(path), models=models)
 
     def __getitem__(self, name: str) -> Agent | Team:
         return self._roster[name]
@@ -36,6 +38,15 @@ class App:
     def store(self) -> "Store":
         """The configuration's store, for `Session(id, store=app.store)`."""
         return self._roster.store
+
+    @property
+    def models(self) -> dict[str, Model]:
+        """By the names that the configuration gives them. None is loaded by this."""
+        return {name: self._roster.models[name] for name in self._config.model_names}
+
+    @property
+    def mcp_servers(self) -> dict[str, McpServer]:
+        return dict(self._roster.shed.servers)
 
     async def close(self) -> None:
         """Close the store, the MCP servers and the local models, which saves their KV."""

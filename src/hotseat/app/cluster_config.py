@@ -4,13 +4,13 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from hotseat.core.settings import Settings
+from hotseat.core.settings import Settings, Variable
 
 
 class ClusterConfig(Settings):
     temporal: str = Field(min_length=1)
     namespace: str = "default"
-    api_key_env: str | None = None
+    api_key_env: Variable | None = None
     tls: bool | None = None  # on if there is a key or any of the files
     tls_ca: str | None = None
     tls_cert: str | None = None

@@ -31,6 +31,12 @@ class AgentConfig(AgentSettings):
     fallbacks: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     tools: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = None
     answer_schema: str | Json | None = Field(default=None, alias="schema")
+    gate: str | None = None
+    facts: str | None = None
+
+
+class SandboxConfig(SandboxSettings):
+    confine: str | None = None
 
 
 class Config(Settings):
@@ -38,7 +44,7 @@ class Config(Settings):
     mcp: str | None = None
     store: str | None = None
     workspace: str = "."
-    sandbox: SandboxSettings = SandboxSettings()
+    sandbox: SandboxConfig = SandboxConfig()
     server: ServerConfig = ServerConfig()
     cluster: ClusterConfig | None = None
     models: dict[str, ModelEntry] = Field(default_factory=dict)

@@ -1,16 +1,11 @@
-"""What a turn would send, found by assembling it in a copy of its session and sending nothing."""
+"""Where one prompt stops reusing the cache of another."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hotseat.agents.run import collect, course_of
-from hotseat.agents.runnable import Runnable
 from hotseat.agents.scope import Preview
-from hotseat.app.runs import Task
 from hotseat.core.messages import Message
-from hotseat.sessions.session import Session
-from hotseat.sessions.state import SessionState
 
 
 @dataclass(frozen=True)
@@ -19,19 +14,6 @@ class Break:
 
     part: str
     token: int
-
-
-async def previews(runnable: Runnable, task: Task, state: SessionState | None) -> list[Preview]:
-    """For an agent, its first request. For a team, those of the members who would speak first."""
-    session = Session(task.session_id, state=state)
-    run = task.stream(runnable, session)
-    found: list[Preview] = []
-    course_of(run).scope.previews = found
-    result = await collect(run)
-    if result.error and not found:
-        raise result.error
-    order = [agent.name for agent in runnable._agents()]
-    return sorted(found, key=lambda preview: order.index(preview.request.agent))
 
 
 async def first_break(one: Preview, other: Preview) -> Break | None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import PlainValidator
 
+from hotseat.core.home import expanded
 from hotseat.core.settings import validated
 from hotseat.host.settings import HostSettings
 from hotseat.providers.settings import RemoteSettings, settings_of
@@ -25,7 +26,7 @@ class ModelConfig(HostSettings):
 
         binary = self.binary
         if binary and Path(binary).name != binary:  # a bare name is looked for on the PATH
-            binary = str(folder / Path(binary).expanduser())
+            binary = str(folder / expanded(binary))
         paths = {key: locate(getattr(self, key)) for key in _FILES}
         adapters = {name: locate(source) for name, source in self.adapters.items()}
         return validated(

@@ -15,6 +15,7 @@ from hotseat.app.team_config import TeamConfig
 from hotseat.app.team_modes import mode_of
 from hotseat.app.toolshed import SUB_AGENT, Toolshed
 from hotseat.core.errors import InputError
+from hotseat.core.home import expanded
 from hotseat.core.model import Model
 from hotseat.core.progress import OnProgress, ignore_progress
 from hotseat.core.settings import suggest
@@ -40,7 +41,7 @@ class Roster:
         self._config = config
         self._folder = file.absolute().parent
         self.models = Models(config, self._folder, models or {}, on_progress)
-        self._shed = shed or Toolshed(config, file.absolute(), self._exposed_store_files())
+        self.shed = shed or Toolshed(config, file.absolute(), self._exposed_store_files())
         self._named: dict[str, Agent | Team] = {}
         for name in self:
             self._build(name)
@@ -69,12 +70,12 @@ class Roster:
             stack.push_async_callback(self.models.close)
             if "store" in vars(self):
                 await self.store.close()  # first, so that its runs are aborted and do not fail
-            await asyncio.gather(*(server.close() for server in self._shed.servers.values()))
+            await asyncio.gather(*(server.close() for server in self.shed.servers.values()))
 
     def _exposed_store_files(self) -> list[Path]:
         """An agent that could write to the store could approve its own calls."""
         file = self._config.store_location(self._folder)
-        workspace = self._folder / Path(self._config.workspace).expanduser()
+        workspace = self._folder / expanded(self._config.workspace)
         inside = isinstance(file, Path) and file.resolve().is_relative_to(workspace.resolve())
         reaches = any(agent.tools for agent in self._config.agents.values())
         if not (inside and reaches):
@@ -98,14 +99,14 @@ class Roster:
 
     def _team(self, name: str, team: TeamConfig, users: tuple[str, ...]) -> Team:
         try:
-            mode = mode_of(team, self._shed)
+            mode = mode_of(team, self.shed)
         except InputError as error:
             raise InputError(f"teams.{name}: {error}") from error
         return Team(
             name,
             [self._build(member, users) for member in team.members],
             mode=mode,
-            output=self._shed.schema(team.answer_schema),
+            output=self.shed.schema(team.answer_schema),
             **team.model_dump(include=set(TeamSettings.model_fields)),
         )
 
@@ -113,16 +114,18 @@ class Roster:
         entries = [entry for entry in agent.tools or () if entry.startswith(SUB_AGENT)]
         sub_agents = [self._build(entry.removeprefix(SUB_AGENT), users) for entry in entries]
         rules: dict[str, Any] = {
-            key: self._shed.patterns(getattr(agent, key)) for key in ("approve", "allow")
+            key: self.shed.patterns(getattr(agent, key)) for key in ("approve", "allow")
         }
+        hooks = self.shed.hooks[name] if users else {}  # the default agent has no table
         return Agent(
             name,
             self.models[agent.model or self._config.default_model],
             fallbacks=[self.models[name] for name in agent.fallbacks],
-            tools=[*self._shed.tools(agent.tools), *sub_agents],
-            output=self._shed.schema(agent.answer_schema),
-            workspace=self._shed.workspace,
+            tools=[*self.shed.tools(agent.tools), *sub_agents],
+            output=self.shed.schema(agent.answer_schema),
+            workspace=self.shed.workspace,
+            **hooks,
             **agent.model_dump(include=set(AgentSettings.model_fields))
             | rules
-            | self._shed.paths(agent),
+            | self.shed.paths(agent),
         )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ByteSize, Field, StringConstraints
 
-from hotseat.core.settings import ONE_OR_MANY, Settings
+from hotseat.core.settings import ONE_OR_MANY, Settings, Variable
 
 _Name = Annotated[str, StringConstraints(pattern=r"^\PC{1,200}$")]
 _WORDS = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
@@ -16,7 +16,7 @@ class ServerConfig(Settings):
     port: int = Field(default=8377, ge=0, lt=2**16)
     allowed_hosts: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     aliases: dict[str, str] = Field(default_factory=dict)  # a name or a glob, to one of ours
-    tenants: dict[_Name, Annotated[tuple[str, ...], ONE_OR_MANY]] = Field(default_factory=dict)
+    tenants: dict[_Name, Annotated[tuple[Variable, ...], ONE_OR_MANY]] = Field(default_factory=dict)
     notify: Annotated[tuple[str, ...], _WORDS] = ()
     trace_content: bool = False
     max_body: ByteSize = Field(default=ByteSize(32 << 20), ge=1)

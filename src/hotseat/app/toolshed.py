@@ -1,4 +1,4 @@
-"""What the entries of a configuration's `tools` lists stand for."""
+"""The tools, functions and files that a configuration names, and the workspace that guards them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from hotseat.app.config import FILENAME, AgentConfig, Config
 from hotseat.app.modules import Modules
 from hotseat.app.team_config import TeamConfig
 from hotseat.core.errors import InputError
+from hotseat.core.home import expanded
 from hotseat.core.messages import Json
 from hotseat.core.settings import suggest
 from hotseat.core.text import read_file
@@ -21,6 +22,7 @@ from hotseat.tools.workspace import Workspace
 from hotseat.wire.arguments import loads
 
 SUB_AGENT = "agent:"
+_HOOKS = ("gate", "facts")
 
 
 def read_schema(path: Path) -> Json:
@@ -61,6 +63,12 @@ class Toolshed:
             if (own := team.own_mode)
         }
 
+        self.hooks: dict[str, dict[str, Any]] = {
+            name: {k: self._function(f"agents.{name}.{k}", getattr(agent, k)) for k in _HOOKS}
+            for name, agent in config.agents.items()
+        }
+        confine = self._function("sandbox.confine", config.sandbox.confine)
+
         root = self._path(config.workspace)
         served = [path for server in self.servers.values() for path in files_named_by(server)]
         named = map(self._path, self._files_in(config))
@@ -82,7 +90,7 @@ class Toolshed:
                 *named,
                 *guarded,
             ],
-            **dict(config.sandbox) | changes,
+            **dict(config.sandbox) | changes | {"confine": confine},
         )
 
     def tools(self, entries: Iterable[str] | None) -> list[ToolLike]:
@@ -112,7 +120,7 @@ class Toolshed:
     def in_workspace(self, path: str) -> str:
         """A path that would lie outside the workspace can only be meant from there."""
         whole, root = Path(os.path.realpath(self._path(path))), self.workspace.root
-        beside = self._folder.resolve() / Path(path).expanduser()
+        beside = self._folder.resolve() / expanded(path)
         return os.path.relpath(beside, root) if whole.is_relative_to(root) else path
 
     def schema(self, schema: str | Json | None) -> Json | None:
@@ -136,6 +144,17 @@ class Toolshed:
         if cluster := config.cluster:
             yield from filter(None, (cluster.tls_ca, cluster.tls_cert, cluster.tls_key))
 
+    def _function(self, key: str, entry: str | None) -> Any:
+        if entry is None:
+            return None
+        source, _, name = entry.rpartition(":")
+        try:
+            if not (source.lower().endswith(".py") and name):
+                raise InputError(f"write FILE.py:FUNCTION, not `{entry}`")
+            return self._modules.attribute(self._path(source), name)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from error
+
     def _resolve(self, entry: str) -> list[Any]:
         source, _, name = entry.rpartition(":")
         if entry.lower() in BUILT_IN:
@@ -156,4 +175,4 @@ class Toolshed:
         return [server for server in self.servers.values() if name in ("*", server.name)]
 
     def _path(self, path: str | Path) -> Path:
-        return self._folder / Path(path).expanduser()
+        return self._folder / expanded(path)

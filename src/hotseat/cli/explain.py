@@ -5,15 +5,17 @@ import json
 from dataclasses import asdict, replace
 from difflib import unified_diff
 from pathlib import Path
+from typing import Any
 
 from hotseat.agents.scope import Preview
-from hotseat.app.explain import Break, first_break, previews
+from hotseat.app.explain import Break, first_break
 from hotseat.app.project import Choices, Project
 from hotseat.app.runs import Task
 from hotseat.cli.bars import Bar
 from hotseat.cli.terminal import inert, note, out, prints_aside, table, write
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
+from hotseat.sessions.session import Session
 from hotseat.teams.team import Team, shares_no_prefix
 from hotseat.wire.arguments import dumps
 
@@ -42,8 +44,10 @@ async def _assembled(
     """One configuration at a time, so that two models need not fit in memory together."""
     async with Project(choices, bar.show_load) as project:
         state = (await project.session_at(task.session_id)).state if stored else None
+        asked: Any = {"attachments": task.attachments, "output": task.schema}
+        asked["session"] = Session(task.session_id, state=state)
         runnable = await project.choose(task)
-        first, name = await previews(runnable, task, state), project.agent
+        first, name = await runnable.explain(task.prompt or "", **asked), project.agent
     bar.hide()
     for team in runnable._parts():
         if isinstance(team, Team) and shares_no_prefix(team):
@@ -55,7 +59,7 @@ async def _assembled(
     if not shadow:
         return [(one, None, None) for one in first]
     async with Project(replace(choices, config=shadow, agent=name), bar.show_load) as project:
-        second = await previews(await project.choose(task), task, state)
+        second = await (await project.choose(task)).explain(task.prompt or "", **asked)
         if len(first) != len(second):
             raise InputError(
                 f"{len(first)} members would speak first, but {len(second)} in {shadow}"

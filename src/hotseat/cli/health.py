@@ -1,12 +1,10 @@
 """`hotseat health`."""
 
 import json
-from dataclasses import asdict
 
+from hotseat.app.health import health
 from hotseat.cli.terminal import out, table, write
-from hotseat.core.home import Home
-from hotseat.resilience.report import Report
-from hotseat.tools.notes import indexed_files
+from hotseat.core.messages import Json
 
 _MEANINGS = {
     "healthy": "every engine is up and every circuit breaker is closed",
@@ -16,25 +14,21 @@ _MEANINGS = {
 
 
 def show_health(*, as_json: bool) -> int:
-    report, notes = Report.gather(Home.find()), indexed_files(Home.find())
-    if as_json:
-        write(
-            json.dumps({"verdict": report.verdict, **asdict(report), "memory_files": notes}) + "\n"
-        )
-    else:
-        write(f"Indexed memory files: {notes:,}\n" * bool(notes))
-        _print(report)
-    return 1 if report.verdict == "unhealthy" else 0
+    report = health()
+    write(json.dumps(report) + "\n") if as_json else _print(report)
+    return 1 if report["verdict"] == "unhealthy" else 0
 
 
-def _print(report: Report) -> None:
-    engines = [(e.model, str(e.pid), e.state, e.restarts, e.cause or "") for e in report.engines]
-    breakers = [
-        (b.model, str(b.pid), b.scope, b.state, b.failures, b.cause) for b in report.breakers
-    ]
-    if engines:
+def _print(report: Json) -> None:
+    notes, verdict = report["memory_files"], report["verdict"]
+    write(f"Indexed memory files: {notes:,}\n" * bool(notes))
+    if engines := _rows(report["engines"], "state", "restarts"):
         out.print(table(("model", ">process", "engine", ">restarts", "last fault"), engines), "")
-    if breakers:
+    if breakers := _rows(report["breakers"], "scope", "state", "failures"):
         columns = ("model", ">process", "scope", "breaker", ">failures", "last fault")
         out.print(table(columns, breakers), "")
-    write(f"{report.verdict}: {_MEANINGS[report.verdict]}\n")
+    write(f"{verdict}: {_MEANINGS[verdict]}\n")
+
+
+def _rows(found: list[Json], *keys: str) -> list[tuple[str | int, ...]]:
+    return [(x["model"], str(x["pid"]), *(x[key] for key in keys), x["cause"] or "") for x in found]

@@ -22,6 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 from hotseat.app.cluster_config import ClusterConfig
 from hotseat.cluster.errand import Dispatch, Errand, Kind, queue_of
 from hotseat.core.errors import HotseatError, InputError
+from hotseat.core.home import expanded
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +151,7 @@ def _quiet_runtime() -> Runtime:
 def _tls(settings: ClusterConfig, folder: Path) -> TLSConfig | bool:
     names = settings.tls_ca, settings.tls_cert, settings.tls_key
     try:
-        ca, cert, key = (name and (folder / Path(name).expanduser()).read_bytes() for name in names)
+        ca, cert, key = (name and (folder / expanded(name)).read_bytes() for name in names)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
     if any(names):

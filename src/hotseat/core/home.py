@@ -19,6 +19,11 @@ _Folder = Literal[
 ]
 
 
+def expanded(path: str | Path) -> Path:
+    """With its `~` spelt out. `Path`'s own method raises on the `~name` of an unknown user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @dataclass(frozen=True)
 class Home:
     """The folder that holds all state. Several processes may share one."""
@@ -28,7 +33,7 @@ class Home:
     @classmethod
     def find(cls, root: str | Path | None = None) -> "Home":
         root = root or os.environ.get("HOTSEAT_HOME") or platformdirs.user_data_path("hotseat")
-        return cls(Path(root).expanduser().absolute())
+        return cls(expanded(root).absolute())
 
     def folder(self, name: _Folder) -> Path:
         """One of the folders inside, which only this user may open."""

@@ -3,9 +3,16 @@
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 
 from hotseat.core.errors import InputError
 
@@ -19,6 +26,15 @@ _PLAINER = {
     "model_type": "should be a table, with its keys under a [heading]",
     "tuple_type": "should be a list",
 }
+
+
+def _variable(text: str) -> str:
+    if not text.isidentifier():
+        raise ValueError("should be the name of an environment variable, not the key itself")
+    return text
+
+
+Variable = Annotated[str, AfterValidator(_variable)]
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

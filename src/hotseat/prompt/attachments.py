@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hotseat.core.errors import InputError
+from hotseat.core.home import expanded
 from hotseat.core.messages import Image
 from hotseat.core.text import decode
 
@@ -35,7 +36,7 @@ class Attachment:
     @classmethod
     def read(cls, path: str | Path) -> "Attachment":
         try:
-            with Path(path).expanduser().open("rb") as file:
+            with expanded(path).open("rb") as file:
                 data = _bounded(file, str(path))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error

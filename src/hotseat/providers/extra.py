@@ -39,7 +39,7 @@ class PydanticAIModel(RemoteModel):
         except (ImportError, ValueError) as error:
             raise InputError(
                 f'provider `{provider}` is not "openai" or "anthropic", so it must be one of '
-                f"pydantic-ai's, with hotseat[providers] and its own SDK installed: {error}"
+                f"pydantic-ai's, with the `providers` extra and its own SDK installed: {error}"
             ) from None
         self._takes = inspect.signature(self._provider).parameters
         for key in ("api_key", *["base_url"] * bool(self._settings.base_url)):

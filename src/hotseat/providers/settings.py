@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from hotseat.core.settings import ANY_CASE, Settings
+from hotseat.core.settings import ANY_CASE, Settings, Variable
 from hotseat.wire.anthropic import CacheStrategy
 
 
@@ -21,12 +21,6 @@ def _url(text: str) -> str:
     return text.rstrip("/")
 
 
-def _variable(text: str) -> str:
-    if not text.isidentifier():
-        raise ValueError("should be the name of an environment variable, not the key itself")
-    return text
-
-
 Url = Annotated[str, AfterValidator(_url)]
 
 
@@ -35,7 +29,7 @@ class RemoteSettings(Settings):
     name: str = Field(min_length=1)
     context: int = Field(ge=256)
     base_url: Url | None = None
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    api_key_env: Variable | None = None
     start_timeout: float = Field(default=600, gt=0)  # a CPU may read a prompt for minutes
     stall_timeout: float = Field(default=180, gt=0)  # some servers hold back a whole tool call
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)

@@ -3,8 +3,8 @@
 import asyncio
 import copy
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from hotseat.core.errors import InputError
@@ -19,6 +19,7 @@ from hotseat.sessions.entries import (
     Finished,
     answers_in,
 )
+from hotseat.sessions.history import checked_messages
 from hotseat.sessions.inner import InnerSession
 from hotseat.sessions.journal import Journal
 from hotseat.sessions.pending import PendingCall
@@ -127,6 +128,7 @@ class Session:
 
     @property
     def state(self) -> SessionState:
+        self._check_whole("take the state of")
         return state_of(self._inner.journal, self._inner.writer.session_id)
 
     @property
@@ -159,9 +161,34 @@ class Session:
     async def clear(self) -> None:
         """Go on from an empty history, in members and sub-agents too. Artifacts, custom state and
         earlier snapshots stay."""
-        if self._inner.path:
-            raise InputError(f"{self.id} is a part of another session: clear that")
+        self._check_whole("clear")
         await self._edit(lambda: self._inner.append(Cleared()), FinishReason.COMPLETED)
+
+    async def edit(
+        self,
+        *,
+        messages: Sequence[Message] | None = None,
+        artifacts: Iterable[Artifact] = (),
+        custom: Any = ...,
+    ) -> None:
+        """Between runs, replace the history or the custom state, or add artifacts, as one snapshot.
+        If any of it cannot be kept, none is."""
+        self._check_whole("edit")
+        history = None if messages is None else checked_messages(messages)
+        kept = [*map(checked_artifact, artifacts)]
+        document = custom if custom is ... else self._inner.custom_type.document(custom)
+
+        def change() -> None:
+            if history is not None and history != self.messages:
+                if self._inner.pending:
+                    raise InputError("the history cannot change while calls wait for a person")
+                self._inner.append(self._inner.log.history.replacement(history))
+            for artifact in kept:
+                self.add_artifact(artifact)
+            if document is not ...:
+                self._inner.writer.set_custom(document)
+
+        await self._edit(change)
 
     def add_artifact(self, artifact: Artifact) -> None:
         """During a run, keep an artifact. One of the same name is replaced where it stands."""
@@ -178,12 +205,18 @@ class Session:
             new = state if returned is None else returned
             self._inner.writer.set_custom(self._inner.custom_type.document(new))
 
-    async def _edit(self, change: Callable[[], None], reason: FinishReason) -> None:
+    def _check_whole(self, verb: str) -> None:
+        if self._inner.path:
+            raise InputError(f"{self.id} is a part of another session: {verb} that")
+
+    async def _edit(self, change: Callable[[], None], reason: FinishReason | None = None) -> None:
         await self._inner.writer.open()
         try:
             change()
         finally:
-            await self._inner.writer.close(reason)
+            waits = self._inner.pending or self._inner.log.progress.paused
+            as_it_was = FinishReason.PAUSED if waits else FinishReason.COMPLETED
+            await self._inner.writer.close(reason or as_it_was)
         await asyncio.sleep(0)  # a cancel that had to wait for the store is raised here
 
 
@@ -195,6 +228,11 @@ def outer_session(inner: InnerSession) -> Session:
     session = Session.__new__(Session)
     session._inner = inner
     return session
+
+
+def copy_in_memory(session: Session) -> Session:
+    copied = inner_session(Session(state=session.state))
+    return outer_session(replace(copied, custom_type=inner_session(session).custom_type))
 
 
 def _backend_of(store: object) -> "Backend":

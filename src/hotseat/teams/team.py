@@ -68,7 +68,7 @@ class Team(Runnable):
         return self._members.get(name)
 
     def add(self, member: "Agent | Team") -> None:
-        """Seat a member last. Like `remove`, this changes no run that is under way."""
+        """Seat a member last. Like `remove`, this changes no run of this team that has begun."""
         self._seat([*self.members, member])
 
     def remove(self, name: str) -> "Agent | Team | None":

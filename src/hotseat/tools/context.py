@@ -42,6 +42,11 @@ class ToolContext:
         self.agent = agent
         self._answers = deque(answers)
 
+    @property
+    def cancelled(self) -> bool:
+        """Whether the call has timed out or been aborted. A sync tool should look, and stop."""
+        return False
+
     def ask(self, question: str) -> Any:
         """A person's answer. Until there is one the run pauses, and the tool is later run again
         from its start, so ask before doing anything that must not happen twice."""
@@ -60,3 +65,8 @@ class CallContext(ToolContext):
     def __init__(self, room: Room, workspace: Workspace, **rest: Any) -> None:
         super().__init__(workspace, **rest)
         self.room = room
+        self.given_up = False
+
+    @property
+    def cancelled(self) -> bool:
+        return self.given_up

@@ -47,7 +47,12 @@ class Toolbox:
 
     @classmethod
     async def fill(
-        cls, model: Model, own: Collection[Tool], served: Collection[Tool], max_result: Bound | None
+        cls,
+        model: Model,
+        own: Collection[Tool],
+        served: Collection[Tool],
+        max_result: Bound | None,
+        max_context: int | None,
     ) -> Self:
         """If the descriptions would crowd the window, `served` tools leave it first, then all."""
 
@@ -58,6 +63,7 @@ class Toolbox:
             return await prompt_tokens(text) - bare
 
         bare = await prompt_tokens(".")  # a local model knows its context only after this
+        window = min(model.context, max_context or model.context)
         basic = [REPORT_INABILITY, LOAD_MESSAGE, *READERS.values()]
         options = []
         for hidden in ((), served, (*served, *own)):
@@ -70,12 +76,12 @@ class Toolbox:
                     offered,
                     tuple(tool.name for tool in by_name),
                     await prompt_tokens(".", offered) - bare,
-                    model.context,
+                    window,
                     count,
                     max_result,
                 )
             )
-            if options[-1].tokens <= model.context * _DESCRIPTIONS:
+            if options[-1].tokens <= window * _DESCRIPTIONS:
                 return options[-1]
         # In a very small window, searching may save too little to be worth the extra steps.
         return options[-1] if options[-1].tokens < options[0].tokens / 2 else options[0]

@@ -14,6 +14,7 @@ from typing import TypeVar
 from pydantic import ByteSize, Field
 
 from hotseat.core.errors import InputError, ToolError
+from hotseat.core.home import expanded
 from hotseat.core.settings import Settings, validated
 from hotseat.tools.sandbox.custom import Confine
 from hotseat.tools.sandbox.policy import Policy
@@ -61,7 +62,7 @@ class Workspace:
     ) -> None:
         given = {"env": env, "memory": memory, "timeout": timeout, "max_output": max_output}
         settings = validated(SandboxSettings, {k: v for k, v in given.items() if v is not None})
-        root = Path(root).expanduser().absolute()
+        root = expanded(root).absolute()
         if not root.is_dir():
             raise InputError(f"the workspace {root} is not a folder: create it, or name another")
         self.root = root.resolve()
@@ -99,7 +100,7 @@ class Workspace:
     def _paths(self, key: str, paths: Iterable[str | Path]) -> list[Path]:
         if isinstance(paths, str | Path):
             raise InputError(f"`{key}` must be a list, such as [{str(paths)!r}]")
-        return [self.root / Path(path).expanduser() for path in paths]
+        return [self.root / expanded(path) for path in paths]
 
     def _execute(
         self, command: Sequence[str], stdin: bytes, isolated: bool, stop: threading.Event

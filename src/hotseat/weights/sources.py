@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from hotseat.core.errors import InputError
+from hotseat.core.home import expanded
 from hotseat.core.settings import suggest
 from hotseat.weights.header import SHARD, shard_names
 
@@ -80,7 +81,7 @@ def parse_source(source: str | Path, base: Path = Path()) -> HubSource | OllamaS
             return OllamaSource.named(source.partition(":")[2])
         if not source or source.lower().startswith("hf:"):
             raise InputError(f"`{source}` is not a model: write hf:OWNER/REPO[:QUANT]")
-    return base / Path(source).expanduser()
+    return base / expanded(source)
 
 
 def no_such_model(source: str, configured: Iterable[str] = ()) -> InputError:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from hotseat.core.errors import InputError
+from hotseat.core.home import expanded
 
 
 def locate(store: str | Path, folder: Path) -> Path | str:
@@ -18,4 +19,4 @@ def locate(store: str | Path, folder: Path) -> Path | str:
     name = rest.removeprefix("/") if scheme else str(store)
     if name.strip() in ("", ":memory:"):
         raise InputError("a SQLite store needs a file: for a session in memory, use no store")
-    return folder / Path(name).expanduser()
+    return folder / expanded(name)

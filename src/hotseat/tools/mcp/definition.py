@@ -17,6 +17,7 @@ from dotenv.parser import parse_stream
 from pydantic import BeforeValidator, PositiveFloat, field_validator, model_validator
 
 from hotseat.core.errors import InputError
+from hotseat.core.home import expanded
 from hotseat.core.settings import Settings
 from hotseat.core.text import read_file
 from hotseat.tools.mcp.variables import Variables
@@ -168,7 +169,7 @@ class Definition:
         return self.variables.expand(text, secrets) if self.variables else text
 
     def _path(self, text: str) -> Path:
-        return self.folder / os.path.expanduser(text)  # noqa: PTH111 (`Path`'s raises on `~nobody`)
+        return self.folder / expanded(text)
 
 
 def _read_env(path: Path) -> dict[str, str]:

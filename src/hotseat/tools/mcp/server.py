@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from hotseat.core import background
 from hotseat.core.errors import ClosedError, InputError, ToolError
+from hotseat.core.home import expanded
 from hotseat.core.messages import Json
 from hotseat.core.settings import validated
 from hotseat.tools.mcp import config, names
@@ -70,8 +71,8 @@ class McpServer:
         `workspace` is the project folder: by default the file's, or the one that holds its
         `.vscode` or `.cursor` folder.
         """
-        folder = None if workspace is None else Path(workspace).expanduser().resolve()
-        definitions = config.read(Path(path).expanduser().absolute(), folder)
+        folder = None if workspace is None else expanded(workspace).resolve()
+        definitions = config.read(expanded(path).absolute(), folder)
         return [cls.__new__(cls)._define(definition) for definition in definitions]
 
     def _define(self, definition: Definition) -> Self:
