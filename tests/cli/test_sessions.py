@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -99,10 +100,28 @@ def test_a_session_continues_warm_from_another_folder_and_deleting_it_deletes_it
     assert [session["session_id"] for session in listed] == ["copy", "other"]
 
 
+def test_a_session_keeps_to_its_own_project_unless_it_is_moved_on_purpose(tmp_path):
+    assert hotseat("run", "-a", "talker", "--session", "s", "Go").returncode == 4
+    other = shutil.copytree(tmp_path, tmp_path / "other", ignore=lambda *_: ["home", "other"])
+    (tmp_path / "empty").mkdir()
+    os.chdir(other)
+    for agent in ([], ["-a", "talker"], ["-a", "free"]):
+        refused = hotseat("run", *agent, "--session", "s", "Go")
+        assert refused.returncode == 2
+        assert f"belongs to {tmp_path}/hotseat.toml" in refused.stderr
+
+    os.chdir(tmp_path / "empty")
+    assert hotseat("run", "-a", "free", "--session", "s", "Go").returncode == 0
+    assert ((tmp_path / "lines").exists(), (other / "lines").exists()) == (True, False)
+    hotseat("run", "--config", other / "hotseat.toml", "--session", "s", "Go")
+    assert (other / "lines").exists()
+
+
 def test_an_approval_is_recorded_by_one_process_and_acted_on_by_another():
     paused = hotseat("run", "-a", "gated", "--session", "s", "Go")
     assert paused.returncode == 3
     assert "hotseat sessions approve s" in paused.stderr
+    assert [hotseat("sessions", "show", "s", *w).returncode for w in ([], ["--wait"])] == [0, 3]
     assert hotseat("sessions", "approve", "s", "wrong").returncode == 2
     assert hotseat("sessions", "approve", "s").returncode == 0
     assert not Path("lines").exists()

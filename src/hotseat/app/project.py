@@ -89,7 +89,13 @@ class Project:
         here = self.local.origin
         if not (before := await Origin.of(last, self.store)):
             return replace(here, agent=here.agent or last.agent)
+        has_own, had_own = here.file.is_file(), before.file.is_file()
+        if has_own and had_own and not (self.choices.config or here.file.samefile(before.file)):
+            raise InputError(  # or its agents would work on the other project's files
+                f"session {last.session_id} belongs to {before.file}, not to this folder's: "
+                "name another session, or with --config the file that is to go on with it"
+            )
+        file = here.file if self.choices.config or (has_own and not had_own) else before.file
         if here.agent not in (None, before.agent):
-            return here
-        moved = self.choices.config or (here.file.is_file() and not before.file.is_file())
-        return Origin(here.file if moved else before.file, before.agent, here.model or before.model)
+            return replace(here, file=file)
+        return Origin(file, before.agent, here.model or before.model)

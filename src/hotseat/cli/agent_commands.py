@@ -16,7 +16,7 @@ from hotseat.cli import flags
 @flags.session
 @flags.schema
 @click.option("--rounds", type=flags.COUNT, metavar="N", help="In place of the team's own bound.")
-@click.option("--to", metavar="NAME", help="The one member of the team who is to answer.")
+@click.option("--to", type=flags.NAME, help="The one member of the team who is to answer.")
 @click.option(
     "--in-parts",
     is_flag=True,
@@ -83,7 +83,9 @@ def chat(
 @flags.files
 @flags.model
 @flags.config
-@flags.session
+@click.option(
+    "--session", type=flags.NAME, metavar="ID", help="The session that it would continue."
+)
 @flags.schema
 @click.option("--shadow", type=Path, help="A second configuration, to compare with.")
 @flags.json
@@ -111,10 +113,15 @@ def explain(
 
 
 @click.command
-@click.option("--host", metavar="HOST", help="The address to listen on, in place of 127.0.0.1.")
+@click.option(
+    "--host",
+    type=flags.NAME,
+    metavar="HOST",
+    help="The address to listen on, in place of 127.0.0.1.",
+)
 @click.option(
     "--port",
-    type=click.IntRange(0, 65535),
+    type=flags.Whole(0, 65535),
     metavar="N",
     help="The port to listen on, in place of 8377. 0 takes any that is free.",
 )
@@ -136,6 +143,7 @@ def serve(host: str | None, port: int | None, model: str | None, config: Path | 
     "-m",
     "--model",
     "models",
+    type=flags.NAME,
     metavar="MODEL",
     multiple=True,
     help="A model to host. May be repeated. Without it, all that load on this machine.",
@@ -165,7 +173,7 @@ def top(config: Path | None) -> None:
 
 
 @click.command
-@click.option("-m", "--model", metavar="SOURCE", help="The source of its model.")
+@click.option("-m", "--model", type=flags.NAME, metavar="SOURCE", help="The source of its model.")
 @click.option(
     "--prompts",
     is_flag=True,
@@ -175,6 +183,8 @@ def init(model: str | None, prompts: bool) -> None:
     """Write a commented hotseat.toml in this folder."""
     from hotseat.cli.starter import write_prompts, write_starter
 
+    if prompts and model is not None:
+        raise click.UsageError("--prompts writes no configuration, so it takes no --model.")
     write_prompts() if prompts else write_starter(model)
 
 

@@ -6,7 +6,24 @@ import click
 
 from hotseat.core.errors import InputError
 
-COUNT = click.IntRange(min=1)
+
+class Whole(click.IntRange):
+    name = "whole number"
+
+
+class _Name(click.ParamType[str]):
+    """Click would take the next flag for the value of one whose own was forgotten."""
+
+    name = "name"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        others = ctx.command.get_params(ctx) if ctx and value.startswith("-") else ()
+        if any(value in other.opts for other in others):
+            self.fail(f"it needs a value, and {value} is the next flag.", param, ctx)
+        return value
+
+
+COUNT, NAME = Whole(min=1), _Name()
 
 
 def _whole_prompt(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> str:
@@ -16,7 +33,7 @@ def _whole_prompt(_: click.Context, __: click.Parameter, words: tuple[str, ...])
 
 
 prompt = click.argument("prompt", nargs=-1, metavar="[PROMPT]", callback=_whole_prompt)
-agent = click.option("-a", "--agent", metavar="NAME", help="An agent or team of the configuration.")
+agent = click.option("-a", "--agent", type=NAME, help="An agent or team of the configuration.")
 files = click.option(
     "-f",
     "--file",
@@ -28,12 +45,15 @@ files = click.option(
 model = click.option(
     "-m",
     "--model",
+    type=NAME,
     metavar="MODEL",
     help="The model for all agents: a name from the configuration, an alias, "
     "hf:OWNER/REPO[:QUANT], ollama:NAME, a GGUF file or a safetensors folder.",
 )
 config = click.option("--config", type=Path, help="A configuration other than ./hotseat.toml.")
-session = click.option("--session", metavar="ID", help="A session to continue, or to create.")
+session = click.option(
+    "--session", type=NAME, metavar="ID", help="A session to continue, or to create."
+)
 schema = click.option("--schema", type=Path, help="A JSON schema that the answer must fit.")
 detach = click.option(
     "--detach",

@@ -28,13 +28,15 @@ def hotseat(context: click.Context) -> None:
 
 def main() -> int:
     """Not click's own `main`, which has other exit codes and prints errors as they are."""
+    words = [*sys.argv[2:], "--help"] if sys.argv[1:2] == ["help"] else sys.argv[1:]
     try:
-        with hotseat.make_context("hotseat", sys.argv[1:]) as context:
+        with hotseat.make_context("hotseat", words) as context:
             return int(hotseat.invoke(context) or 0)
     except click.exceptions.Exit as shown:  # the help, or the version
         return shown.exit_code
     except click.UsageError as error:
-        return _fail(error.format_message(), 2)
+        command = error.ctx.command_path if error.ctx else "hotseat"
+        return _fail(f"{error.format_message()} See `{command} --help`.", 2)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has left, as `head` does

@@ -29,7 +29,8 @@ def new_task(
 ) -> Task:
     if files and os.path.isfile(prompt):  # noqa: PTH113  (Path raises on a long prompt)
         raise InputError(f"{prompt} is a file, not a prompt: give each file its own -f")
-    attachments = [Attachment.read(file) for file in files]
+    prompt = "" if prompt == "-" else prompt  # piped input needs no name, but habit gives it one
+    attachments = [Attachment.read(file) for file in files if file != Path("-")]
     if piped := _piped_input():
         if prompt:
             attachments.append(Attachment("stdin", piped))

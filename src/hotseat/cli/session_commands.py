@@ -34,14 +34,14 @@ def list_(limit: int, config: Path | None, as_json: bool) -> None:
 
 @sessions.command
 @_id
-@click.option("--wait", is_flag=True, help="First wait until it is no longer running.")
+@click.option("--wait", is_flag=True, help="First wait until it has ended, and exit as it did.")
 @flags.config
 @flags.json
-def show(id: str, wait: bool, config: Path | None, as_json: bool) -> None:
+def show(id: str, wait: bool, config: Path | None, as_json: bool) -> int:
     """Show a session's status, messages and snapshots."""
     from hotseat.cli.sessions import show_session
 
-    show_session(config, id, wait=wait, as_json=as_json)
+    return show_session(config, id, wait=wait, as_json=as_json)
 
 
 @sessions.command
@@ -79,7 +79,14 @@ def approve(id: str, call: str | None, always: bool, config: Path | None) -> Non
 @sessions.command
 @_id
 @_call
-@click.option("--reason", default="", show_default=False, help="What the model is told.")
+@click.option(
+    "--reason",
+    type=flags.NAME,
+    metavar="TEXT",
+    default="",
+    show_default=False,
+    help="What the model is told.",
+)
 @flags.config
 def deny(id: str, call: str | None, reason: str, config: Path | None) -> None:
     """Record that one pending call may not run, or that none may."""

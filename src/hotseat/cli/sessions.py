@@ -11,8 +11,10 @@ from hotseat.app.rulings import Ruling
 from hotseat.app.runs import Runs, Task
 from hotseat.cli.destination import elsewhere
 from hotseat.cli.hints import show_pending
+from hotseat.cli.presenter import EXIT_CODES
 from hotseat.cli.terminal import note, out, table, write
 from hotseat.core.errors import NotFoundError
+from hotseat.core.events import FinishReason
 from hotseat.core.text import one_line
 from hotseat.sessions.entries import Answer
 from hotseat.sessions.export import as_dict, as_markdown, standing, summary
@@ -21,6 +23,7 @@ from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 T = TypeVar("T")
 
 _GLIMPSE = 40  # characters
+_CUT_SHORT = (SnapshotStatus.PAUSED, SnapshotStatus.EXPIRED, SnapshotStatus.ABORTED)
 
 
 def _with_project(config: Path | None, work: Callable[[Project], Awaitable[T]]) -> T:
@@ -46,8 +49,8 @@ def list_sessions(config: Path | None, limit: int, *, as_json: bool) -> None:
         note("There are more: raise --limit." if found else "There are no sessions yet.")
 
 
-def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> None:
-    async def show(project: Project) -> None:
+def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> int:
+    async def show(project: Project) -> Snapshot:
         snapshot = await project.find(id)
         try:
             snapshot = await project.store.wait(snapshot.id) if wait else snapshot
@@ -57,16 +60,18 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
         turns = await project.store.snapshots(session.id)
         if as_json:
             write(json.dumps(as_dict(session, snapshot, turns, whole=False)) + "\n")
-            return
+            return snapshot
         write(as_markdown(session, snapshot, whole=False) + "\n")
         if answers := session.answers:
             out.print(table((">round", "speaker", "about", "answer"), map(_cells, answers)), "")
         rows = ((s.id, s.parent_id or "", standing(s), _when(s)) for s in turns)
         out.print(table(("snapshot", "parent", "status", "updated"), rows))
-        if snapshot.status is SnapshotStatus.PAUSED or session.pending:
+        if snapshot.status in _CUT_SHORT or session.pending:
             show_pending(session.pending, session.id, project.choices)
+        return snapshot
 
-    _with_project(config, show)
+    reason = _with_project(config, show).finish_reason
+    return EXIT_CODES[reason or FinishReason.FAILED] if wait else 0
 
 
 def export_session(config: Path | None, id: str, *, as_json: bool) -> None:

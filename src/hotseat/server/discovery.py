@@ -1,7 +1,7 @@
 """How a command finds a server that runs the same configuration from the same home."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 
 from hotseat.app.local import LocalRuns
 from hotseat.app.server_config import ServerConfig
@@ -33,9 +33,10 @@ def advertise(notice: Notice, local: LocalRuns, url: str, key: str) -> None:
 
 
 def servers_of(local: LocalRuns) -> list[Address]:
-    """Those of this configuration file, as it is now or as it was."""
-    posted = (Address(**one["server"]) for _, one in notices(Home.find()) if "server" in one)
-    return [address for address in posted if address.project == project_of(local)]
+    """Those of this configuration file, as it is or was. A later release may post more fields."""
+    posted = (one["server"] for _, one in notices(Home.find()) if "server" in one)
+    found = (Address(*(one[field.name] for field in fields(Address))) for one in posted)
+    return [address for address in found if address.project == project_of(local)]
 
 
 def find_server(local: LocalRuns) -> Address | None:

@@ -28,7 +28,10 @@ class Catalogue:
         own = self._own()
         if (meant := name if name in own else self._aliased(name)) not in own:
             brief = meant[:_LONGEST_NAME]
-            raise NotFoundError(f"no model, agent or team `{brief}`: {suggest(brief, self)}")
+            raise NotFoundError(
+                f"no model, agent or team `{brief}`: {suggest(brief, self)} "
+                "(`aliases`, under [server], can give one of them this name)"
+            )
         roster = self.service.roster
         return roster.models[meant] if meant in self._models() else roster[meant]
 
