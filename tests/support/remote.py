@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # Steps of a stream, beside its events. After STALL it sends only pings until the client hangs up.
 CUT, STALL = object(), object()
+SILENCE = object()  # in place of an answer: the connection closes
 
 
 @dataclass
@@ -101,7 +102,8 @@ class Provider(ThreadingHTTPServer):
         self.routes = {}
         self.seen = []
         self.hung_up = threading.Event()
-        self.closing = False
+        self.closing = self.keeps_alive = False
+        self.connections = []  # an event for each, which is set once it has closed
 
     def play(self, *replies):
         self.script.extend(replies)
@@ -118,8 +120,13 @@ def _asks_for_a_reply(path):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
+    def handle(self):
+        self.server.connections.append(closed := threading.Event())
+        with suppress(ConnectionError):
+            super().handle()
+        closed.set()
+
     def do_POST(self):
-        self.close_connection = True
         path, data = (
             self.path.split("?")[0],
             self.rfile.read(int(self.headers["content-length"] or 0)),
@@ -130,7 +137,9 @@ class _Handler(BaseHTTPRequestHandler):
             answer = self.server.script.popleft()
         else:
             answer = self.server.routes.get(path, Plain(404))
-        with suppress(ConnectionError):
+        if answer is SILENCE:
+            self.close_connection = True
+        else:
             (self._plain if isinstance(answer, Plain) else self._stream)(answer)
 
     do_GET = do_POST
@@ -160,8 +169,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _begin(self, status, headers):
         self.send_response(status)
-        for name, value in (headers | {"connection": "close"}).items():
+        for name, value in headers.items():
             self.send_header(name, value)
+        if not self.server.keeps_alive:
+            self.send_header("connection", "close")
         self.end_headers()
 
     def _send(self, text):

@@ -13,6 +13,7 @@ from hotseat.agents.result import Result
 from hotseat.agents.scope import Opening, Scope, Work
 from hotseat.core.errors import InputError, StoppedError
 from hotseat.core.events import Event
+from hotseat.core.shelf import shelving
 from hotseat.sessions.session import Session
 
 log = logging.getLogger(__name__)
@@ -84,6 +85,7 @@ class Course:
             with _logging_failure():
                 self.on_event(event)
 
+    @shelving()
     async def _supervise(self) -> None:
         # Created in this order, the run has begun before it can be aborted, and so it has an end.
         running = asyncio.create_task(self.scope.conduct(self._opening, self.work))

@@ -54,8 +54,6 @@ class AnthropicModel(RemoteModel):
             async for event in stream:
                 for delta in reader.read(event):
                     yield delta
-                if reader.finish_reason:
-                    break
         if reader.stop_reason == "schema_enforcement_failed":  # its calls must not be run
             raise Fault("it did not keep to the schema")
         yield self._finished(

@@ -1,22 +1,26 @@
 """HTTP to a provider.
 
-Each call has a connection of its own, so a model belongs to no event loop and needs no closing.
+Connections last only as long as a run, so a model belongs to no event loop and needs no closing.
 """
 
+import asyncio
 import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 
+from hotseat.core import shelf
 from hotseat.core.errors import ProviderError
 from hotseat.core.messages import Json
 from hotseat.providers.faults import Fault
 
 _CONNECT_SECONDS = 10
+_LINGER_SECONDS = 0.05
 _ERROR_BYTES = 64 << 10
 _EVENT_BYTES = 16 << 20
 
@@ -39,9 +43,10 @@ async def chunks(url: str, headers: Mapping[str, str], body: Json) -> AsyncGener
     async with _exchange(url, headers, body) as response:
         if "text/event-stream" not in response.headers.get("content-type", "").lower():
             raise Fault(f"not an event stream: {await _opening(response)}", response.status_code)
-        async for event in httpx2.EventSource(response, max_event_size=_EVENT_BYTES):
+        events = aiter(httpx2.EventSource(response, max_event_size=_EVENT_BYTES))
+        async for event in events:
             if event.data == "[DONE]":
-                return
+                break
             if event.event == "error":
                 raise Fault(event.data)
             if event.data and event.event != "ping":
@@ -49,6 +54,12 @@ async def chunks(url: str, headers: Mapping[str, str], body: Json) -> AsyncGener
                 if chunk.get("error") or chunk.get("object") == "error":
                     raise Fault(event.data)
                 yield chunk
+                if chunk.get("type") == "message_stop":
+                    break
+        # A connection can be used again only if its stream has been read to the end.
+        with suppress(httpx2.HTTPError, OSError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await anext(events, None)
 
 
 @asynccontextmanager
@@ -58,10 +69,7 @@ async def _exchange(
     method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
     headers = {"content-type": "application/json", **headers}
     try:
-        async with (
-            new_client() as client,
-            client.stream(method, url, headers=headers, content=content) as response,
-        ):
+        async with _sent(method, url, headers, content) as response:
             if not response.is_success:
                 moved = "a redirect, which is not followed" if response.is_redirect else ""
                 said = moved or await _opening(response)
@@ -73,6 +81,27 @@ async def _exchange(
         raise Fault(f"cannot connect ({error or 'timed out'}): is the server up?") from None
     except (httpx2.HTTPError, OSError) as error:
         raise Fault(f"the connection was lost ({type(error).__name__})") from None
+
+
+@asynccontextmanager
+async def _sent(
+    method: str, url: str, headers: Mapping[str, str], content: str | None
+) -> AsyncIterator[httpx2.Response]:
+    """A server may close an idle connection just as it is used again, which is no outage."""
+    origin = urlsplit(url)[:2]
+    client = (kept := shelf.take(origin)) or new_client()
+    try:
+        request = client.build_request(method, url, headers=headers, content=content)
+        try:
+            response = await client.send(request, stream=True)
+        except (httpx2.RemoteProtocolError, httpx2.ReadError):
+            if not kept:
+                raise
+            response = await client.send(request, stream=True)
+        async with aclosing(response):
+            yield response
+    finally:
+        await shelf.put_back(origin, client)
 
 
 async def _opening(response: httpx2.Response) -> str:
