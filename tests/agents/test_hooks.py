@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from hotseat import Agent, InputError, Parallel, Session, Team, ToolContext, tool
+from hotseat import Agent, InputError, Parallel, RoundRobin, Session, Team, ToolContext, tool
 from hotseat.testing import ScriptedModel
 from tests.support.prompts import extends, fetch, text_of
-from tests.support.running import call, collect, results
+from tests.support.running import call, collect, never, results
 
 
 async def test_a_listener_hears_what_a_stream_yields_and_cannot_fail_the_run(caplog):
@@ -35,7 +35,7 @@ async def test_own_facts_are_told_once_and_again_as_they_change_or_go():
         await session.edit(custom={"user": user})
         await agent.run("Go", session=session)
     assert all(map(extends, model.requests, model.requests[1:]))
-    told = ["It is Ada.", "It is Bob.", "of user no longer holds", "Today is"]
+    told = ["It is Ada.", "It is Bob.", "of `user` no longer holds", "Today is"]
     assert [*map(text_of(model.requests[-1]).count, told)] == [1, 1, 1, 0]
 
 
@@ -44,7 +44,7 @@ async def test_own_facts_stand_beside_the_built_in_ones_and_return_after_a_compa
     agent = Agent(
         "a",
         model,
-        facts=lambda _: {"user": "It is Ada."},
+        facts=lambda _: {"date": "It is Ada."},
         world_state=True,
         max_context=600,
         compaction="sliding_window",
@@ -64,9 +64,31 @@ async def test_facts_of_the_wrong_shape_fail_the_run():
         Agent("a", ScriptedModel(), facts={"user": "It is Ada."})
 
 
-async def test_an_agents_own_window_binds_its_fallbacks_too():
-    agent = Agent("a", ScriptedModel(), fallbacks=[ScriptedModel()], max_context=400)
-    assert "the window 400" in str((await agent.run("word " * 500)).error)
+@pytest.mark.parametrize("context", [300, 8192])
+async def test_an_agents_own_window_binds_its_fallbacks_too(context):
+    first, second = ScriptedModel(context=context), ScriptedModel()
+    result = await Agent("a", first, fallbacks=[second], max_context=400).run("word " * 500)
+    assert (result.finish_reason, second.requests) == ("rejected", [])
+
+
+@pytest.mark.parametrize("own", [{"facts": lambda _: {}}, {"max_context": 400}])
+def test_members_of_one_transcript_must_be_told_alike(own):
+    members = [Agent("a", ScriptedModel(), **own), Agent("b", ScriptedModel())]
+    with pytest.raises(InputError, match="the same `facts`"):
+        Team("t", members, mode=RoundRobin(), transcript="shared")
+
+
+async def test_an_async_tool_knows_in_its_clean_up_that_it_was_cancelled():
+    async def wait(context: ToolContext):
+        try:
+            seen.append(context.cancelled)
+            await never()
+        finally:
+            seen.append(context.cancelled)
+
+    seen = []
+    await Agent("a", ScriptedModel(call("wait"), "Over"), tools=[wait], tool_timeout=0.01).run("Go")
+    assert seen == [False, True]
 
 
 @pytest.mark.parametrize("whose", ["agent", "team"])

@@ -105,8 +105,10 @@ def test_a_session_keeps_to_its_own_project_unless_it_is_moved_on_purpose(tmp_pa
     other = shutil.copytree(tmp_path, tmp_path / "other", ignore=lambda *_: ["home", "other"])
     (tmp_path / "empty").mkdir()
     os.chdir(other)
-    for agent in ([], ["-a", "talker"], ["-a", "free"]):
-        refused = hotseat("run", *agent, "--session", "s", "Go")
+    (other / "hotseat.toml").unlink()
+    (other / "hotseat.toml").symlink_to(tmp_path / "hotseat.toml")
+    for line in ("run --session s Go", "run -a free --session s Go", "sessions approve s"):
+        refused = hotseat(*line.split())
         assert refused.returncode == 2
         assert f"belongs to {tmp_path}/hotseat.toml" in refused.stderr
 

@@ -735,3 +735,48 @@ async def test_a_part_of_a_session_has_no_state_of_its_own():
     result = await Team("t", [Agent("a", ScriptedModel("A"))]).run("Go")
     with pytest.raises(InputError, match="a part of another"):
         _ = result.session.child("a").state
+
+
+async def test_an_approved_call_that_is_edited_out_never_runs(store):
+    ran, session = [], Session("s", store=store)
+    risky = tool(lambda: ran.append(1), name="risky", risky=True)
+    agent = Agent("a", ScriptedModel(call("risky"), "First", "Second"), tools=[risky])
+    [pending] = (await agent.run("Go", session=session)).pending
+    await session.decide(pending.approve())
+    for answer in ("First", "Second"):
+        await session.edit(messages=session.messages[:1])
+        assert (await agent.run(session=session)).output == answer
+    assert ran == []
+
+
+async def test_an_edit_is_a_point_to_go_back_to_and_finishes_no_failed_turn(store):
+    agent = Agent("a", ScriptedModel("Secret", ValueError("down"), "Over"))
+    await agent.run("Go", session=(session := Session("s", store=store)))
+    await session.edit(messages=[session.messages[0], Message("assistant", "Redacted")])
+    edited = session.snapshot_id
+    assert (await agent.run("More", session=session)).last_good_snapshot_id == edited
+    await session.edit(custom=1)
+    latest = await store.latest("s")
+    assert (latest.status, latest.error) == ("failed", "ValueError: down")
+    assert (await agent.run(session=session)).output == "Over"
+
+
+async def test_a_teams_history_cannot_be_replaced_but_its_state_can():
+    team = Team("t", [Agent("a", ScriptedModel("A", "B"))])
+    session = (await team.run("Go")).session
+    with pytest.raises(InputError, match="a team's history"):
+        await session.edit(messages=[])
+    await session.edit(custom=1)
+    assert (await team.run("More", session=session)).answers[0].text == "B"
+
+
+async def test_an_abort_holds_before_a_stream_is_read_and_as_an_input_comes():
+    async def inputs():
+        runner.abort()
+        yield "a"
+
+    runner = SessionRunner(echo)
+    unread = runner.stream(["a"])
+    runner.abort()
+    assert await collect(unread) == []
+    assert (await runner.run(inputs())).finish_reason == "aborted"

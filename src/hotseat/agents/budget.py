@@ -67,7 +67,8 @@ class Budget:
                     continue
                 fit.check(tokens)
             except ContextOverflowError:
-                bound = self._narrowed or fit.window == self._scope.terms.bound(self._agent)
+                most = self._scope.terms.bound(self._agent) or inf
+                bound = self._narrowed or tokens + fit.least > most
                 if bound or not self._agent.fallbacks:  # or else one of them may have room
                     raise
             return request, await assembly.manifest(plan, extras, tokens)

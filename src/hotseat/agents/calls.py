@@ -199,15 +199,16 @@ class Calls:
 async def _attempt(
     tool: Tool, call: ToolCall, context: CallContext, seconds: float
 ) -> tuple[bool, str]:
+    task, clock = asyncio.current_task(), asyncio.timeout(None if math.isinf(seconds) else seconds)
+    assert task
+    context.given_up = lambda: clock.expired() or task.cancelling() > 0
     try:
-        async with asyncio.timeout(None if math.isinf(seconds) else seconds) as clock:
+        async with clock:
             return True, as_text(await tool.run(deepcopy(call.arguments), context))
     except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
         if question := _question_in(error):
             raise question from None
-        aborted = bool((task := asyncio.current_task()) and task.cancelling())
-        context.given_up = aborted or clock.expired()
-        if aborted:
+        if task.cancelling():
             raise asyncio.CancelledError from error
         if clock.expired():
             return False, f"The call timed out after {seconds:g} s. It may still have taken effect."

@@ -35,8 +35,7 @@ class Feed:
                     return
                 finally:
                     self._wait = None
-                if not self.cut:
-                    yield input
+                yield input
 
 
 async def _each(inputs: Inputs) -> AsyncGenerator[Input, None]:

@@ -86,10 +86,7 @@ class Runnable(ABC):
         A team may be given other `rounds` than its mode's, put the prompt `to` one member, or read
         attachments that are longer than the window `in_parts`.
         """
-        if not isinstance(session, Session | None):
-            raise InputError("`session` must be a Session, such as an earlier result's")
-        if session and inner_session(session).path:
-            raise InputError(f"{session.id} is a part of another session, and only for reading")
+        _check_session(session)
         if inspect.iscoroutinefunction(on_event) or not (on_event is None or callable(on_event)):
             raise InputError("`on_event` must be a plain function: to await, read `stream`")
         opening, shape = self._read(prompt, attachments, output, rounds, to, in_parts)
@@ -115,6 +112,7 @@ class Runnable(ABC):
         first. They are assembled in a copy of the session, and nothing is sent or stored."""
         if not isinstance(prompt, str):  # to resume would be to run the calls that are open
             raise InputError("only a prompt that is a string can be explained")
+        _check_session(session)
         copy = session and copy_in_memory(await session.load())
         run = self.stream(prompt, session=copy, **options)
         found: list[Preview] = []
@@ -170,3 +168,10 @@ class Runnable(ABC):
 
     @abstractmethod
     async def _work(self, scope: Scope) -> Outcome: ...
+
+
+def _check_session(session: Session | None) -> None:
+    if not isinstance(session, Session | None):
+        raise InputError("`session` must be a Session, such as an earlier result's")
+    if session and inner_session(session).path:
+        raise InputError(f"{session.id} is a part of another session, and only for reading")

@@ -68,7 +68,7 @@ class SessionRunner:
         return self._result
 
     def turn(self, input: Input = None, /, **options: Unpack[TurnOptions]) -> Run:
-        """One turn. Its arguments are those of `Agent.stream`."""
+        """One turn. The `options` are as for `Agent.stream`."""
         run = self._target.stream(input, session=self.session, on_event=self._on_event, **options)
         course = course_of(run)
         course.on_end, course.on_detach = self._ended, self._on_detach
@@ -78,12 +78,12 @@ class SessionRunner:
     def stream(self, inputs: Inputs) -> AsyncGenerator[Event, None]:
         """The events of one turn for each input. A turn that fails or is aborted is the last, and
         the inputs after it are left unread."""
-        return self._stream(Feed(inputs), current_tenant(), deque(maxlen=0))
+        return self._stream(self._feed(inputs), current_tenant(), deque(maxlen=0))
 
     async def run(self, inputs: Inputs) -> Result:
         """`stream`, for only the last turn's result."""
         last: deque[Result] = deque(maxlen=1)  # `result` may be that of a detached turn
-        async for _ in self._stream(feed := Feed(inputs), current_tenant(), last):
+        async for _ in self._stream(feed := self._feed(inputs), current_tenant(), last):
             pass
         if not last and feed.cut:
             raise StoppedError("the runner was aborted before its first input")
@@ -103,6 +103,10 @@ class SessionRunner:
         for scope in self._unfinished:
             scope.aborted.set()
 
+    def _feed(self, inputs: Inputs) -> Feed:
+        self._feeds.add(feed := Feed(inputs))
+        return feed
+
     def _ended(self, result: Result) -> object:
         self._result = result
         return self._on_turn_end(result) if self._on_turn_end else None
@@ -111,13 +115,14 @@ class SessionRunner:
         self, feed: Feed, owner: str, results: deque[Result]
     ) -> AsyncGenerator[Event, None]:
         """It may well be read outside the block of the tenant for whom it was made."""
-        self._feeds.add(feed)
         with tenant(owner):
             await self._check_owner()
         async with aclosing(feed.inputs()) as remaining:
             async for input in remaining:
                 with tenant(owner):
                     run = self.turn(input)
+                if feed.cut:  # in the very moment that this input came
+                    run.abort()
                 async with run:
                     async for event in run:
                         yield event

@@ -28,7 +28,7 @@ async def facts_from(source: Facts, session: Session) -> Mapping[str, str]:
         isinstance(text, str) for text in (*facts, *facts.values())
     ):
         raise TypeError(f"`facts` must return a dict of sentences by name, not {facts!r:.80}")
-    return facts
+    return {f"`{name}`": text for name, text in facts.items()}  # apart from the built-in ones
 
 
 def news(facts: Mapping[str, str], told: Mapping[str, str]) -> dict[str, str]:

@@ -69,6 +69,10 @@ class Project:
     async def session_at(self, id: str) -> Session:
         return await self.read(await self.find(id))
 
+    async def check_own(self, id: str) -> None:
+        if before := await Origin.of(last := await self.find(id), self.store):
+            self._check_same(last, before)
+
     async def assign(self, task: Task) -> Task:
         """The task, for the agent or team that all of this command's runs will use. Loading its
         model may take minutes, so a session that is busy is refused here already."""
@@ -89,13 +93,20 @@ class Project:
         here = self.local.origin
         if not (before := await Origin.of(last, self.store)):
             return replace(here, agent=here.agent or last.agent)
-        has_own, had_own = here.file.is_file(), before.file.is_file()
-        if has_own and had_own and not (self.choices.config or here.file.samefile(before.file)):
-            raise InputError(  # or its agents would work on the other project's files
-                f"session {last.session_id} belongs to {before.file}, not to this folder's: "
-                "name another session, or with --config the file that is to go on with it"
-            )
-        file = here.file if self.choices.config or (has_own and not had_own) else before.file
+        self._check_same(last, before)
+        moved = self.choices.config or (here.file.is_file() and not before.file.is_file())
+        file = here.file if moved else before.file
         if here.agent not in (None, before.agent):
             return replace(here, file=file)
         return Origin(file, before.agent, here.model or before.model)
+
+    def _check_same(self, last: Snapshot, before: Origin) -> None:
+        """Projects share a store, and a name that both use must not lead to the other's files."""
+        ours, theirs = self.local.origin.file, before.file
+        if self.choices.config or not (ours.is_file() and theirs.is_file()):
+            return
+        if not (ours.samefile(theirs) and ours.parent.samefile(theirs.parent)):
+            raise InputError(
+                f"session {last.session_id} belongs to {theirs}, not to this folder's: "
+                "name another session, or with --config the file that is to go on with it"
+            )

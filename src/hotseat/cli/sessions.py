@@ -14,7 +14,6 @@ from hotseat.cli.hints import show_pending
 from hotseat.cli.presenter import EXIT_CODES
 from hotseat.cli.terminal import note, out, table, write
 from hotseat.core.errors import NotFoundError
-from hotseat.core.events import FinishReason
 from hotseat.core.text import one_line
 from hotseat.sessions.entries import Answer
 from hotseat.sessions.export import as_dict, as_markdown, standing, summary
@@ -70,8 +69,11 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
             show_pending(session.pending, session.id, project.choices)
         return snapshot
 
-    reason = _with_project(config, show).finish_reason
-    return EXIT_CODES[reason or FinishReason.FAILED] if wait else 0
+    ended = _with_project(config, show)
+    if not wait:
+        return 0
+    reason = ended.finish_reason
+    return EXIT_CODES[reason] if reason else int(ended.status is SnapshotStatus.EXPIRED)
 
 
 def export_session(config: Path | None, id: str, *, as_json: bool) -> None:
@@ -92,6 +94,7 @@ def task_to_resume(config: Path | None, id: str) -> Task:
 
 def decide(config: Path | None, id: str, ruling: Ruling) -> None:
     async def record(project: Project) -> None:
+        await project.check_own(id)
         calls, left = ruling.split(await project.session_at(id), id)
         await _runs(project).decide(id, [*map(ruling.decide, calls)])
         note(f"Recorded for {', '.join(f'{call.name} ({call.call_id})' for call in calls)}.")

@@ -11,11 +11,13 @@ from hotseat.core.errors import InputError
 from hotseat.core.events import ArtifactAdded, FinishReason
 from hotseat.core.messages import Message
 from hotseat.sessions.custom import CustomType
+from hotseat.sessions.editing import replace_history, standing_end
 from hotseat.sessions.entries import (
     Answer,
     Artifact,
     Cleared,
     Decision,
+    Ended,
     Finished,
     answers_in,
 )
@@ -180,9 +182,7 @@ class Session:
 
         def change() -> None:
             if history is not None and history != self.messages:
-                if self._inner.pending:
-                    raise InputError("the history cannot change while calls wait for a person")
-                self._inner.append(self._inner.log.history.replacement(history))
+                replace_history(self._inner, history)
             for artifact in kept:
                 self.add_artifact(artifact)
             if document is not ...:
@@ -210,13 +210,16 @@ class Session:
             raise InputError(f"{self.id} is a part of another session: {verb} that")
 
     async def _edit(self, change: Callable[[], None], reason: FinishReason | None = None) -> None:
-        await self._inner.writer.open()
+        """Without a `reason`, the snapshot has that of the last turn."""
+        inner = self._inner
+        await inner.writer.open()
         try:
             change()
         finally:
-            waits = self._inner.pending or self._inner.log.progress.paused
-            as_it_was = FinishReason.PAUSED if waits else FinishReason.COMPLETED
-            await self._inner.writer.close(reason or as_it_was)
+            end = Ended(reason) if reason else standing_end(inner)
+            if inner.writer.changed and not reason:  # which makes it a point to go back to
+                inner.append(replace(end, snapshot_id=inner.snapshot_id))
+            await inner.writer.close(end.finish_reason, end.error)
         await asyncio.sleep(0)  # a cancel that had to wait for the store is raised here
 
 

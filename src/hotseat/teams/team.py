@@ -108,6 +108,13 @@ class Team(Runnable):
                 "to share a transcript, members need the same tools, or `share_tools`: tools head "
                 "the prompt, so all of it would be read again for every speaker"
             )
+        inner = [inner_agent(one) for one in panel if isinstance(one, Agent)]
+        told = [(one.facts, one.settings.max_context) for one in inner]
+        if any(one != told[0] for one in told):
+            raise InputError(
+                "to share a transcript, members need the same `facts` and `max_context`, since "
+                "each is told what the others are"
+            )
 
     @property
     def _structured(self) -> bool:

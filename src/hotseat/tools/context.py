@@ -1,7 +1,7 @@
 """What a tool may know of the run that calls it."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hotseat.sessions.session import Session
@@ -65,8 +65,8 @@ class CallContext(ToolContext):
     def __init__(self, room: Room, workspace: Workspace, **rest: Any) -> None:
         super().__init__(workspace, **rest)
         self.room = room
-        self.given_up = False
+        self.given_up: Callable[[], bool] = lambda: False
 
     @property
     def cancelled(self) -> bool:
-        return self.given_up
+        return self.given_up()
