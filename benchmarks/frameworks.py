@@ -18,7 +18,7 @@ import hotseat
 from benchmarks.peers import STEPS
 
 NAMES = ("hotseat", "openai_agents", "langgraph", "pydantic_ai")
-RUNS, STARTS = 3, 7
+RUNS, STARTS = 9, 7
 BUILD = "import benchmarks.peers.in_{name} as it; agent = it.build({url!r})"
 RUN = "; import asyncio; assert asyncio.run(it.run(agent, {file!r})) == 'Done'"
 

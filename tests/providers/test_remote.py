@@ -55,6 +55,14 @@ async def test_a_reply_streams_and_reports_the_providers_cache(model, server, re
     assert (end.finish_reason, end.cache.source) == (FinishReason.LENGTH, "none")
 
 
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
+@pytest.mark.parametrize("text", ['漢字 😀 "\0', "half \ud83d"])
+async def test_any_text_arrives_as_it_was(model, server, reply, text):
+    server.play(reply("Hi"))
+    await collect(model.stream(Request((Message("user", text),))))
+    assert json.dumps(text) in json.dumps(server.bodies[0])
+
+
 async def test_an_agent_calls_tools_and_its_reasoning_goes_back(model, server, reply):
     calls = [("c1", "add", {"a": 1, "b": 2}), ("c2", "add", {"a": 30, "b": 4})]
     server.play(reply(reasoning="Sums", calls=calls), reply("37"))

@@ -1,6 +1,5 @@
 """One turn, resolved: what an agent's model is sent, and what each part of that costs."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -70,7 +69,7 @@ class Assembly:
             return
         told = log.history.told()
         if self.world:
-            facts |= await asyncio.to_thread(self.world.facts, told, self._just_read())
+            facts |= await self.world.facts(told, self._just_read())
         if self.agent.facts:
             facts |= await facts_from(self.agent.facts, outer_session(self.session))
         if changed := news(facts, told):

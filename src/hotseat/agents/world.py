@@ -1,5 +1,6 @@
 """What an agent is told of its surroundings: each fact once, and again only if it changes."""
 
+import asyncio
 import datetime
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -49,16 +50,19 @@ class World:
         if self._has_files:
             self._fixed["workspace"] = f"The workspace is {self._root}."
 
-    def facts(self, told: Mapping[str, str], read: Iterable[str]) -> dict[str, str]:
-        """What holds now, given the files that have just been `read`. It blocks."""
+    async def facts(self, told: Mapping[str, str], read: Iterable[str]) -> dict[str, str]:
+        """What holds now, given the files that have just been `read`."""
+        guides = await asyncio.to_thread(self._guides, told, read) if self._has_files else {}
+        return {"date": f"Today is {datetime.date.today():%A %Y-%m-%d}.", **self._fixed, **guides}
+
+    def _guides(self, told: Mapping[str, str], read: Iterable[str]) -> dict[str, str]:
         if latest := [guide for path in read for guide in self._guides_above(path)]:
             self._waiting, self._latest = [*self._waiting, *latest], latest[-1]
         unseen = [g for g in dict.fromkeys([*self._waiting, self._latest]) if g not in told]
         self._waiting = [guide for guide in unseen if guide != GUIDE and self._guide(guide)]
         guides = [GUIDE, *(key for key in told if key.endswith(GUIDE)), *self._waiting[:_AT_ONCE]]
         del self._waiting[:_AT_ONCE]
-        facts = {"date": f"Today is {datetime.date.today():%A %Y-%m-%d}.", **self._fixed}
-        return facts | {guide: self._guide(guide) for guide in guides if self._has_files}
+        return {guide: self._guide(guide) for guide in guides}
 
     def _guides_above(self, path: str) -> list[str]:
         file = (self._root / path).resolve()

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
+from pydantic_core import to_json
 
 from hotseat.core import shelf
 from hotseat.core.errors import ProviderError
@@ -66,7 +67,7 @@ async def chunks(url: str, headers: Mapping[str, str], body: Json) -> AsyncGener
 async def _exchange(
     url: str, headers: Mapping[str, str], body: Json | None
 ) -> AsyncIterator[httpx2.Response]:
-    method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+    method, content = ("GET", None) if body is None else ("POST", _encoded(body))
     headers = {"content-type": "application/json", **headers}
     try:
         async with _sent(method, url, headers, content) as response:
@@ -85,7 +86,7 @@ async def _exchange(
 
 @asynccontextmanager
 async def _sent(
-    method: str, url: str, headers: Mapping[str, str], content: str | None
+    method: str, url: str, headers: Mapping[str, str], content: bytes | None
 ) -> AsyncIterator[httpx2.Response]:
     """A server may close an idle connection just as it is used again, which is no outage."""
     origin = urlsplit(url)[:2]
@@ -102,6 +103,14 @@ async def _sent(
             yield response
     finally:
         await shelf.put_back(origin, client)
+
+
+def _encoded(body: Json) -> bytes:
+    """Every step sends the whole history, and pydantic writes it in a quarter of the time."""
+    try:
+        return to_json(body)
+    except ValueError:  # half a surrogate pair, which JSON can spell and UTF-8 cannot
+        return json.dumps(body).encode()
 
 
 async def _opening(response: httpx2.Response) -> str:

@@ -126,13 +126,13 @@ class Lease:
         if rows:
             rows[0]["after"] = self.position if self.position != self._length else None
         with self._database.writing() as connection:
-            status = self._fence(connection, end, **changes).status
+            status = self._fence(connection, end, **changes)
             if rows:
                 connection.execute(self._insertion, rows)
         if end:
             self.position = self._length = end
             self.saved += len(rows)
-        return SnapshotStatus(status)
+        return status
 
     def settle(
         self, records: Sequence[Record], reason: FinishReason, error: str | None
@@ -151,7 +151,9 @@ class Lease:
     def mark(self) -> str:
         """Put a finished snapshot of the state so far between this turn's and its parent."""
         with self._database.writing() as connection:
-            mark = self._fence(connection)._asdict()
+            self._fence(connection)
+            ours = snapshots.select().where(snapshots.c.id == self.snapshot_id)
+            mark = connection.execute(ours).one()._asdict()
             mark |= {
                 "id": new_snapshot_id(),
                 "status": SnapshotStatus.COMPLETED.value,
@@ -190,15 +192,15 @@ class Lease:
     def _renewal(self) -> sa.Update:
         now = self._database.now
         ours = (snapshots.c.id == self.snapshot_id) & (snapshots.c.worker == self.worker)
-        update = snapshots.update().where(ours, LIVE).returning(snapshots)
+        update = snapshots.update().where(ours, LIVE).returning(snapshots.c.status)
         return update.values(updated=now, expires=now + self._seconds)
 
     def _fence(
         self, connection: sa.Connection, position: int | None = None, **changes: Any
-    ) -> sa.Row[Any]:
+    ) -> SnapshotStatus:
         update = self._renewal.values(changes) if changes else self._renewal
-        if row := connection.execute(update, {"position": position} if position else {}).first():
-            return row
+        if status := connection.scalar(update, {"position": position} if position else {}):
+            return SnapshotStatus(status)
         raise SessionBusyError(
             f"session {self._session.id} was taken over or ended while this worker was silent, so "
             "what this worker did since has not been kept"
