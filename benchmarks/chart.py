@@ -6,7 +6,7 @@ from math import log10
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
-WIDTH, ROW, TOP, ORIGIN, DECADE = 820, 44, 44, 400, 185
+WIDTH, ROW, TOP, ORIGIN, DECADE = 820, 44, 44, 410, 185
 
 
 def rows():
@@ -34,8 +34,7 @@ def shapes(bottom):
         yield f'<text x="16" y="{y + 34}" fill="#57606a" font-size="12">{escape(other)}</text>'
         yield f'<path d="M{ORIGIN} {y + 22}H{x(ours)}" stroke="{colour}" stroke-width="18"/>'
         yield f'<path d="M{x(target)} {y + 9}v26" stroke="#1f2328" stroke-width="2"/>'
-        end = x(max(ours, target))
-        yield f'<text x="{end + 8}" y="{y + 27}" font-weight="600">{ours:g}x</text>'
+        yield f'<text x="{ORIGIN - 52}" y="{y + 27}" font-weight="600">{ours:g}x</text>'
 
 
 def chart():
