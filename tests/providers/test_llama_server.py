@@ -3,13 +3,14 @@
 import asyncio
 import socket
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
 
 from hotseat import Agent, ContextOverflowError, Message, ModelHost, Request, Sampling, ToolSpec
 from hotseat.core.errors import ToolsUnsupportedError, UnsuitableModelError
 from hotseat.core.messages import Image, ToolCall
+from hotseat.core.shelf import shelving
 from hotseat.providers.estimate import estimate
 from hotseat.providers.openai import OpenAIModel
 from tests.support import tiny
@@ -67,6 +68,19 @@ async def test_counts_are_exact_and_reuse_is_reported(llama_server, tmp_path, ke
         with pytest.raises(UnsuitableModelError, match="--mmproj"):
             pictured = Message("user", "Look", images=(Image("image/png", "AAAA"),))
             await collect(model.stream(Request((pictured,))))
+
+
+async def test_a_kept_connection_serves_after_a_refusal_and_a_reply_left_half_read(
+    llama_server, dense, key
+):
+    async with running(llama_server, dense, key) as model, shelving():
+        for size in (10, 20, 30):
+            with pytest.raises(ContextOverflowError):
+                await collect(model.stream(asking(tiny.words(3000))))
+            async with aclosing(model.stream(asking("Go"))) as abandoned:
+                await anext(abandoned)
+            *_, end = await collect(model.stream(request := asking(tiny.words(size))))
+            assert end.usage.input_tokens == await model.count(request)
 
 
 async def test_a_template_without_tools_gets_them_as_json(llama_server, dense, key):
