@@ -39,7 +39,8 @@ class PydanticAIModel(RemoteModel):
         except (ImportError, ValueError) as error:
             raise InputError(
                 f'provider `{provider}` is not "openai" or "anthropic", so it must be one of '
-                f"pydantic-ai's, with the `providers` extra and its own SDK installed: {error}"
+                "pydantic-ai's. Those need their own SDK and the extra, "
+                f'pip install ".[providers]": {error}'
             ) from None
         self._takes = inspect.signature(self._provider).parameters
         for key in ("api_key", *["base_url"] * bool(self._settings.base_url)):
