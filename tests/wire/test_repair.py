@@ -31,6 +31,12 @@ MARKUPS = {
     "arguments first": f'{{"arguments": {JSON}, "name": "append"}}',
     "fenced": f"```json\r\n{CALL}\r\n```",
     "fenced tags": f"```xml\n{TAGGED}\n```",
+    "fenced on one line": f"```json {CALL}```",
+    "end of turn left in": f"{TAGGED}<|im_end|>",
+    "qwen 2.5 coder": f"<tools>\n{CALL}\n</tools>",
+    "internlm": f"<|action_start|><|plugin|>\n{CALL}<|action_end|>",
+    "crlf": "<function=append>\r\n<parameter=line>\r\na, b\r\n</parameter>\r\n"
+    "<parameter=times>\r\n2\r\n</parameter>\r\n</function>",
     "single quotes": TAGGED.replace('"', "'"),
     "openai": json.dumps(
         {"tool_calls": [{"id": "1", "function": {"name": "append", "arguments": JSON}}]}
@@ -90,6 +96,9 @@ def test_several_calls_keep_their_order_and_a_tag_inside_an_argument_is_text():
         f"`{TAGGED}`",
         "<tool_call> opens a call.",
         "<function> is a tag, and so is <b>.",
+        '<function name="area">w * h</function>',
+        "<tools><tool>append</tool></tools>",
+        '<tool_call>append("x") is a call (in Python)',
         '{"name": "Ada", "arguments": {}}',
         '{"name": "append"}',
         '{"name": "append", "description": "Append a line.", "parameters": {}}',
@@ -134,6 +143,16 @@ def test_no_part_of_a_call_that_was_cut_off_is_ever_run(markup):
         '{"name": "append", "arguments": {"line": }}',
         "<tool_call><function=append><parameter=line>lo",
         '[TOOL_CALLS]append[ARGS]{"line": "lo',
+        f"<tool_call>{CALL}}}</tool_call>",
+        f"{CALL}}}",
+        '<tool_call>{"name": "append", "arguments": {"line": "x"}}, "times": 2}</tool_call>',
+        '<tool_call>append("x")</tool_call>',
+        "<|python_tag|>append(line=5*3)",
+        '<tool_call>append(line="a", line="b")</tool_call>',
+        r'<tool_call>append(line="C:\data\new")</tool_call>',
+        "<tool_call><name>append</name><line>x</line></tool_call>",
+        "<function=append><parameter=line>a\n<parameter=times>2</parameter></function>",
+        f"<function=append>{'<parameter=line>a</parameter>' * 2}</function>",
     ],
 )
 def test_a_call_that_cannot_be_read_is_refused_in_one_line_and_is_no_answer(text):
@@ -164,6 +183,30 @@ def test_thinking_that_opens_the_text_is_reasoning(raw, reasoning, text, size):
     assert (joined(events, "reasoning_delta"), joined(events)) == (reasoning, text)
 
 
+def test_the_end_of_a_thought_in_an_argument_is_text():
+    events = repaired("<function=append><parameter=line>a\n</think>\nb</parameter></function>")
+    assert calls_of(events) == [("append", {"line": "a\n</think>\nb"})]
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        (r'"\d+\.py"', r"\d+\.py"),
+        (r'r"\d\n"', r"\d\n"),
+        (r'"a\n\x41\u00e9\\"', "a\nAé\\"),
+        ('"""say "a" """', 'say "a" '),
+        ("[true, {'a': null}]", [True, {"a": None}]),
+    ],
+)
+def test_a_value_in_python_is_read_as_it_was_meant(source, value):
+    assert calls_of(repaired(f"append(line={source})")) == [("append", {"line": value})]
+
+
+def test_calls_that_are_the_same_once_repaired_are_a_loop():
+    end = repaired('<function=append>{"line": "x",}</function>' * 17, 50)[-1]
+    assert (end.finish_reason, end.message.calls) == ("loop", ())
+
+
 def test_thinking_that_the_prompt_opened_is_taken_out_of_the_finished_reply():
     assert repaired("Hm.\n</think>\n\nYes")[-1].message == Message("assistant", "Yes", "Hm.\n")
 
@@ -172,6 +215,8 @@ def test_thinking_that_the_prompt_opened_is_taken_out_of_the_finished_reply():
     "raw",
     [
         '```json\n{"a": 1}\n```',
+        '```json {"a": 1}```',
+        '````json\n{"a": 1}\n````',
         '<think>Hm</think>\n```\r\n{"a": 1}\r\n```\n',
         "Here it is:\n```JSON\n{'a': 1,}\n```\nEnjoy.",
     ],
@@ -294,6 +339,7 @@ def test_a_reply_that_never_ends_is_noticed_early(delta, most):
         [f"| {n} | the same words in every row |\n" for n in range(5000)],
         ["| none | none | none |\n"] * 1000,
         ["0, 0, 0, 0, 0, 0, 0, 0,\n"] * 1000,
+        ["unknown,none,none\n"] * 1000,
         ["I will not talk in class.\n"] * 100,
     ],
     ids=lambda lines: lines[0][:9],

@@ -45,14 +45,21 @@ def end_of_brackets(text: str, start: int) -> int:
     return len(text)
 
 
+def with_backslashes_kept(string: str, escape: re.Pattern[str]) -> str:
+    """A string literal in which each backslash begins an escape, as the group `known` has them.
+
+    Raise `ValueError` if only some of them did.
+    """
+    known = {bool(one["known"]) for one in escape.finditer(string)}
+    if known == {True, False}:  # as in C:\Users\new
+        raise ValueError("its backslashes may or may not be escapes")
+    return string.replace("\\", "\\\\") if False in known else string  # as in a regular expression
+
+
 def _respelt(token: re.Match[str]) -> str:
     if (text := token[0])[0] not in "\"'":
         return _CONSTANTS.get(text, text)
-    known = {bool(escape["known"]) for escape in _ESCAPE.finditer(text)}
-    if known == {False}:  # as in a regular expression, where JSON5 would drop the backslashes
-        text = text.replace("\\", "\\\\")
-    elif False in known:  # as in C:\Users\new
-        raise ValueError("its backslashes may or may not be escapes")
+    text = with_backslashes_kept(text, _ESCAPE)
     # JSON5 does not join the halves of a surrogate pair.
     text = re.sub(
         r"\\\\|(?i:\\ud[89ab]..\\ud[c-f]..)",

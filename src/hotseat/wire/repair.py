@@ -41,8 +41,11 @@ _THOUGHTS = {
 }
 _FINAL_CHANNEL = "<|start|>assistant<|channel|>final<|message|>"
 _LONE_END = re.compile(r"^</think>[ \t]*\r?\n", re.MULTILINE)  # the prompt had opened the thought
-_FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)\s*```[ \t]*\r?$", re.DOTALL | re.MULTILINE)
-_UNREADABLE = "the call cannot be read: make it again, with valid JSON and every bracket closed"
+_FENCED = re.compile(r"^[ \t]*`{3,}+\w*+\s*+(.*?)\s*`{3,}+[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_UNREADABLE = (
+    "the call cannot be read: make it again in the usual form, with each argument named once, "
+    "valid JSON, and every bracket and tag closed once"
+)
 _MAX_OPENING = 200  # characters, after which a text that may still be calls is held to its end
 
 
@@ -93,11 +96,11 @@ class ReplyRepairer:
             reply, written = self._with_text_calls(reply, cut=cut)
         if self._request.schema is not None and not (reply.calls or cut):
             reply = self._unfenced(reply)
+        calls = (self._repaired(call, at) for at, call in enumerate(reply.calls))
+        reply = replace(reply, calls=tuple(calls))
         if end.finish_reason is FinishReason.LOOP or repeats_a_call(reply.calls):
             reply, written = replace(reply, calls=(), verbatim=""), []
             end = replace(end, finish_reason=FinishReason.LOOP)
-        calls = (self._repaired(call, at) for at, call in enumerate(reply.calls))
-        reply = replace(reply, calls=tuple(calls))
         return [
             *self._remaining(thought, reply.content),
             *(ToolDelta(at, call.name, call.arguments) for at, call in enumerate(written)),
@@ -217,7 +220,7 @@ def _split_thought(content: str) -> tuple[str, str]:
     if tag := next(filter(start.startswith, _THOUGHTS), ""):
         thought, _, rest = start.removeprefix(tag).partition(_THOUGHTS[tag])
         return thought, rest.lstrip().removeprefix(_FINAL_CHANNEL)
-    if end := _LONE_END.search(content):
+    if (end := _LONE_END.search(content)) and not is_marked(content):
         thought = content[: end.start()]
         if "<think>" not in thought and thought.count("```") % 2 == 0:
             return thought, content[end.end() :].lstrip()

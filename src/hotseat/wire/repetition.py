@@ -1,5 +1,6 @@
 """Notices a reply that has begun to repeat itself, and so would never end."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -13,6 +14,7 @@ MAX_SAME_CALLS = 16  # in one reply
 _PROSE_RUN, _ANY_RUN = 6_000, 32_000
 _MIN_REPEATS = 12
 _CHECK_EVERY = 500  # characters
+_DATA_MARK = re.compile(r"[|\t]|\\n|\w[,;]\w")
 
 
 class RepetitionDetector:
@@ -72,5 +74,5 @@ def _repeated_piece(text: str, run: int) -> str:
 
 def _is_data(piece: str) -> bool:
     """Whether a piece is like a table's row, or a line of a file within JSON, and unlike prose."""
-    has_marks = any(mark in piece for mark in ("|", "\t", "\\n"))
+    has_marks = bool(_DATA_MARK.search(piece * 2))  # a piece may begin anywhere, even in a mark
     return has_marks or sum(map(str.isalpha, piece)) < len(piece) / 3

@@ -6,12 +6,12 @@ Without a tag that marks it as a call, it must also have arguments, and name a t
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hotseat.wire.json import dumps
-from hotseat.wire.lenient_json import end_of_brackets, loads_lenient
+from hotseat.wire.lenient_json import end_of_brackets, loads_lenient, with_backslashes_kept
 
 
 class TextCall(NamedTuple):
@@ -28,14 +28,17 @@ _MARKS = (
     *("<tool_call", "<toolcall", "<function", "<invoke", "<minimax:tool_call", "<seed:tool_call"),
     *("<|tool", "<\uff5ctool", "<|python_", "<|channel|>commentary", "<|start|>assistant"),
     *("<|start_action", "<start_function_call", "[tool_calls]", "[tool_request]", "functools["),
+    "<|action_start",
 )
+_WRAPPERS = ("<tools>", "<tool_use>")  # around calls, but also in other XML, so they mark nothing
 # What surrounds or separates calls, and says nothing about them.
 _FILLER = re.compile(
     r"(?:[\s;,]|```(?:json|xml|python|tool_\w+)?|functools(?=\[)|</(?:function|invoke)>"
-    r"|</?(?:\w+:)?(?:tool_?calls?|function_calls?)>|\[(?:tool_calls|(?:end_)?tool_request)\]"
+    r"|</?(?:\w+:)?(?:tool_?calls?|function_calls?|tools|tool_use)>"
+    r"|\[(?:tool_calls|(?:end_)?tool_request)\]"
     r"|<[|\uff5c/]{0,2}(?:tool[_\u2581]call|python_)[\w\u2581]*[|\uff5c]?>"
-    r"|<\|(?:call|eom_id|start_action|end_action)\|>|<(?:start|end)_function_call>"
-    r"|<\|start\|>assistant)*+",
+    r"|<\|(?:call|eo[mt]_id|im_end|plugin|(?:start|end)_action|action_(?:start|end))\|>"
+    r"|<(?:start|end)_function_call>|<\|start\|>assistant)*+",
     re.IGNORECASE,
 )
 _NAME = r"(?P<name>[\w.-]{1,128})"
@@ -56,7 +59,10 @@ _HEADS = [
 _TAGGED = [
     (re.compile(head), re.compile(rf"\s*{argument}", re.DOTALL))
     for head, argument in (
-        (rf"<function={_NAME}>", r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>"),  # Qwen3-Coder
+        (
+            rf"<function={_NAME}>",  # Qwen3-Coder
+            r"<parameter=([^>]+)>(?:\r?\n)?(.*?)(?:\r?\n)?</parameter>",
+        ),
         (rf'<invoke name="{_NAME}">', r'<parameter name="([^"]+)">(.*?)</parameter>'),  # MiniMax
         (
             rf"{_NAME}(?=\s*(?:<arg_key>|</tool_call>))",  # GLM
@@ -64,16 +70,24 @@ _TAGGED = [
         ),
     )
 ]
+_ARGUMENT_TAG = re.compile(r'<parameter(?:=| name=")|<arg_key>')
 _CLOSING_TAG = re.compile(r"\s*</(?:function|invoke|tool_call)>")
 _GEMMA_HEAD = re.compile(rf"call:{_NAME}(?=\{{)")
 _GEMMA_STRING = re.compile(r'(<\|"\|>|<escape>)(.*?)\1', re.DOTALL)
 _PYTHON_HEAD = re.compile(r"\[\s*[\w.]{1,128}\(|[\w.]{1,128}(?=\()")
+_PYTHON_STRING = re.compile(
+    r"""(?P<raw>\b[rR])?(?P<quote>"{3}|'{3}|["'])(?:\\.|(?!(?P=quote))[^\\])*+(?P=quote)?""",
+    re.DOTALL,
+)
+_PYTHON_ESCAPE = re.compile(
+    r"""\\(?:(?P<known>["'\\\nabfnrtv0-7]|(?:x|u[0-9a-fA-F]{2}|U00[01]\w{3})[0-9a-fA-F]{2})|.)"""
+)
 _NAME_KEYS = ("name", "tool", "tool_name", "function")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _OTHER_KEYS = ("type", "id", "tool_call_id")
 _FIRST_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, *_OTHER_KEYS, "tool_calls")
 _ANY_NAME = re.compile(rf"""(?:name|tool)["']?\s*:\s*["']{_NAME}""")
-_FENCE = re.compile(r"\s*```(?:json|xml|tool_\w+)?[ \t]*\r?\n", re.IGNORECASE)
+_FENCE = re.compile(r"\s*```(?:json|xml|tool_\w+)?[ \t]*(?:\r?\n|(?=[{\[<]))", re.IGNORECASE)
 
 
 def may_be_calls(start: str, names: Collection[str]) -> bool:
@@ -84,7 +98,7 @@ def may_be_calls(start: str, names: Collection[str]) -> bool:
         return True
     begun = re.sub(r"""[\s"']""", "", start).lower()
     unmarked = [*(f"{{{key}:" for key in _FIRST_KEYS), *(f"{name.lower()}(" for name in names)]
-    openings = (*_MARKS, *unmarked, *(f"[{one}" for one in unmarked))
+    openings = (*_MARKS, *_WRAPPERS, *unmarked, *(f"[{one}" for one in unmarked))
     openings += tuple(f"{name.lower()}[" for name in names)
     return begun.startswith(openings) or any(one.startswith(begun) for one in openings)
 
@@ -111,6 +125,8 @@ def read_text_calls(text: str, names: Collection[str]) -> list[TextCall]:
     if at == len(text):
         is_plain = all(call.name in names and call.arguments for call in calls)
         return calls if is_plain or is_marked(text) else []
+    if calls and calls[-1].name in names and not text[at:].strip("}]) \t\r\n`"):
+        return [TextCall(calls[-1].name, text.strip())]  # it has a bracket too many
     name = _broken_call(text, at, names)
     return [] if name is None else [TextCall(name, text.strip())]
 
@@ -122,7 +138,12 @@ def _broken_call(text: str, at: int, names: Collection[str]) -> str | None:
     named = _ANY_NAME.search(text, at) if is_json else next(filter(None, heads), None)
     name = _own_name(named["name"], names) if named else ""
     if is_marked(text):
-        return name if is_json or named else None
+        if is_json or named:
+            return name
+        # Prose about a tag goes on after it, and ends otherwise than a call does.
+        ends_as_a_call = text.rstrip("` \t\r\n").endswith((">", "}", "]"))
+        words = re.findall(r"[\w.-]+", text) if ends_as_a_call or _is_python(text, at) else ()
+        return next((word for word in words if word in names), None)
     end = end_of_brackets(text, at)
     if not is_json or name not in names or _after_filler(text, end) < len(text):
         return None
@@ -131,6 +152,12 @@ def _broken_call(text: str, at: int, names: Collection[str]) -> str | None:
     except ValueError:
         return name
     return None  # it is JSON that only has a tool's name in it
+
+
+def _is_python(text: str, at: int) -> bool:
+    """Whether the rest of a text is `name(...)`."""
+    head = _PYTHON_HEAD.match(text, at)
+    return head is not None and not text[end_of_brackets(text, head.end()) :].strip("` \t\r\n")
 
 
 def _after_filler(text: str, at: int) -> int:
@@ -191,11 +218,14 @@ def _read_tagged(text: str, at: int) -> _Read | None:
     """Read a call that has tags around each argument. Their values are all taken as text."""
     for pattern, argument in _TAGGED:
         if head := pattern.match(text, at):
-            arguments, end = {}, head.end()
+            arguments, end = [], head.end()
             while one := argument.match(text, end):
-                arguments[one[1]], end = one[2], one.end()
+                if _ARGUMENT_TAG.search(one[2]):
+                    raise ValueError("the tag that ends an argument may be missing")
+                arguments.append((one[1], one[2]))
+                end = one.end()
             if _CLOSING_TAG.match(text, end):
-                return [TextCall(head["name"], dumps(arguments))], end
+                return [_call(head["name"], arguments)], end
     return None
 
 
@@ -214,17 +244,29 @@ def _read_python(text: str, at: int) -> _Read | None:
     if not (head := _PYTHON_HEAD.match(text, at)):
         return None
     end = end_of_brackets(text, at if text[at] == "[" else head.end())
-    tree = ast.parse(text[at:end], mode="eval").body
+    tree = ast.parse(_PYTHON_STRING.sub(_python_string, text[at:end]), mode="eval").body
     calls = []
     for node in tree.elts if isinstance(tree, ast.List) else [tree]:
         if not isinstance(node, ast.Call) or node.args or not all(k.arg for k in node.keywords):
             raise ValueError("only arguments with names can be read")
-        arguments = {keyword.arg: _python_value(keyword.value) for keyword in node.keywords}
-        calls.append(TextCall(ast.unparse(node.func), dumps(arguments)))
+        values = (ast.literal_eval(_JsonConstants().visit(k.value)) for k in node.keywords)
+        arguments = [*zip((str(k.arg) for k in node.keywords), values, strict=True)]
+        calls.append(_call(ast.unparse(node.func), arguments))
     return calls, end
 
 
-def _python_value(node: ast.expr) -> Any:
-    if isinstance(node, ast.Name):  # JSON's true, false or null
-        return loads_lenient(node.id)
-    return ast.literal_eval(node)
+def _python_string(string: re.Match[str]) -> str:
+    return string[0] if string["raw"] else with_backslashes_kept(string[0], _PYTHON_ESCAPE)
+
+
+class _JsonConstants(ast.NodeTransformer):
+    """Reads `true`, `false` and `null` in Python. Any other name raises `ValueError`."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(loads_lenient(node.id))
+
+
+def _call(name: str, arguments: Sequence[tuple[str, Any]]) -> TextCall:
+    if len(by_name := dict(arguments)) < len(arguments):
+        raise ValueError("an argument is given twice")
+    return TextCall(name, dumps(by_name))
