@@ -150,6 +150,7 @@ def test_no_part_of_a_call_that_was_cut_off_is_ever_run(markup):
         "<|python_tag|>append(line=5*3)",
         '<tool_call>append(line="a", line="b")</tool_call>',
         r'<tool_call>append(line="C:\data\new")</tool_call>',
+        r'<tool_call>append(line="\ud800")</tool_call>',
         "<tool_call><name>append</name><line>x</line></tool_call>",
         "<function=append><parameter=line>a\n<parameter=times>2</parameter></function>",
         f"<function=append>{'<parameter=line>a</parameter>' * 2}</function>",
@@ -194,6 +195,7 @@ def test_the_end_of_a_thought_in_an_argument_is_text():
         (r'"\d+\.py"', r"\d+\.py"),
         (r'r"\d\n"', r"\d\n"),
         (r'"a\n\x41\u00e9\\"', "a\nAé\\"),
+        (r'"\ud83d\ude00"', "😀"),
         ('"""say "a" """', 'say "a" '),
         ("[true, {'a': null}]", [True, {"a": None}]),
     ],
@@ -224,6 +226,10 @@ def test_thinking_that_the_prompt_opened_is_taken_out_of_the_finished_reply():
 def test_a_structured_answer_is_read_from_its_fence(raw):
     events = repaired(raw, schema={"type": "object"})
     assert events[-1].message.content == joined(events) == '{"a": 1}'
+
+
+def test_the_start_of_a_number_is_not_the_language_of_its_fence():
+    assert repaired("```1.5```", schema={"type": "number"})[-1].message.content == "1.5"
 
 
 @pytest.mark.parametrize("raw", ["```\n1\n```\nor\n```\n2\n```", '"```\\n1\\n```"', "```\n{\n```"])

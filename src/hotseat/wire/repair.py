@@ -41,7 +41,9 @@ _THOUGHTS = {
 }
 _FINAL_CHANNEL = "<|start|>assistant<|channel|>final<|message|>"
 _LONE_END = re.compile(r"^</think>[ \t]*\r?\n", re.MULTILINE)  # the prompt had opened the thought
-_FENCED = re.compile(r"^[ \t]*`{3,}+\w*+\s*+(.*?)\s*`{3,}+[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_FENCED = re.compile(
+    r"^[ \t]*`{3,}+(?:[a-zA-Z]\w*+)?+\s*+(.*?)\s*`{3,}+[ \t]*\r?$", re.DOTALL | re.MULTILINE
+)
 _UNREADABLE = (
     "the call cannot be read: make it again in the usual form, with each argument named once, "
     "valid JSON, and every bracket and tag closed once"

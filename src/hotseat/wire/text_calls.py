@@ -269,4 +269,5 @@ class _JsonConstants(ast.NodeTransformer):
 def _call(name: str, arguments: Sequence[tuple[str, Any]]) -> TextCall:
     if len(by_name := dict(arguments)) < len(arguments):
         raise ValueError("an argument is given twice")
-    return TextCall(name, dumps(by_name))
+    # Python does not join the halves of a surrogate pair. A half that is alone raises here.
+    return TextCall(name, dumps(by_name).encode("utf-16", "surrogatepass").decode("utf-16"))
