@@ -103,6 +103,19 @@ async def test_each_part_of_a_long_document_is_read_once_for_all(dense):
     assert len(follow_up.answers) == 3
 
 
+async def test_another_question_about_a_long_document_does_not_read_it_again(dense):
+    document = Attachment("d", "\n".join(words(10, n) for n in range(300)))
+    async with ModelHost(dense, context=2048) as host:
+        team = Team("t", [Agent(n, host, max_tokens=2, **IN_WORDS) for n in "ab"])
+        first, second = [
+            await team.run(question, attachments=[document], in_parts=True)
+            for question in ("Review", words(80, 999))
+        ]
+    assert len(first.answers) == len(second.answers) > 2
+    assert first.usage.evaluated_tokens > 3000
+    assert second.usage.evaluated_tokens < 800  # the question and the instruction, for each part
+
+
 async def test_smol_always_names_a_valid_speaker(smol):
     async with ModelHost(smol, context=2048) as host:
         names = ["Writer", "Senior Writer"]

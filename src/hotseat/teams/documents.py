@@ -33,6 +33,7 @@ _PARTS = "parts"
 
 _OVERHEAD_TOKENS = 160  # for a part's label, the instruction and the cue
 _MIN_PART_TOKENS = 64
+_MAX_QUESTION_STEP = 1024  # tokens, or a sixteenth of the window if that is less
 _TARGET_FILL = 0.95  # the share of the budget at which the next part aims
 _PASSAGES = 4  # roughly how many passages a later prompt is shown
 _REVIEW = "You are shown one part of it. Report what you find in this part, and say where."
@@ -185,25 +186,27 @@ async def _split_into_parts(
 async def _part_budget(agent: AgentSpec, user_input: UserInput, run_context: RunContext) -> int:
     """Return how many tokens of a document an agent can be shown at once.
 
-    An agent with tools keeps half of its window for their descriptions and results.
+    An agent with tools keeps half of its window for their descriptions and results. The question's
+    room is rounded up in large steps, so that another question finds the same parts in the cache.
     """
-    texts = [run_context.constraints.system_prompt, user_input.message.content, agent.instructions]
+    texts = [run_context.constraints.system_prompt, agent.instructions]
     texts += [message.content for message in user_input.earlier]
-    taken = _OVERHEAD_TOKENS + await _count(
-        agent, "\n".join([*texts, dumps(user_input.schema or {})])
-    )
+    question = [user_input.message.content, dumps(user_input.schema or {})]
+    taken = await _count(agent, "\n".join(texts))
+    asked = await _count(agent, "\n".join([*texts, *question])) - taken
     limit = agent.context_budget(run_context.constraints.max_context)
     for_tools = (
         limit.window // 2 if agent.toolset.has_tools or run_context.constraints.advertised else 0
     )
-    if (
-        budget := limit.window - max(limit.wanted, limit.window // 5) - for_tools - taken
-    ) < _MIN_PART_TOKENS:
+    for_reply = max(limit.wanted, limit.window // 5)
+    room = limit.window - for_reply - for_tools - _OVERHEAD_TOKENS - taken
+    if room - asked < _MIN_PART_TOKENS:
         raise InputError(
             f"{agent.name}'s window of {limit.window:,} tokens has no room for a part of a "
             "document beside its prompt and its reply: raise `context`, or lower `max_tokens`"
         )
-    return budget
+    step = min(limit.window // 16, _MAX_QUESTION_STEP)
+    return max(room - step * (asked // step + 1), _MIN_PART_TOKENS)
 
 
 async def _count(agent: AgentSpec, text: str) -> int:
