@@ -1,6 +1,7 @@
 """`hotseat eval`, on a loopback provider and on the real engine."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -95,6 +96,27 @@ def test_after_an_outage_it_goes_on_and_the_next_evaluation_is_fresh(provider):
         0,
         0,
     ]
+
+
+def test_two_configurations_are_compared_though_only_one_has_the_allowed_tool(provider):
+    Path("tools.py").write_text('def ask() -> str:\n    """Ask."""\n    return "yes"')
+    Path("b.toml").write_text(f'{Path("hotseat.toml").read_text()}\ntools = ["tools.py:ask"]')
+    asks = openai_reply(calls=[("1", "ask", {})])
+    provider.play(*[openai_reply("no")] * 3, *[asks, openai_reply("yes")] * 3)
+    done = run("-m", "one", "--config", "hotseat.toml", "--config", "b.toml", "--allow", "ask")
+    assert "b.toml against hotseat.toml: +100 points" in done.stdout
+
+
+def test_what_abandoned_evaluations_left_is_deleted_and_a_refused_case_is_named(provider, home):
+    (home / "evals/2/project").mkdir(parents=True)
+    for name in ("2.lock", "old.jsonl", "recent.jsonl"):
+        (home / "evals" / name).touch()
+    os.utime(home / "evals/old.jsonl", (0, 0))
+    provider.play(openai_reply(finish="content_filter"))
+    done = run()
+    assert (done.returncode, "Stopped at line 1." in done.stderr) == (2, True)
+    left = [(home / "evals" / name).exists() for name in ("2", "old.jsonl", "recent.jsonl")]
+    assert left == [False, False, True]
 
 
 @pytest.mark.parametrize("restart", [True, False])

@@ -69,6 +69,8 @@ def test_a_file_without_cases_is_refused(tmp_path):
     ("wanted", "right", "wrong"),
     [
         ({"contains": ["4", "euros"]}, "It is 4 euros.", "It is 4 Euros."),
+        ({"contains": "cafe\u0301"}, "A caf\u00e9", "A cafe"),
+        ({"equals": "caf\u00e9"}, "cafe\u0301", "cafe"),
         ({"equals": "yes"}, " yes\n", "yes."),
         ({"equals": {"a": 1, "b": [2]}}, '{"b": [2.0], "a": 1}', '{"a": true, "b": [2]}'),
         ({"equals": False}, "false", "no"),

@@ -1,5 +1,6 @@
 """`evaluate`: what it runs, what it keeps from running, and how it goes on."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,16 +13,21 @@ from hotseat import (
     Attachment,
     Case,
     InputError,
+    McpServer,
     ModelHost,
     ProviderError,
     Ralph,
     Team,
+    TeamEnding,
+    TeamMode,
+    TeamStep,
     TeamTask,
     Workspace,
     evaluate,
     tool,
 )
 from hotseat.testing import ScriptedModel
+from tests.support import mcp_tiny
 from tests.support.running import call
 from tests.support.tiny import words
 
@@ -124,6 +130,37 @@ async def test_a_tool_that_could_act_for_real_runs_only_if_it_is_allowed(order, 
     assert ((await evaluate(agent, YES[:1], allow=["ord*"])).passed, orders) == (1, ["flour"])
     with pytest.raises(InputError, match="no tool `ordre` to allow: did you mean `order`"):
         await evaluate(agent, YES, allow=["ordre"])
+
+
+@pytest.mark.slow
+async def test_an_mcp_tool_runs_only_if_it_is_allowed_and_never_in_a_calls_case(caplog):
+    about = call("mcp_s_about")
+    with mcp_tiny.serving() as http:
+        async with McpServer("s", url=f"{http.url}/mcp") as server:
+            agent = Agent("a", ScriptedModel(*[about] * 4, "yes"), tools=[server], allow=["mcp_*"])
+            cases = [{"prompt": "?", "calls": [name]} for name in ("mcp_s_about", "mcp_about")]
+            assert (await evaluate(agent, cases, allow=["*"])).passed == 1
+            assert "--allow mcp_s_about" in got(await evaluate(agent, YES[:1]))[0]
+            with pytest.raises(InputError, match="no tool `s_about` to allow: did you mean"):
+                await evaluate(agent, YES[:1], allow=["s_about"])
+            assert "tools/call" not in dict(http.seen)
+            assert (await evaluate(agent, YES[:1], allow=["mcp_s_*"])).passed == 1
+            assert "tools/call" in dict(http.seen)
+    assert "case 2 cannot pass, since there is no tool `mcp_about`: did you mean" in caplog.text
+
+
+@pytest.mark.slow
+async def test_an_agent_cannot_find_the_wanted_answers_and_git_does_not_miss_them(project):
+    case = {"prompt": "?", "contains": "SECRET", "check": 'test -z "$(git status -s -uno)"'}
+    Path("cases.jsonl").write_text(f"{json.dumps(case)}\n" * 2)
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@a commit -qm one"
+    subprocess.run(commit, shell=True, check=True)
+    steps = call("search_files", pattern="SECRET"), call("shell", command="cat *; true")
+    model = ScriptedModel(steps[0], last_result, steps[1], last_result)
+    agent = Agent("a", model, tools=["files", "shell"])
+    done = await evaluate(agent, "cases.jsonl", journal="journal")
+    assert [[one.key for one in r.mismatches] for r in done.results] == [["contains"]] * 2
+    assert "broken" in done.results[1].output
 
 
 async def test_a_shell_without_a_sandbox_does_not_run(project):
@@ -249,6 +286,20 @@ async def test_an_outage_fails_no_case_and_the_journal_goes_on(tmp_path, in_a_te
     cases[1]["files"] = [Attachment("f", "new")]
     assert (await evaluate(runnable("no"), cases, journal=journal)).resumed == 2
     assert (await evaluate(runnable(*"nnn", instructions="Hm"), cases, journal=journal)).passed == 0
+
+
+async def test_a_team_with_a_mode_of_its_own_goes_on_until_the_mode_is_changed(tmp_path):
+    class Ask(TeamMode):
+        def __init__(self, instruction):
+            self.instruction = instruction
+
+        def play(self, members, rounds):
+            [answer] = yield TeamStep(["a"], instruction=self.instruction)
+            return TeamEnding(answer)
+
+    teams = [Team("t", [Agent("a", ScriptedModel("yes"))], mode=Ask(one)) for one in "xxy"]
+    runs = [await evaluate(team, YES[:1], journal=tmp_path / "results") for team in teams]
+    assert [run.resumed for run in runs] == [0, 1, 0]
 
 
 async def test_a_file_that_is_no_journal_is_left_alone(project):

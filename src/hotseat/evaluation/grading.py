@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 from hotseat.core.messages import ToolCall
 from hotseat.evaluation.cases import Case, WantedCall
@@ -26,13 +27,13 @@ class Mismatch:
 def grade_answer(case: Case, answer: str) -> Iterator[Mismatch]:
     """Yield each way in which an answer differs from what the case wants."""
     for text in case.contains:
-        if text not in answer:
+        if _composed(text) not in _composed(answer):
             yield Mismatch("contains", text, answer)
     if case.equals is not None and not _equals(answer, case.equals):
         wanted = case.equals if isinstance(case.equals, str) else dumps(case.equals)
         yield Mismatch("equals", wanted, answer)
     for pattern in case.matches:
-        if not re.search(pattern, answer.strip()):
+        if not re.search(_composed(pattern), _composed(answer).strip()):
             yield Mismatch("matches", pattern, answer)
 
 
@@ -55,9 +56,14 @@ def _describe_wanted(call: WantedCall) -> str:
     return call.name if call.arguments is None else f"{call.name} {dumps(call.arguments)}"
 
 
+def _composed(text: str) -> str:
+    """The text with é as one character, where some programs save an e and an accent."""
+    return normalize("NFC", text)
+
+
 def _equals(answer: str, wanted: Any) -> bool:
     if isinstance(wanted, str):
-        return answer.strip() == wanted.strip()
+        return _composed(answer).strip() == _composed(wanted).strip()
     try:
         return _same_json(loads(answer), wanted)
     except ValueError:

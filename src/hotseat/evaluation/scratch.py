@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -23,14 +23,18 @@ class Scratch:
     """A folder in Hotseat's home, which one evaluation holds until it leaves the block.
 
     A model is told its workspace's path. So each case's copy is at the same path, which keeps the
-    prompt cached, and so is the next evaluation's. What a killed one left is overwritten.
+    prompt cached, and so is the next evaluation's. Its tools cannot see the files in `hide`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, hide: Iterable[Path]) -> None:
+        self._hide = [path.resolve() for path in hide]
         self._copies: dict[Path, Path] = {}
 
     def __enter__(self) -> Self:
         evals = Home.find().folder("evals").resolve()
+        for lock in evals.glob("*.lock"):  # the folder of one that is free was left by a kill
+            with suppress(Timeout), FileLock(lock, blocking=False):
+                _remove(lock.with_suffix(""))
         for number in count(1):
             self._folder, self._lock = evals / str(number), FileLock(evals / f"{number}.lock")
             with suppress(Timeout):
@@ -56,7 +60,8 @@ class Scratch:
             )
         layout = original._policy.layout()
         hidden = {*layout.paths_with(Access.HIDDEN)} - layout.configs
-        return original._in_copy(*self._refresh(original.root, hidden))
+        copy, linked = self._refresh(original.root, {*hidden, *self._hide})
+        return original._in_copy(copy, linked, self._hide)
 
     def folder(self, original: Path) -> Path:
         """A fresh copy of a folder, which need not exist. This blocks."""

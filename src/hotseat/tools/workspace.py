@@ -147,10 +147,10 @@ class Workspace:
         stricter._policy = self._policy.with_protected([self.root / path for path in paths])
         return stricter
 
-    def _in_copy(self, root: Path, linked: Sequence[Path]) -> Self:
+    def _in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> Self:
         """A workspace like this one in a copy of its folder, which links to some of its paths."""
         moved = copy.copy(self)
-        moved.root, moved._policy = root, self._policy.in_copy(root, linked)
+        moved.root, moved._policy = root, self._policy.in_copy(root, linked, hide)
         moved._verified = None
         return moved
 

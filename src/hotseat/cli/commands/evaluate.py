@@ -1,8 +1,9 @@
 """`hotseat eval`: runs a file of cases on each combination of configuration, agent and model."""
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -18,10 +19,11 @@ from hotseat.core.errors import HotseatError
 from hotseat.core.home import Home, expanded
 from hotseat.evaluation.cases import Case, read_cases
 from hotseat.evaluation.results import Evaluation
-from hotseat.evaluation.runner import check_suitable, evaluate
+from hotseat.evaluation.runner import check_suitable, run_cases
 from hotseat.server.discovery import servers_of
 
 _GO_ON = "The results so far are kept, and the same command goes on from there."
+_RETENTION_SECONDS = 30 * 86400  # of a journal to which nothing is added
 
 
 @dataclass(frozen=True)
@@ -70,23 +72,26 @@ async def _evaluate_all(
     task, evaluations = asyncio.current_task(), {}
     assert task
     async with AsyncExitStack() as stack:
-        projects, journals = {}, {}
+        projects, runnables, journals = {}, {}, {}
         for label, variant in variants.items():
             projects[label] = project = Project(variant, bar.show_load)
             await stack.enter_async_context(project)
-            check_suitable(project.local.runnable(project.agent), cases, options.allow)
+            runnables[label] = project.local.runnable(project.agent)
             journals[label] = _journal_path(project, options.file, label)
+        stack.enter_context(on_stop_signals(task.cancel))
+        await check_suitable([*runnables.values()], cases, options.allow)
+        _prune_journals()
         if options.restart:
             _delete(journals)
         for text in dict.fromkeys(filter(None, map(_where_it_runs, projects.values()))):
             note(text, "yellow")
-        stack.enter_context(on_stop_signals(task.cancel))
         for label, project in projects.items():
             progress = EvalProgress(bar, label, len(cases), options.repeat, as_json=options.as_json)
             try:
-                evaluations[label] = await evaluate(
-                    project.local.runnable(project.agent),
+                evaluations[label] = await run_cases(
+                    runnables[label],
                     cases,
+                    source=expanded(options.file),
                     repeat=options.repeat,
                     allow=options.allow,
                     journal=journals[label],
@@ -95,11 +100,8 @@ async def _evaluate_all(
                 )
             except (HotseatError, asyncio.CancelledError):
                 bar.hide()
-                if evaluations or progress.done:
-                    note(
-                        f"Stopped at {cases[progress.done // options.repeat].id}. {_GO_ON}",
-                        "yellow",
-                    )
+                stopped = f"Stopped at {cases[progress.done // options.repeat].id}."
+                note(f"{stopped} {_GO_ON}" if evaluations or progress.done else stopped, "yellow")
                 raise
             bar.hide()
             await project.local.close()
@@ -113,6 +115,14 @@ def _journal_path(project: Project, cases: Path, label: str) -> Path:
     sources = [file for file in local.app._runnables.loader.sources() if file.is_file()]
     identity = cases.resolve(), label, local.origin, local.config, [*map(file_checksum, sources)]
     return Home.find().folder("evals") / f"{checksum(repr(identity))}.jsonl"
+
+
+def _prune_journals() -> None:
+    """Delete the journals of evaluations that were given up, or whose configuration was edited."""
+    for journal in Home.find().folder("evals").glob("*.jsonl"):
+        with suppress(FileNotFoundError):
+            if journal.stat().st_mtime < time.time() - _RETENTION_SECONDS:
+                journal.unlink()
 
 
 def _delete(journals: Mapping[str, Path]) -> None:

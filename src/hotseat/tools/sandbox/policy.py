@@ -76,20 +76,22 @@ class SandboxPolicy:
         stricter._protected = [*self._protected, *_with_targets(*paths, *_bytecode(paths))]
         return stricter
 
-    def in_copy(self, root: Path, linked: Sequence[Path]) -> "SandboxPolicy":
+    def in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> "SandboxPolicy":
         """The same rules for a copy of the workspace at `root`, in which only that is writable.
 
-        The originals in `linked` are shown, since the copy has only links to them.
+        The originals in `linked` are shown, since the copy has only links to them. The paths in
+        `hide` are hidden as well.
         """
         moved = partial(_in_copy, original=self.root, copy=root)
         mounts = [*self._read, *self._write[1:]]
+        hidden = [*self._hide, *hide]
         in_the_copy = {path for path in self._write if moved(path).is_relative_to(root)}
         policy = SandboxPolicy(
             root,
             read=[*linked, *(path for path in mounts if path not in in_the_copy)],
             write=[],
             protected=[*map(moved, [*self._protected, *self._read])],
-            hide=[*self._hide, *map(moved, self._hide)],
+            hide=[*hidden, *map(moved, hidden)],
             show=[*self._show, *map(moved, self._show)],
             allow_commits=self._allow_commits,
         )
