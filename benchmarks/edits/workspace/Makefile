@@ -1,0 +1,3 @@
+build:
+	gcc main.c
+	echo done

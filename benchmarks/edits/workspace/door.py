@@ -1,0 +1,3 @@
+def close(door):
+    door.shut()
+    return door

@@ -1,0 +1,4 @@
+build:
+  retries: 1
+deploy:
+  retries: 1

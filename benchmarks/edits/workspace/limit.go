@@ -1,0 +1,3 @@
+func limit() int {
+	return 10
+}
