@@ -15,6 +15,7 @@ from hotseat.core.errors import HotseatError, ToolError
 from hotseat.core.events import ApprovalRequested, ToolFinished, ToolPaused, ToolStarted
 from hotseat.core.messages import Message, ToolCall
 from hotseat.core.settings import suggest
+from hotseat.core.text import abridged
 from hotseat.sessions.entries import Awaited, CallPaused, CallResult, CallStarted, Decision
 from hotseat.sessions.history import UNKNOWN_OUTCOME
 from hotseat.sessions.turn_state import CallState
@@ -189,7 +190,8 @@ class ToolExecutor:
             excess = (
                 f"The call ran, but its {len(data):,} bytes pass the limit of 16 MiB on a result."
             )
-            ok, data = False, f"{excess} It began:\n".encode() + data[: MAX_RESULT // 16]
+            ends = abridged(text, MAX_RESULT // 16)
+            ok, data = False, f"{excess} Its two ends:\n{ends}".encode(errors="replace")
         whole = data.decode(errors="ignore")
         call, sha256 = state.call, hashlib.sha256(whole.encode()).hexdigest()
         room = self._toolbox.result_budget(len(self._states), self._toolbox.tools.get(call.name))

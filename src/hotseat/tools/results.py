@@ -19,11 +19,19 @@ _MAX_MATCHES, _EXCERPT_MARGIN = 20, 80
 
 
 def head_and_tail(text: str, sha256: str, keep: int) -> str:
-    """Shorten a text to `keep` characters from its two ends, with a note on reading the rest."""
+    """Shorten a text to `keep` characters from its two ends, with a note on reading the rest.
+
+    It is cut between lines where that loses little. The tail gets as much room as the head, since
+    that is where a program says why it failed.
+    """
     if keep >= len(text):
         return text
-    head, tail = text[: keep - keep // 3], text[len(text) - keep // 3 :]
-    left_out = f"{len(text) - keep:,} characters left out"
+    half = keep // 2
+    head, tail = text[:half], text[len(text) - half :]
+    if (end := head.rfind("\n", half - half // 4)) > 0:
+        head = head[:end]
+    tail = tail[tail.find("\n", 0, half // 4) + 1 :]
+    left_out = f"{len(text) - len(head) - len(tail):,} characters left out"
     return f"{head}\n[{left_out}. {_how_to_read(sha256, len(head))}]\n{tail}"
 
 
