@@ -27,6 +27,8 @@ CALLS = {
         ToolCall("slow"),
         ToolCall("append", {"line": "two"}),
     ],
+    "read": [ToolCall("search_files", {"pattern": "^one$"}), ToolCall("read_file", {"path": "a"})],
+    "write": [ToolCall("write_file", {"path": "a", "content": "three"})] * 2,
     "ask": [ToolCall("gated", {"line": "approved"})],
 }
 

@@ -45,6 +45,22 @@ async def test_reasoning_settings_reach_another_worker_and_its_warning_comes_bac
     assert [event.text for event in warnings] == ["y cannot honour `low 9`: no"]
 
 
+async def test_a_worker_knows_which_files_were_read_on_another(cluster):
+    async def results(prompt):
+        return [event.content for event in of_type(await cluster.run("a", prompt), "tool_finished")]
+
+    agents = 'models.one.source = "one.gguf"\nagents.a = {tools = ["files"], world_state = false}'
+    cluster.configure("patience = 2, pin = false", agents)
+    cluster.hire(x="one")
+    Path("a").write_text("one")
+    assert await results("read") == ["a:1: one", "one"]
+    cluster.workers["x"].terminate(), cluster.workers["x"].wait()
+    cluster.hire(y="one")
+    Path("a").write_text("two")
+    refusal, success = await results("write")
+    assert ("changed since you read it" in refusal, success) == (True, "wrote 5 bytes to a")
+
+
 async def test_temporal_is_told_only_ids(cluster, temporal):
     cluster.hire(x="one")
     started = await cluster.start("pair", "SECRET")

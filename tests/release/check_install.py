@@ -27,6 +27,13 @@ tiny["write_model"](pathlib.Path("tiny.gguf"))
 pathlib.Path("document.txt").write_text(tiny["words"](500))
 print(tiny["WORDS_ONLY"], end="")
 """
+SEARCH = """
+from hotseat import Agent, ToolCall
+from hotseat.testing import ScriptedModel
+search = ToolCall("search_files", {"pattern": "^.teams"})
+model = ScriptedModel(search, lambda request: request.messages[-1].content)
+print(Agent("a", model, tools=["files"]).run_sync("Go").output)
+"""
 TEAM = """
 [agents.first]
 max_tokens = 4
@@ -129,6 +136,11 @@ def check_team(installed):
     assert end["usage"]["cached_tokens"] >= 500, f"the document was read twice: {end['usage']}"
 
 
+def check_search(installed):
+    out, _ = installed.run("python", "-c", SEARCH)
+    assert ": [teams.pair]" in out, f"the file tools or their ripgrep do not work: {out}"
+
+
 def check_stop(installed):
     _, err = installed.run("hotseat", "stop")
     assert "Unloaded tiny.gguf" in err, f"the command left no model loaded: {err}"
@@ -177,7 +189,8 @@ def main():
             check_wheel(source := build_wheel(folder / "build"))
         installed = Installation(folder)
         installed.install(source)
-        for check in (check_init, check_team, check_stop, check_server, check_missing_extras):
+        checks = check_init, check_team, check_search, check_stop, check_server
+        for check in (*checks, check_missing_extras):
             check(installed)
             print(f"{check.__name__}: ok", flush=True)
 

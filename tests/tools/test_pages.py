@@ -16,6 +16,7 @@ from tests.support import command, tiny
 from tests.support.prompts import text_of
 from tests.support.running import call, results
 from tests.test_docs import blocks, run_python
+from tests.tools.builtin.test_files import caller
 from tests.tools.sandbox.test_sandbox import git, possible, put, snapshot
 
 pytestmark = pytest.mark.slow
@@ -86,6 +87,17 @@ async def test_a_sandbox_of_ones_own_is_told_enough_to_protect_paths(project, tm
     (project / "link").symlink_to("lib/tools.py")
     with pytest.raises(ToolError, match="keep the link"):
         await Workspace(project, protected=["link"], confine=confine).check_sandbox()
+
+
+async def test_file_tools_work_in_a_sandbox_of_ones_own_that_prints_too(project):
+    confine = (await run_python("sandbox"))["confine"]
+    noisy = ["/bin/sh", "-c", 'printf starting; "$@"; echo done >&2', "sh"]
+    call = caller(Workspace(project, confine=lambda wanted: [*noisy, *confine(wanted)]), True)
+    put(project / ".gitignore", "*.log"), put(project / "lib/a.log", "two")
+    await call("write_file", path="lib/a", content="one\n")
+    await call("edit_file", path="lib/a", old_text="one ", new_text="two")
+    assert await call("read_file", path="lib/a") == "two\n"
+    assert await call("search_files", pattern="two", path="lib") == "lib/a:1: two"
 
 
 async def test_a_sandbox_of_ones_own_is_told_enough_to_hide_secrets(project):

@@ -172,7 +172,7 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """What a team's mode was told of the world, such as the outcome of a check."""
+    """What a team's mode or a tool found in the world: a check's outcome, or a file's version."""
 
     name: str
     value: Any

@@ -147,6 +147,13 @@ class Workspace:
         stricter._policy = self._policy.with_protected([self.root / path for path in paths])
         return stricter
 
+    def _with_readable(self, paths: Sequence[Path]) -> Self:
+        """A workspace like this one, whose sandbox also shows these paths, read-only."""
+        wider = copy.copy(self)
+        wider._policy = copy.copy(self._policy)
+        wider._policy._read = [*self._policy._read, *paths]
+        return wider
+
     def _in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> Self:
         """A workspace like this one in a copy of its folder, which links to some of its paths."""
         moved = copy.copy(self)

@@ -72,21 +72,22 @@ async def test_a_range_of_lines_is_read(root, call):
 
 async def test_a_huge_file_is_read_only_in_part(root, call):
     os.truncate(put(root / "log", b"first\n"), 1 << 33)
-    await refused(
-        "16 MiB", call("read_file", path="log"), call("read_file", path="log", end_line=2)
-    )
+    await refused("16 MiB", call("edit_file", path="log", old_text="first", new_text=""))
+    assert (await call("read_file", path="log")).startswith("first\n[Lines 1-1 of a very large")
+    await refused("binary", call("read_file", path="log", start_line=2))
     assert await call("read_file", path="log", end_line=1) == "first\n"
 
 
 async def test_what_is_not_text_is_explained(root, call):
     put(root / "binary", b"a\0")
-    put(root / "latin", b"caf\xe9")
+    put(root / "paper", b"%PDF-1.7 a")
     os.mkfifo(root / "pipe")
-    reasons = {"binary": "binary", "latin": "not UTF-8", "pipe": "not a regular file"}
-    reasons |= {".": "list_files", "missing": "does not exist", "a\0": "null"}
+    reasons = {"binary": "binary", "paper": "PDF", "pipe": "not a regular file"}
+    reasons |= {".": "folder", "missing": "does not exist", "a\0": "null"}
     for path, reason in reasons.items():
         await refused(reason, call("read_file", path=path))
-    assert await call("search_files", pattern="a") == "(no matches)"
+        await refused(reason, call("edit_file", path=path, old_text="a", new_text="b"))
+    await refused("binary", call("write_file", path="binary", content="text"))
 
 
 async def test_nothing_outside_the_workspace_is_reached(root, call):
@@ -100,7 +101,7 @@ async def test_nothing_outside_the_workspace_is_reached(root, call):
         *(call("write_file", path=p, content="") for p in ["folder/new", "dangling", "~/new"]),
         call("list_files", path="folder"),
     )
-    assert await call("search_files", pattern="secret") == "(no matches)"
+    assert (await call("search_files", pattern="secret")).startswith("(no matches)")
     assert list(secret.parent.iterdir()) == [secret]
 
 
@@ -156,29 +157,6 @@ async def test_an_edit_needs_exactly_one_match(root, call, old, reason):
     assert (root / "a").read_bytes() == b"aaa"
 
 
-async def test_a_list_puts_shallow_files_first_and_skips_clutter(root, call):
-    for name in ("a/deep.py", "z.py", "z.txt", ".git/HEAD", "node_modules/m.py"):
-        put(root / name)
-    assert await call("list_files") == "z.py\nz.txt\na/deep.py"
-    assert await call("list_files", pattern="**/*.py") == "z.py\na/deep.py"
-    assert await call("list_files", pattern="deep.py") == "a/deep.py"
-    assert await call("list_files", path="node_modules") == "node_modules/m.py"
-
-
-async def test_a_search_says_when_it_stops_early(root, call):
-    put(root / "a", b"hit\n" * 501)
-    assert (
-        (await call("search_files", pattern="hit")).splitlines()[-1].startswith("(stopped at 500")
-    )
-
-
-async def test_a_bad_or_runaway_pattern_fails(root):
-    put(root / "a", b"a" * 60 + b"!")
-    await refused("regular expression", caller(Workspace(root))("search_files", pattern="("))
-    hasty = caller(Workspace(root, timeout=0.3))
-    await refused("time limit", hasty("search_files", pattern="(a+)+$"))
-
-
 BOM = b"\xef\xbb\xbf"
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 
@@ -187,7 +165,7 @@ async def change(call, way, path="a"):
     if way == "edit":
         return await call("edit_file", path=path, old_text="1", new_text="2")
     text = await call("read_file", path=path)
-    return await call("write_file", path=path, content=text.replace("1", "2"))
+    return await call("write_file", path=path, content=text.replace("1", "2", 1))
 
 
 both_tools = pytest.mark.parametrize("way", ["write", "edit"])
@@ -204,6 +182,9 @@ both_tools = pytest.mark.parametrize("way", ["write", "edit"])
         b"a\rb = 1\r",
         b"a\rb\r\n1\r\n",
         b"a\r\r\n1\r\r\nb\r\n",
+        "café\r\n1 €\r\n".encode("cp1252"),
+        "\ufeffcafé\r\n1 ✓".encode("utf-16-le"),
+        "\ufeffcafé\n1\n".encode("utf-16-be"),
     ],
 )
 async def test_only_what_was_changed_changes(root, call, way, data):
@@ -295,10 +276,3 @@ def test_a_note_keeps_its_line_ends_and_a_read_only_one_is_refused(root):
     note.chmod(0o444)
     with pytest.raises(ToolError, match="read-only"):
         Notes(root).remember("Pets", "A fish")
-
-
-@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
-async def test_a_file_in_another_encoding_is_not_overwritten(root, call, encoding):
-    file = put(root / "a.txt", old := "café\r\n".encode(encoding))
-    await refused("UTF-8", call("write_file", path="a.txt", content="cafés\n"))
-    assert file.read_bytes() == old

@@ -14,13 +14,9 @@ from hotseat.core.home import Home
 from hotseat.core.messages import Json
 from hotseat.core.tenant import current_tenant
 from hotseat.core.text import one_line, read_file, words
-from hotseat.tools.builtin.files.script import (
-    Refusal,
-    give_to_folders_owner,
-    is_read_only,
-    line_end,
-    make_folder,
-)
+from hotseat.tools.builtin.files.script import Refusal
+from hotseat.tools.builtin.files.script.disk import give_to_folders_owner, is_read_only, make_folder
+from hotseat.tools.builtin.files.script.text import line_end
 from hotseat.tools.tool import InternalTool, Tool, ToolContext
 
 log = logging.getLogger(__name__)

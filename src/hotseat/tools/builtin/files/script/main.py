@@ -1,0 +1,44 @@
+"""The program's entry: it reads a request as JSON, and prints a reply as JSON."""
+
+import json
+import sys
+from typing import Any
+
+from . import SEPARATOR, Refusal
+from .bounds import Bounds
+from .versions import Versions
+
+
+def main() -> None:
+    """Carry out the request on stdin.
+
+    The reply has a `result` or a `refusal`, and what the model has now `seen` of a file.
+    """
+    request = json.load(sys.stdin.buffer)
+    versions = Versions(request["seen"])
+    try:
+        reply = {"result": _call(request, versions)}
+    except FileNotFoundError:
+        reply = {"refusal": "it does not exist: list_files shows what does"}
+    except OSError as error:
+        reply = {"refusal": error.strerror or str(error)}
+    except (Refusal, ValueError) as error:
+        reply = {"refusal": str(error)}
+    printed = json.dumps(reply | {"seen": versions.updates}, ensure_ascii=False)
+    sys.stdout.buffer.write(f"{SEPARATOR}{printed}{SEPARATOR}".encode(errors="replace"))
+
+
+def _call(request: dict[str, Any], versions: Versions) -> Any:
+    """Call a tool. Only its own module is imported, since every call starts this program."""
+    bounds, tool = Bounds(**request["bounds"]), request["tool"]
+    if tool == "read_file":
+        from .reading import read_file
+
+        return read_file(bounds, versions, **request["arguments"])
+    if tool in ("write_file", "edit_file"):
+        from . import writing
+
+        return getattr(writing, tool)(bounds, versions, **request["arguments"])
+    from . import searching
+
+    return getattr(searching, tool)(bounds, request["ripgrep"], **request["arguments"])
