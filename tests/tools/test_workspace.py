@@ -104,7 +104,7 @@ async def test_nothing_outlives_a_command(tmp_path, isolated, cancel):
 
 
 @both_ways
-async def test_nothing_outlives_a_killed_hotseat(tmp_path, isolated):
+async def test_nothing_outlives_a_killed_hotseat(tmp_path, home, isolated):
     sleepers = Sleepers()
     program = (
         "import asyncio, sys; from hotseat.tools.workspace import Workspace;"
@@ -118,10 +118,10 @@ async def test_nothing_outlives_a_killed_hotseat(tmp_path, isolated):
             hotseat.kill()
     await until(lambda: len(sleepers) == 0)
     await Workspace(tmp_path).execute(["true"], isolated=True)
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.iterdir()) == [home]
 
 
-def test_threads_with_their_own_loops_share_a_workspace(tmp_path):
+def test_threads_with_their_own_loops_share_a_workspace(tmp_path, home):
     workspace = Workspace(tmp_path, protected=["mcp.json"])
 
     def echo(word):
@@ -129,7 +129,7 @@ def test_threads_with_their_own_loops_share_a_workspace(tmp_path):
 
     with ThreadPoolExecutor(6) as threads:
         assert list(threads.map(echo, "abcdefghijkl")) == [f"{c}\n" for c in "abcdefghijkl"]
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.iterdir()) == [home]
 
 
 @both_ways

@@ -125,7 +125,8 @@ class WorldState:
 def _permissions(toolset: Toolset, toolbox: Toolbox) -> Iterator[str]:
     mode = toolset.settings.sandbox
     if SHELL in toolset.tools and is_isolated(SHELL, mode):
-        yield "The shell has no network, and can write only to the workspace."
+        network = "the network" if toolset.workspace._policy.network else "no network"
+        yield f"The shell has {network}, and can write only to the workspace."
     if any(not spec.useful for spec in toolbox.offered):
         own = ", ".join(sorted(toolbox.tools.keys() - {*RESERVED})) or "none"
         yield f"Some of the tools are your teammates'. You may call: {own}."

@@ -20,6 +20,7 @@ from hotseat.core.events import CacheSource, ModelFinished, Usage
 from hotseat.core.home import Home
 from hotseat.core.messages import Message, ToolCall
 from hotseat.core.model import OnProgress, Request, Sampling, ToolSpec
+from hotseat.core.text import abridged, one_line
 from hotseat.engine import platform
 from hotseat.engine.devices import Gpu, list_gpus, unused_gpu_remedy
 from hotseat.engine.launch import engine_name
@@ -30,6 +31,7 @@ from hotseat.host.memory.system import MemoryReading, system_memory
 from hotseat.host.settings import HostSettings
 from hotseat.host.tokenize.template import TemplateTraits
 from hotseat.sessions.store.store import Store
+from hotseat.tools.builtin.shell import in_shell
 from hotseat.tools.mcp.server import McpServer
 from hotseat.tools.workspace import Workspace
 from hotseat.weights.library import Library
@@ -38,6 +40,8 @@ from hotseat.wire.model_adapter import ModelAdapter
 _AGENT = "hotseat doctor"
 _TOOL = ToolSpec("add", "Add the numbers.", {"type": "object", "properties": {}})
 _QUESTION = Message("user", "Add these. " + " ".join(map(str, range(40))))
+_CANNOT_RUN = (126, 127)  # a shell's exit codes for a command that is missing or not a program
+_LAST_LINES = 3  # of a failing check's output
 _CALLS = 3  # enough for the engine to give up the checkpoints of the first request
 _PROMPT = "Count on from here. " + " ".join(map(str, range(40)))
 
@@ -53,7 +57,7 @@ class Finding:
 
 
 async def examine(config: Config, file: Path, on_progress: OnProgress) -> AsyncIterator[Finding]:
-    """Check the local models, the tools, the sandbox, the MCP servers and the store.
+    """Check the local models, the tools, the sandbox, tasks' checks, MCP servers and the store.
 
     `file` must be absolute. One fault never hides the next. No remote model is called.
     """
@@ -68,12 +72,16 @@ async def examine(config: Config, file: Path, on_progress: OnProgress) -> AsyncI
     except HotseatError as error:
         yield Finding("tools", "fault", str(error), f"correct {file}")
     else:
+        app = None
         try:
-            App(config, file, loader=loader)
+            app = App(config, file, loader=loader)
         except HotseatError as error:
             if str(error) not in reported:  # already, as a model's fault
                 yield Finding("agents", "fault", str(error), f"correct {file}")
         yield await _check_sandbox(config, loader.workspace)
+        if app is not None:
+            async for finding in _try_checks(config, app, loader):
+                yield finding
         for finding in await asyncio.gather(*map(_check_mcp_server, loader.servers.values())):
             yield finding
     yield await _check_store(config, folder)
@@ -286,6 +294,43 @@ async def _check_sandbox(config: Config, workspace: Workspace) -> Finding:
             remedy = f"run `xcode-select --install` if it asks for developer tools, or {remedy}"
         return Finding("sandbox", "fault" if needed else "note", "; ".join(failures), remedy)
     return Finding("sandbox", "ok", "it ran a command, and stopped a forbidden write")
+
+
+async def _try_checks(config: Config, app: App, loader: ToolLoader) -> AsyncIterator[Finding]:
+    """Run the check of each team's tasks in the sandbox, as a run of that team would."""
+    for name, team in config.teams.items():
+        workspace = loader.workspace._with_protected([*map(loader.in_workspace, team.protected)])
+        is_direct = all(agent.settings.sandbox == "direct" for agent in app[name]._agents())
+        subjects: dict[str, str] = {}  # by command, since tasks often share one
+        for task in team.tasks:
+            if task.check:
+                subjects.setdefault(task.check, f"check {name}.{task.id}")
+        for command, subject in subjects.items():
+            if is_direct:
+                yield Finding(subject, "note", "it was not tried, as it runs outside the sandbox")
+            else:
+                yield await _try_check(subject, command, workspace)
+
+
+async def _try_check(subject: str, command: str, workspace: Workspace) -> Finding:
+    """Run a check. That it fails is no fault, since the team's job is to make it pass."""
+    try:
+        done = await workspace.execute(in_shell(command), isolated=True)
+    except HotseatError as error:
+        return Finding(subject, "fault", f"it cannot be run: {error}", "mend the sandbox first")
+    if not (done.exit_code or done.limit):
+        return Finding(subject, "ok", f"`{command}` passes in the sandbox")
+    said = one_line(" ".join(done.output.strip().splitlines()[-_LAST_LINES:]))
+    cause = done.limit or f"exit code {done.exit_code}"
+    detail = f"`{command}` fails in the sandbox ({cause}): {abridged(said, 300) or 'no output'}"
+    if done.hints:
+        return Finding(subject, "fault", detail, "; ".join(done.hints))
+    if done.limit:
+        remedy = "raise `timeout`, `memory` or `max_output` in [sandbox]"
+        return Finding(subject, "fault", detail, remedy)
+    if done.exit_code in _CANNOT_RUN:
+        return Finding(subject, "fault", detail, "put the program on PATH, or correct `check`")
+    return Finding(subject, "note", detail, "see that this is the failure that the team is to mend")
 
 
 async def _check_mcp_server(server: McpServer) -> Finding:

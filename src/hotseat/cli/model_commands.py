@@ -90,7 +90,8 @@ def health(as_json: bool) -> int:
 def doctor(model: str | None, config: Path | None, as_json: bool) -> int:
     """Say whether this set-up will work.
 
-    It tries the engine, the models, the cache, the sandbox, the MCP servers and the store.
+    It tries the engine, the models, the cache, the sandbox, each task's check, the MCP servers and
+    the store.
     """
     from hotseat.cli.commands.doctor import run_doctor
 

@@ -29,6 +29,7 @@ _Folder = Literal[
     "resident",
     "tuning",
     "evals",
+    "sandbox",
 ]
 
 

@@ -157,8 +157,9 @@ def _ending(result: Result) -> str:
 
 
 async def _run_check(command: str, answer: str, workspace: Workspace) -> list[Mismatch]:
+    workspace = workspace._for_checks()
     done = await workspace.execute(in_shell(command), stdin=answer.encode(), isolated=True)
     if not (done.exit_code or done.limit):
         return []
-    output = f"{done.limit or f'exit code {done.exit_code}'}\n{done.output}".strip()
+    output = f"{done.limit or f'exit code {done.exit_code}'}\n{done._output_and_hints}".strip()
     return [Mismatch("check", command, abridged(output, _MAX_OUTPUT))]

@@ -96,7 +96,8 @@ def run_check(task: TeamTask, digest: str | None = None, *, first: bool = False)
                 f"something has changed {protected}, so no check can be "
                 "trusted: restore what is protected and resume, or start a new run"
             )
-        output = f"{result.limit or f'exit code {result.exit_code}'}\n{result.output}".strip()
+        cause = result.limit or f"exit code {result.exit_code}"
+        output = f"{cause}\n{result._output_and_hints}".strip()
         if first and result.exit_code in _CANNOT_RUN:
             raise ToolError(
                 f"the check of task {task.id} cannot be run: {abridged(output, _MAX_OUTPUT)}"
@@ -198,7 +199,7 @@ def workspace_for_checks(members: Members) -> Workspace:
     toolsets = [agent.toolset for member in members.values() for agent in member._agents()]
     return next(
         (toolset for toolset in toolsets if {*toolset.tools} & {*FILES, SHELL}), toolsets[0]
-    ).workspace
+    ).workspace._for_checks()
 
 
 async def _digest_protected(run_context: RunContext, members: Members) -> str:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -16,10 +17,12 @@ from pydantic import ByteSize, Field
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.home import expanded
 from hotseat.core.settings import Settings, validated
+from hotseat.tools.sandbox.caches import ToolCaches
 from hotseat.tools.sandbox.custom import Confine
-from hotseat.tools.sandbox.layout import Layout
-from hotseat.tools.sandbox.policy import SandboxPolicy
-from hotseat.tools.sandbox.process import CommandLimits, CommandResult, run_command
+from hotseat.tools.sandbox.hints import hints
+from hotseat.tools.sandbox.layout import Access, Layout
+from hotseat.tools.sandbox.policy import SandboxPolicy, git_identity
+from hotseat.tools.sandbox.process import NON_INTERACTIVE, CommandLimits, CommandResult, run_command
 from hotseat.tools.sandbox.runner import (
     SandboxRunner,
     failing_programs,
@@ -39,6 +42,7 @@ class SandboxSettings(Settings):
     hide: tuple[Path, ...] = ()
     show: tuple[Path, ...] = ()
     allow_commits: bool = False
+    network: bool = False
     env: dict[str, str] = Field(default_factory=dict)
     memory: ByteSize = Field(default=ByteSize(2 << 30), gt=0)
     timeout: float = Field(default=120, gt=0)
@@ -56,7 +60,8 @@ class Workspace:
 
     Env files, private keys and the like are hidden from both, as are the paths in `hide`, unless
     they are in `show`. Git repositories are read-only. With `allow_commits` the sandbox can change
-    them, apart from their hooks and configuration.
+    them, apart from their hooks and configuration. The programs on PATH run in the sandbox, without
+    their credentials. It has no network, unless `network` gives it this machine's.
 
     Any thread or event loop may use it.
     """
@@ -71,6 +76,7 @@ class Workspace:
         hide: Iterable[str | Path] = (),
         show: Iterable[str | Path] = (),
         allow_commits: bool = False,
+        network: bool = False,
         env: Mapping[str, str] | None = None,
         memory: int | str | None = None,
         timeout: float | None = None,
@@ -79,7 +85,8 @@ class Workspace:
     ) -> None:
         given = {"env": env, "memory": memory, "timeout": timeout, "max_output": max_output}
         chosen = {key: value for key, value in given.items() if value is not None}
-        settings = validated(SandboxSettings, chosen | {"allow_commits": allow_commits})
+        switches = {"allow_commits": allow_commits, "network": network}
+        settings = validated(SandboxSettings, chosen | switches)
         root = expanded(root).absolute()
         if not root.is_dir():
             raise InputError(f"the workspace {root} is not a folder: create it, or name another")
@@ -96,16 +103,18 @@ class Workspace:
             hide=self._paths("hide", hide),
             show=self._paths("show", show),
             allow_commits=settings.allow_commits,
+            network=settings.network,
         )
         self._confine = confine
         self._env = settings.env
         self._limits = CommandLimits(settings.memory, settings.timeout, settings.max_output)
+        self._caches, self._check_caches = ToolCaches(), ToolCaches()
         self._runner_lock = threading.Lock()
         self._verified: tuple[SandboxRunner, dict[str, str]] | None = None
 
     async def check_sandbox(self) -> None:
         """Check that the sandbox stops a forbidden write, or raise `ToolError` with the remedy."""
-        await in_thread(lambda _: self._sandbox())
+        await in_thread(lambda _: self._runner())
 
     async def execute(
         self, command: Sequence[str], *, stdin: bytes = b"", isolated: bool
@@ -132,12 +141,13 @@ class Workspace:
 
     async def _sandbox_failures(self) -> list[str]:
         """Check the sandbox, and then describe each common program that does not work in it."""
+        return await in_thread(lambda _: failing_programs(*self._sandbox()))
 
-        def try_programs(_: threading.Event) -> list[str]:
-            runner, env = self._sandbox()
-            return failing_programs(runner, self._policy.layout(), env)
-
-        return await in_thread(try_programs)
+    def _for_checks(self) -> Self:
+        """A workspace like this one with other caches, where no agent has left a forged result."""
+        apart = copy.copy(self)
+        apart._caches = self._check_caches
+        return apart
 
     def _with_protected(self, paths: Sequence[str]) -> Self:
         """A workspace like this one, in which these paths are read-only too."""
@@ -158,7 +168,7 @@ class Workspace:
         """A workspace like this one in a copy of its folder, which links to some of its paths."""
         moved = copy.copy(self)
         moved.root, moved._policy = root, self._policy.in_copy(root, linked, hide)
-        moved._verified = None
+        moved._verified, moved._caches = None, ToolCaches()
         return moved
 
     def _paths(self, key: str, paths: Iterable[str | Path]) -> list[Path]:
@@ -170,14 +180,26 @@ class Workspace:
         self, command: Sequence[str], stdin: bytes, isolated: bool, stop: threading.Event
     ) -> CommandResult:
         if not isolated:
-            return run_command(
-                command, stdin, self.root, os.environ | self._env, self._limits, stop
-            )
-        runner, env = self._sandbox()
-        return run_confined(runner, command, stdin, self._policy.layout(), env, self._limits, stop)
+            env = os.environ | NON_INTERACTIVE | self._env
+            return run_command(command, stdin, self.root, env, self._limits, stop)
+        runner, layout, env = self._sandbox()
+        done = run_confined(runner, command, stdin, layout, env, self._limits, stop)
+        return replace(done, hints=hints(command, done, layout, self._policy.toolchain()))
 
-    def _sandbox(self) -> tuple[SandboxRunner, dict[str, str]]:
-        """The sandbox runner and the environment inside it. The first call verifies the runner."""
+    def _sandbox(self) -> tuple[SandboxRunner, Layout, dict[str, str]]:
+        """The runner, the layout and the environment for a command that starts now."""
+        runner, identity = self._runner()
+        toolchain = self._policy.toolchain()
+        layout = self._policy.layout(toolchain)
+        try:
+            layout.rules[self._caches.folder()] = Access.WRITE
+        except (InputError, OSError) as error:
+            raise ToolError(f"cannot make a folder for the sandbox's caches: {error}") from error
+        env = self._caches.environment() | identity | self._policy.environment(layout, toolchain)
+        return runner, layout, env | NON_INTERACTIVE | self._env
+
+    def _runner(self) -> tuple[SandboxRunner, dict[str, str]]:
+        """The sandbox runner and the user's git identity. The first call verifies the runner."""
         if self._policy.user_home.is_relative_to(self.root):
             raise unavailable_error(
                 f"the workspace {self.root} holds your home folder, and so your keys",
@@ -185,8 +207,9 @@ class Workspace:
             )
         with self._runner_lock:
             if not self._verified:
-                runner = verified_runner(self._policy.layout(), self._confine)
-                self._verified = runner, self._policy.environment() | self._env
+                layout = self._policy.layout()
+                runner = verified_runner(layout, self._confine)
+                self._verified = runner, git_identity(layout)
             return self._verified
 
 

@@ -12,7 +12,7 @@ async def shell(workspace, command, isolated=True):
 
 async def test_a_command_runs_in_bash_in_the_workspace(tmp_path):
     assert await shell(Workspace(tmp_path), "touch {a,b}") == "(no output)"
-    assert await shell(Workspace(tmp_path), "ls", isolated=False) == "a\nb\n"
+    assert await shell(Workspace(tmp_path), "ls ?", isolated=False) == "a\nb\n"
 
 
 async def test_a_failure_gives_the_exit_code_and_the_output(tmp_path):

@@ -22,7 +22,7 @@ def in_shell(command: str) -> list[str]:
 
 async def _run(arguments: Json, context: ToolContext) -> str:
     done = await context.execute(in_shell(arguments["command"]))
-    output = done.output
+    output = done._output_and_hints
     if context.isolated and (denied := refusals.denials(output)):
         layout = await context.workspace._layout()
         if reasons := "\n".join(refusals.explain(denied, layout)):

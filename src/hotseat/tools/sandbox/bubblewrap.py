@@ -40,6 +40,8 @@ class Bubblewrap:
         hide_private_system_files(layout)
         with ExitStack() as stack:
             line = [self.program, *_FLAGS.split(), "--new-session", "--clearenv", "--args", "3"]
+            if layout.network:
+                line.append("--share-net")
             line += ["--proc", "/proc", "--dev", "/dev"]
             for folder in ("/tmp", "/dev/shm"):
                 line += ["--size", str(scratch), "--tmpfs", folder]

@@ -20,11 +20,11 @@ _MOUNTS: dict[Access, Mount] = {Access.WRITE: "write", Access.READ: "read", Acce
 
 @dataclass(frozen=True, kw_only=True)
 class Confinement:
-    """A request to a custom sandbox: run `command` in `folder`, with only `env` and no network.
+    """A request to a custom sandbox: run `command` in `folder`, with only `env`.
 
     The command may see only the `mounts`, each at its own path and laid over those before it, and
     the symbolic `links` that lead to them. A mount that is in `covers` is a file, and the file
-    given there must appear in its place, read-only.
+    given there must appear in its place, read-only. It may reach the network only if `network`.
     """
 
     command: Sequence[str]
@@ -33,6 +33,7 @@ class Confinement:
     mounts: Mapping[Path, Mount]
     links: Mapping[Path, Path]
     covers: Mapping[Path, Path] = field(default_factory=dict)
+    network: bool = False
 
 
 Confine = Callable[[Confinement], Sequence[str]]
@@ -69,5 +70,6 @@ class CustomRunner:
                 mounts={path: _MOUNTS[rules[path]] for path in sorted(rules)},
                 links={link: link.readlink() for link in layout.links},
                 covers=covers(layout, rules, stack),
+                network=layout.network,
             )
             yield [*map(str, self.command_line(confinement))]

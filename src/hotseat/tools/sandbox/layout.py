@@ -4,6 +4,7 @@
 # ruff: noqa: PTH114
 
 import os
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from itertools import chain
@@ -35,7 +36,8 @@ class Layout:
 
     `rules` are on real paths, and the deepest one applies. `secrets` and `git` are the paths that
     have a rule for that reason. `configs` are git's configuration files: the placeholder for one
-    must be a file, since git would stop at a folder.
+    must be a file, since git would stop at a folder. `network` is whether it has the machine's.
+    `distrusted` folders are writable in another sandbox, as is the original of a copied workspace.
     """
 
     root: Path
@@ -44,6 +46,8 @@ class Layout:
     secrets: set[Path] = field(default_factory=set)
     git: set[Path] = field(default_factory=set)
     configs: set[Path] = field(default_factory=set)
+    network: bool = False
+    distrusted: list[Path] = field(default_factory=list)
     _routes: set[Path] = field(default_factory=set)
 
     def access(self, path: Path) -> Access:
@@ -60,6 +64,13 @@ class Layout:
         real, route = _follow(path)
         self.rules[real] = access
         self._routes.update(route)
+
+    def include(self, other: "Layout", *, left_out: Collection[Path]) -> None:
+        """Grant what another layout does and this one does not, unless it lies in `left_out`."""
+        for path, access in sorted(other.rules.items()):
+            if self.access(path) < access and not any(map(path.is_relative_to, left_out)):
+                self.rules[path] = access
+        self._routes.update(filter(os.path.islink, other._routes))
 
     def restrict(self, path: Path, access: Access) -> Path:
         """Lower the access to a path, which need not exist, and return its real path.
@@ -85,6 +96,11 @@ class Layout:
         """Whether a confined program can read what a path leads to."""
         return path.is_absolute() and self.access(_follow(path)[0]) >= Access.READ
 
+    def target(self, path: Path) -> Path:
+        """Where a path leads for a confined program, which cannot follow a link out of its view."""
+        real, _ = _follow(path, lambda at: at in self._routes or self.access(at) >= Access.READ)
+        return real
+
     def enclosing_rule(self, path: Path) -> Path:
         """The nearest folder above a changeable path that has a rule."""
         return next(parent for parent in path.parents if parent in self.rules)
@@ -95,7 +111,9 @@ class Layout:
 
     def trusts(self, path: Path) -> bool:
         """Whether a path passes through nothing that a confined program could have changed."""
-        return path.is_absolute() and not any(map(self.changeable, _follow(path)[1]))
+        return path.is_absolute() and not any(
+            self.changeable(step) or step.parent in self.distrusted for step in _follow(path)[1]
+        )
 
     @property
     def anchors(self) -> list[Path]:
@@ -108,8 +126,8 @@ class Layout:
         return sorted(p for p in self._routes if self.access(p) < Access.READ and os.path.islink(p))
 
 
-def _follow(path: Path) -> tuple[Path, list[Path]]:
-    """The real path, and every entry passed on the way to it."""
+def _follow(path: Path, sees: Callable[[Path], bool] = lambda _: True) -> tuple[Path, list[Path]]:
+    """The real path, and every entry passed on the way to it. Only links that it `sees` count."""
     here, pending, route, links = Path(path.anchor), list(path.parts[1:]), [], 0
     while pending:
         name = pending.pop(0)
@@ -117,7 +135,7 @@ def _follow(path: Path) -> tuple[Path, list[Path]]:
             here = here.parent
             continue
         route.append(step := here / name)
-        if os.path.islink(step) and (links := links + 1) <= _MAX_LINKS:
+        if os.path.islink(step) and sees(step) and (links := links + 1) <= _MAX_LINKS:
             target = here / step.readlink()
             here, pending = Path(target.anchor), [*target.parts[1:], *pending]
         else:

@@ -20,21 +20,22 @@ from typing import Self
 
 from hotseat.core.home import Home
 from hotseat.tools.sandbox.git import Repository, find_repositories, without_credentials
-from hotseat.tools.sandbox.layout import Access, Layout
+from hotseat.tools.sandbox.layout import Access, FileCopy, Layout
 from hotseat.tools.sandbox.secrets import is_example, is_secret, may_be_secret, store_files, version
+from hotseat.tools.sandbox.toolchain import Toolchain, editable_paths
 
 # A folder that changed this recently could change again within one tick of its clock.
 SETTLED_NS = 2 * 10**9
 # Not /run or /var: a read-only mount does not stop a connection to the sockets there.
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix/store /System /Library"
 _NEVER_SEARCHED = ("/proc", "/sys", "/dev")
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+_RESOLVER = Path("/etc/resolv.conf")  # often a link into /run
 
 
 class SandboxPolicy:
     """The rules for what a workspace's sandbox shows, hides and protects.
 
-    The mounts are decided once, before any tool has run, so that a tool cannot influence those of a
+    The mounts depend on nothing that a tool can change, so that it cannot influence those of a
     later call. Secrets and repositories are searched for at each call.
     """
 
@@ -48,19 +49,22 @@ class SandboxPolicy:
         hide: Sequence[Path],
         show: Sequence[Path],
         allow_commits: bool,
+        network: bool,
     ) -> None:
         self.root = root.resolve()
         self.user_home = Path.home().resolve()
         self._state = Home.find().root
-        self._original: Path | None = None  # the workspace that this one is a copy of
+        self._original: SandboxPolicy | None = None  # of the workspace that this one is a copy of
         self._read, self._write = read, [root, *write]
-        self._allow_commits = allow_commits
+        self._allow_commits, self.network = allow_commits, network
         self._show = {_as_scanned(path, root) for path in show}
         self._hide = [path for path in hide if _as_scanned(path, root) not in self._show]
         active = os.environ.get("VIRTUAL_ENV")
         candidates = [self.root / ".venv", *([Path(active).absolute()] if active else [])]
         self._venvs = [venv for venv in candidates if os.path.isfile(venv / "pyvenv.cfg")]
-        self._system = [*map(Path, _SYSTEM.split()), *_interpreters(self.user_home), *self._venvs]
+        self._system = [*map(Path, _SYSTEM.split()), *([_RESOLVER] if network else [])]
+        self._first = self  # of the policies that derive from one another, and share a toolchain
+        self._toolchain: Toolchain | None = None
         self._protected = _with_targets(
             *protected,
             *_bytecode(protected),
@@ -71,7 +75,7 @@ class SandboxPolicy:
     def with_protected(self, paths: Sequence[Path]) -> Self:
         """A copy in which these paths are read-only too."""
         if self._original:
-            paths = [_in_copy(path, self._original, self.root) for path in paths]
+            paths = [_in_copy(path, self._original.root, self.root) for path in paths]
         stricter = copy.copy(self)
         stricter._protected = [*self._protected, *_with_targets(*paths, *_bytecode(paths))]
         return stricter
@@ -94,20 +98,35 @@ class SandboxPolicy:
             hide=[*hidden, *map(moved, hidden)],
             show=[*self._show, *map(moved, self._show)],
             allow_commits=self._allow_commits,
+            network=self.network,
         )
-        policy._venvs, policy._original = self._venvs, self.root
+        policy._original, policy._first = self, self._first
         return policy
 
     def is_shown(self, path: Path) -> bool:
         """Whether `show` has a path that would otherwise be hidden, or a folder above it."""
         return bool(self._show) and not self._show.isdisjoint([path, *path.parents])
 
-    def layout(self) -> Layout:
-        """Apply the policy to the files as they are now. This blocks while it searches them."""
-        layout = self._mounts()
+    def toolchain(self) -> Toolchain:
+        """The user's programs, which are searched for again only once they have changed."""
+        first = self._first
+        if not (first._toolchain and first._toolchain.is_current()):
+            first._toolchain = Toolchain(first._mounts(), first._venvs)
+        return first._toolchain
+
+    def layout(self, toolchain: Toolchain | None = None) -> Layout:
+        """Apply the policy to the files as they are now. This blocks while it searches them.
+
+        A layout in which programs are to run needs the `toolchain`.
+        """
+        layout = self._mounts(toolchain)
         git = find_program("git", layout)
         scan = self._scan(layout, git)
+        for folder in toolchain.guessed if toolchain else ():
+            scan.add(folder, ())
         self._hide_secrets(layout, scan)
+        if toolchain:
+            self._hide_credentials(layout, toolchain)
         above = [folder for folder in self.root.parents if os.path.exists(folder / ".git")]
         found = find_repositories([*scan.checkouts, *above], scan.git_folders, git)
         runnable = [path for one in found for path in self._protect_repository(one, layout)]
@@ -117,9 +136,11 @@ class SandboxPolicy:
             layout.restrict(path, Access.READ)
         return layout
 
-    def _mounts(self) -> Layout:
+    def _mounts(self, toolchain: Toolchain | None = None) -> Layout:
         """The layout of the mounts alone, before secrets and repositories are dealt with."""
-        layout = Layout(self.root)
+        layout = Layout(self.root, network=self.network)
+        if self._original:
+            layout.distrusted = [path.resolve() for path in self._original._write]
         for path in self._write:
             layout.grant(path, Access.WRITE)
         for path in self._system:
@@ -129,6 +150,9 @@ class SandboxPolicy:
             layout.grant(path, Access.READ)
         if self.user_home not in layout.rules:  # it is shown only if it is asked for by name
             layout.restrict(self.user_home, Access.HIDDEN)
+        if toolchain:
+            left_out = [Path(os.path.realpath(path)) for path in (*self._hide, self._state)]
+            layout.include(toolchain.mounts, left_out=left_out)
         layout.restrict(self._state, Access.HIDDEN)
         return layout
 
@@ -168,6 +192,15 @@ class SandboxPolicy:
             if not self.is_shown(path):
                 layout.hide_secret(path)
 
+    def _hide_credentials(self, layout: Layout, toolchain: Toolchain) -> None:
+        """Hide the toolchain's credentials. A file appears empty, or its tool would stop at it."""
+        for path in (*toolchain.credentials(), *toolchain.copies):
+            if layout.shows(path) and not self.is_shown(real := path.resolve()):
+                layout.hide_secret(path)
+                if not real.is_dir():
+                    empty = FileCopy(b"{}" if real.name == "state" else b"")  # conda's is JSON
+                    layout.copies[real] = toolchain.copies.get(real, empty)
+
     def _protect_repository(self, repository: Repository, layout: Layout) -> list[Path]:
         """Restrict a repository's files, and return those through which git runs a program."""
         folders = [repository.folder, repository.common]
@@ -194,15 +227,24 @@ class SandboxPolicy:
                 layout.copies[index] = changed
         return runnable
 
-    def environment(self) -> dict[str, str]:
-        """The sandbox's environment. Of the user's, it keeps only PATH and a git identity."""
-        layout = self._mounts()
-        env = {"LANG": "C.UTF-8", "TERM": "dumb", **_git_identity(layout)}
-        folders = [*map(Path, os.get_exec_path()), *map(Path, _SYSTEM_PATH.split(":"))]
-        if venv := next((venv for venv in self._venvs if layout.shows(venv)), None):
+    def environment(self, layout: Layout, toolchain: Toolchain) -> dict[str, str]:
+        """The variables with which the toolchain works in this layout."""
+        env = {"LANG": "C.UTF-8", "TERM": "dumb", **toolchain.env}
+        folders = [*map(Path, env["PATH"].split(":"))]
+        venv = toolchain.venv
+        if self._original:
+            moved = partial(_in_copy, original=self._original.root, copy=self.root)
+            folders = [*map(moved, folders)]
+            # The environment is the original's, and would import the project from there.
+            sources = map(moved, editable_paths(venv) if venv else ())
+            if inside := [str(path) for path in sources if path.is_relative_to(self.root)]:
+                env["PYTHONPATH"] = ":".join(inside)
+        if venv and layout.shows(venv / "pyvenv.cfg"):
             env["VIRTUAL_ENV"] = str(venv)
             folders.insert(0, venv / "bin")
-        return env | {"PATH": ":".join(dict.fromkeys(map(str, filter(layout.shows, folders))))}
+            if layout.access(venv.resolve()) is not Access.WRITE:
+                env["UV_NO_SYNC"] = "1"
+        return env | {"PATH": ":".join(dict.fromkeys(map(str, folders)))}
 
 
 def find_program(name: str, layout: Layout) -> str | None:
@@ -224,20 +266,6 @@ def _in_copy(path: Path, original: Path, copy: Path) -> Path:
     """The path that stands for this one in a copy of a workspace: itself, if it is outside."""
     scanned = _as_scanned(path, original)
     return copy / scanned.relative_to(original) if scanned.is_relative_to(original) else path
-
-
-def _interpreters(home: Path) -> Iterator[Path]:
-    """The folders in which Pythons are usually installed.
-
-    A project's `pyvenv.cfg` would name the right one, but a tool can write that file.
-    """
-    data = Path(os.environ.get("XDG_DATA_HOME") or home / ".local/share")
-    yield Path(os.environ.get("PYENV_ROOT") or home / ".pyenv") / "versions"
-    yield Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
-    yield data / "mise/installs/python"
-    yield home / ".asdf/installs/python"
-    for part in ("bin", "lib", "lib64", "include"):  # not the whole, which may be ~/.local
-        yield Path(sys.base_prefix, part)
 
 
 def _with_targets(*paths: Path) -> list[Path]:
@@ -262,7 +290,7 @@ def _own_code(root: Path) -> Iterator[Path]:
             yield prefix
 
 
-def _git_identity(layout: Layout) -> dict[str, str]:
+def git_identity(layout: Layout) -> dict[str, str]:
     """The user's git name and email, as environment variables."""
     identity: dict[str, str] = {}
     if git := find_program("git", layout):

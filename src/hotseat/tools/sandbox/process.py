@@ -16,6 +16,19 @@ from pydantic import ByteSize
 from hotseat.core.tether import tethered
 
 _POLL_SECONDS = 0.1  # between checks of the limits
+# A command has no terminal and no input. These also keep it from opening a window and waiting.
+NON_INTERACTIVE = {
+    "GIT_EDITOR": "true",  # accepts the message that git proposes
+    "GIT_SEQUENCE_EDITOR": "true",
+    **dict.fromkeys(("EDITOR", "VISUAL", "HGEDITOR", "SVN_EDITOR", "GH_EDITOR"), "false"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER"), "cat"),
+    **dict.fromkeys(("GIT_ASKPASS", "SSH_ASKPASS", "SUDO_ASKPASS"), ""),
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "PIP_NO_INPUT": "1",
+    "DEBIAN_FRONTEND": "noninteractive",
+}
 
 
 @dataclass(frozen=True)
@@ -23,12 +36,19 @@ class CommandResult:
     """The result of running a program. `output` is its stdout and stderr together.
 
     If a limit ended it, `output` has what was printed until then, and `limit` says which one, in
-    words that a model can act on.
+    words that a model can act on. If it seems to have lacked the network or a path that the sandbox
+    leaves out, `hints` name the settings that would help.
     """
 
     exit_code: int
     output: str
     limit: str | None = None
+    hints: tuple[str, ...] = ()
+
+    @property
+    def _output_and_hints(self) -> str:
+        notes = "".join(f"\n({hint})" for hint in self.hints)
+        return self.output.rstrip() + notes if notes else self.output
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class SandboxRunner(Protocol):
     ) -> AbstractContextManager[list[str]]:
         """The command line that runs `command` confined, valid until the block ends.
 
-        It has no network, only `env`, and a home and temporary folder of `scratch` bytes.
+        It has only `env`, and a home and temporary folder of `scratch` bytes.
         """
 
 

@@ -29,6 +29,17 @@ _BASE = """\
 (allow file-read* (literal "/dev/random") (literal "/dev/urandom") (literal "/dev/zero"))
 (allow file-read* file-write* (literal "/dev/null") (subpath "/dev/fd"))"""
 
+# Addresses only, and so none of the user's Unix sockets but the one that resolves names.
+_NETWORK = """\
+(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+(allow network-bind network-inbound (local ip))
+(allow system-socket)
+(allow mach-lookup
+  (global-name "com.apple.SystemConfiguration.configd")
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration")
+  (global-name "com.apple.networkd")
+  (global-name "com.apple.trustd.agent"))"""
+
 _RULES = {
     Access.WRITE: "(allow file-read* file-write* (subpath {0}))",
     Access.READ: "(allow file-read* (subpath {0})) (deny file-write* (subpath {0}))",
@@ -67,6 +78,7 @@ class Seatbelt:
             rules = layout.rules | {Path(name).resolve(): Access.WRITE}
             profile = [  # the last rule that matches applies
                 _BASE,
+                _NETWORK if layout.network else "",
                 _RULES[Access.WRITE].format(_quoted(self.tmp)),
                 f'(deny file-read* file-write* (regex #"^{self.tmp}/hotseat-"))',
                 *(_RULES[Access.HIDDEN].format(_quoted(path)) for path in self.earlier),

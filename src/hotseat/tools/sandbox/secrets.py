@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Container
 from functools import lru_cache
+from pathlib import PurePath
 
 _SNIFF_BYTES = 256 << 10  # bytes
 
@@ -71,6 +72,24 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# Stricter than `_TOKEN`, since code is full of lines such as `token = next(tokens)`.
+_LITERAL_SECRET = re.compile(
+    rb"""
+        ://[\w.-]+:[\w%+~.-]{4,}@
+      | (token|secret|password|passwd|[-_]key|apikey|bearer)
+        ["']?[ \t:=]+["']? (?=[a-z_+/-]*\d) \w[\w+/-]{15}
+      | ( (?-i: TOKEN|SECRET|PASSWORD|PASSWD|_PASS|_PWD|(API|ACCESS|SECRET)_?KEY) =
+        | sshpass[ ]+-p[ ]* | --password[ =] | curl[ ].{0,200}(-u|--user)[ ]+["']?[\w.@-]+:
+        ) ["']? \w[^\s"']{3}
+      | \b (?-i: gh[pousr]_|github_pat_|glpat-|xox[abp]-|sk-|hf_|pypi-|AKIA)
+        (?=[a-z_-]{0,40}\d) [\w-]{16}
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_PRIVATE_NAME = _names(r"""
+    \.(aws|azure|kube|docker|config|condarc|gitconfig) | auth\.(toml|json) | uv\.toml
+  | .*\.sock(et)?
+""")
 
 
 def has_secret_name(path: str) -> bool:
@@ -135,6 +154,22 @@ def store_files(path: str) -> list[str]:
 def holds_token(path: str) -> bool:
     """Whether a configuration file has a literal password, token or MCP server variable."""
     return bool(_TOKEN.search(_VARIABLE.sub(b"", read_start(path, _SNIFF_BYTES))))
+
+
+def has_literal_secret(program: str) -> bool:
+    """Whether a program is a script with a password, a token or a private key in its text."""
+    if read_start(program, 2) != b"#!":
+        return False
+    text = read_start(program, _SNIFF_BYTES)
+    found = _LITERAL_SECRET.search(text) or _PRIVATE_KEY.search(text)
+    return bool(found) or has_secret_name(program)
+
+
+def is_private_path(path: str) -> bool:
+    """Whether a path's name is that of a place where credentials are usually kept."""
+    names = PurePath(path).parts
+    in_private = any(name in _SECRET_FOLDERS or _PRIVATE_NAME.fullmatch(name) for name in names)
+    return in_private or _may_hold_token(path) or has_secret_name(path)
 
 
 def version(status: os.stat_result) -> tuple[int, ...]:
