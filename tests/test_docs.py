@@ -148,6 +148,7 @@ async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monke
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
+        ("checkpoints", "('notes.txt',)"),
         ("evaluation", "2 passed"),
         ("tools", "555-0142"),
         ("sessions", "completed 2"),

@@ -7,8 +7,13 @@ from .agents.session_runner import TurnContext as TurnContext
 from .app.app import App as App
 from .app.app import load as load
 from .app.health import health as health
+from .checkpoints.checkpoints import Checkpoints as Checkpoints
+from .checkpoints.checkpoints import Restored as Restored
+from .checkpoints.diff import ChangedFile as ChangedFile
+from .checkpoints.diff import Diff as Diff
 from .core.errors import BusyError as BusyError
 from .core.errors import ClosedError as ClosedError
+from .core.errors import ConflictError as ConflictError
 from .core.errors import ContextOverflowError as ContextOverflowError
 from .core.errors import DownloadError as DownloadError
 from .core.errors import EngineError as EngineError

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from temporalio.client import Client
 
-from hotseat import BusyError, InputError, NotFoundError, Session, load, tenant
+from hotseat import BusyError, Checkpoints, InputError, NotFoundError, Session, load, tenant
 from hotseat.app.config import Config
 from hotseat.host.cache.disk import DiskCache
-from tests.cluster.conftest import TOOLS
+from tests.cluster.conftest import AGENTS, TOOLS
 from tests.support import postgres, tiny
 from tests.support.command import COMMAND, events, hotseat
 from tests.support.running import of_type
@@ -59,6 +59,15 @@ async def test_a_worker_knows_which_files_were_read_on_another(cluster):
     Path("a").write_text("two")
     refusal, success = await results("write")
     assert ("changed since you read it" in refusal, success) == (True, "wrote 5 bytes to a")
+
+
+async def test_what_a_worker_has_changed_is_undone_on_its_machine(cluster):
+    cluster.configure(agents=AGENTS.replace("world_state = false", "checkpoints = true"))
+    cluster.hire(x="one")
+    Path("go").touch()
+    await cluster.run("handy", "work")
+    restored = await Checkpoints(Session("s", store=cluster.store)).undo()
+    assert (restored.files, Path("lines").exists()) == (("begun-x", "lines"), False)
 
 
 async def test_temporal_is_told_only_ids(cluster, temporal):

@@ -239,7 +239,7 @@ async def test_a_team_checks_its_tasks_in_the_copy_and_leaves_nothing(project, h
     team = Team("t", [Agent("a", model, tools=["files"])], mode=mode)
     done = await evaluate(team, [{"prompt": "Go", "check": "grep fixed code && grep kept spec"}])
     assert (done.passed, (project / "code").read_text()) == (1, "broken\n")
-    assert [*(home / "baselines").iterdir()] == []
+    assert [*(home / "checkpoints").iterdir()] == []
     with pytest.raises(InputError, match="case 1 has `calls`, and so may execute nothing"):
         await evaluate(team, [{"prompt": "Go", "calls": []}])
 

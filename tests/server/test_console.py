@@ -286,3 +286,37 @@ async def test_a_file_is_read_while_the_prompt_is_typed_and_an_opened_session_is
         await expect(page.locator(".token-usage").last).to_contain_text("· 17 read")
         [call, _] = page.served.service.observer.timeline.calls
         assert call.cache.source == "slot"
+
+
+async def test_a_ralph_runs_report_and_diff_are_shown_and_its_changes_undone(console, tmp_path):
+    config = """
+        model = "m"
+        workspace = "project"
+        agents.coder = {tools = ["shell"], allow = ["shell"], sandbox = "direct"}
+        [teams.fix]
+        mode = "ralph"
+        agents = ["coder"]
+        rounds = 2
+        tasks = [{id = "tests", check = "cat a; false"}]
+    """
+    (file := tmp_path / "project/a").parent.mkdir()
+    file.write_text("old\n")
+    better, worse = (call("shell", command=f"echo '{text}' > a") for text in ("2 passed", "<b>"))
+    async with console(better, "Better", worse, "Worse", config=config) as page:
+        await send(page, "fix", "Go")
+        for _ in ("live", "reopened"):
+            await expect(page.locator(".report")).to_contain_text("The best was iteration 1")
+            await expect(page.locator(".report .added")).to_have_text("+<b>")
+            await page.reload()
+        await press(page, "Changes")
+        await press(page, "Restore iteration 1")
+        await expect(page.locator("dialog .patch .added")).to_have_text("+2 passed")
+        file.write_text("mine")
+        await press(page, "Undo all")
+        await expect(page.locator(".outcome")).to_contain_text("it has been changed since")
+        await press(page, "Overwrite them")
+        await expect(page.get_by_text("No file is changed.")).to_be_visible()
+        assert file.read_text() == "old\n"
+        await press(page, "Redo")
+        await expect(page.locator("dialog .patch .added")).to_have_text("+2 passed")
+        assert file.read_text() == "mine"

@@ -71,12 +71,14 @@ ADDED_IN_FORMAT_2 = {
     "HistoryReplaced": {"closes": None},
     "ModelReply": {"model": ""},
     "CallStarted": {"read_only": False},
+    "FilesRestored": {"redoes": ""},
 }
 WORDS = {
     "system user assistant tool",
     "approval answer sub_agent",
     "approve always deny answer respond",
     "all last_step none",
+    "tool check user",
     "completed length rejected failed aborted paused step_limit token_limit time_limit "
     "context_limit loop unable goal_unmet incomplete",
 }

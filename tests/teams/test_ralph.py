@@ -1,16 +1,16 @@
 """The loop that works until checks pass, with the real sandbox and git."""
 
 import json
+import re
 import shutil
-import sqlite3
 import subprocess
-import zlib
-from contextlib import closing
 
 import pytest
 
-from hotseat import EngineError, Ralph, Session, Store, Team, TeamTask, tool
-from tests.support.running import call, collect, of_type, results
+from hotseat import Checkpoints, EngineError, Ralph, Session, Store, Team, TeamTask, Workspace, tool
+from hotseat.teams.report import Iteration
+from tests.support.files import kept_contents, state_of
+from tests.support.running import call, collect, never, of_type, results
 from tests.support.teams import member, seen
 
 pytestmark = pytest.mark.slow
@@ -82,7 +82,8 @@ async def test_only_a_task_without_a_check_is_done_on_a_structured_say_so(projec
     result = await Team("t", [agent], mode=Ralph([FIXED, TeamTask("docs")], 2)).run("TASK")
     assert (result.goal_met, result.score, len(agent.model.requests)) == (False, 0.5, 3)
     assert "[ ] docs" in seen(agent)
-    assert result.text.endswith("- [x] docs\n\nNo file was changed.")
+    assert "- [x] docs" in result.text
+    assert result.text.endswith("No file was changed.")
 
 
 async def test_a_task_that_was_done_is_open_again_if_its_check_breaks(project):
@@ -153,7 +154,7 @@ async def test_a_reviewer_signs_off_on_the_diff_with_which_the_run_ends(project)
     assert (result.goal_met, result.rounds) == (True, 2)
     assert "-broken\n+fixed" in seen(reviewer, 0)
     assert "Not approved: EXPLAIN IT" in seen(agent)
-    [diff] = result.session.artifacts
+    [_, diff] = result.session.artifacts
     assert diff.content.rstrip() in result.output
     assert ("+why" in diff.content, "there before" in diff.content) == (True, False)
     assert git(project, "status", "--short") == " M code\n?? mine\n?? notes\n"
@@ -228,7 +229,7 @@ async def test_every_changed_file_is_named(project, kind):
     reviewer = member("reviewer", verdict(True, ""))
     mode = Ralph([TeamTask("t", check="grep sloppy local")], reviewer="reviewer")
     result = await Team("t", [coder(project, shell(work), "Done"), reviewer], mode=mode).run("TASK")
-    omitted = ["A\tblob (not text)", "A\tnode_modules/m (generated or installed)"]
+    omitted = ["A\tblob (not text)", "A\tnode_modules/ (generated or installed)"]
     listed = [omitted[0], "D\tcode", "M\tlib/inner", "A\tlink", "M\tlocal", "M\tscript"]
     assert "\n".join(["```", *listed, 'A\t"two\\nlines"', omitted[1], ""]) in seen(reviewer)
     parts = ["-strict\n+sloppy", "-old\n+new", "-broken", "a/link b/link", "new mode 100755"]
@@ -237,7 +238,7 @@ async def test_every_changed_file_is_named(project, kind):
 
 async def test_the_diff_is_a_patch_that_git_can_undo(project):
     agent = coder(project, shell("echo fixed > code; printf x > 'né w'; printf '\\0' > b"), "Done")
-    [diff] = (await Team("t", [agent], mode=Ralph([FIXED])).run("TASK")).session.artifacts
+    [_, diff] = (await Team("t", [agent], mode=Ralph([FIXED])).run("TASK")).session.artifacts
     subprocess.run(["git", "apply", "-R"], cwd=project, input=diff.content.encode(), check=True)
     assert ((project / "code").read_text(), (project / "né w").exists()) == ("broken\n", False)
 
@@ -252,10 +253,7 @@ async def test_a_changed_secret_is_named_but_neither_shown_nor_kept(project, hom
     for text in (result.output, seen(reviewer)):
         assert all(line in text for line in ("M\t.env (", "D\tid_rsa (", "A\tprod.env ("))
         assert "hunter2" not in text
-    [kept] = (home / "baselines").iterdir()
-    with closing(sqlite3.connect(kept)) as database:
-        texts = database.execute("SELECT text FROM files WHERE text NOT NULL").fetchall()
-    assert not any(b"hunter2" in zlib.decompress(text) for [text] in texts)
+    assert (b"fixed" in kept_contents(home), b"hunter2" in kept_contents(home)) == (True, False)
 
 
 async def test_a_resume_compares_with_the_start_or_says_that_it_cannot(project, home):
@@ -269,27 +267,104 @@ async def test_a_resume_compares_with_the_start_or_says_that_it_cannot(project, 
         await team.run("TASK", session=Session("s", store=store))
     async with Store(project / "store.db") as store:
         assert (await resume()).text.endswith("-broken\n+worse\n```")
-        shutil.rmtree(home / "baselines")
+        shutil.rmtree(home / "checkpoints")
         text = (await resume()).text
     assert ("the diff cannot be made" in text, "No file was changed" in text) == (True, False)
 
 
-async def test_a_deleted_session_takes_its_baselines_with_it(project, home):
-    async with Store() as store:
-        for name in "st":
-            team = Team("t", [coder(project, "No")], mode=Ralph([FIXED], 1))
-            await team.run("TASK", session=Session(name, store=store))
-            if name == "s":
-                kept = {*(home / "baselines").iterdir()}
-        assert {*(home / "baselines").iterdir()} > kept
-        await store.delete("t")
-    assert {*(home / "baselines").iterdir()} == kept
-
-
 async def test_a_reviewer_is_told_how_many_files_there_was_no_room_to_name(project):
-    work = "echo fixed > code; mkdir node_modules; cd node_modules; touch {1000..1999}"
+    work = "echo fixed > code; mkdir vendor; cd vendor; touch {1000..1999}"
     reviewer = member("reviewer", verdict(True, ""))
     agents = [coder(project, shell(work), "Done"), reviewer]
     result = await Team("t", agents, mode=Ralph([FIXED], reviewer="reviewer")).run("TASK")
-    assert all(part in seen(reviewer) for part in ("M\tcode", " more: 'node_modules'"))
-    assert result.output.count("A\tnode_modules/") == 1000
+    assert all(part in seen(reviewer) for part in ("M\tcode", " more: 'vendor'"))
+    assert result.output.count("diff --git a/vendor/") == 1000
+
+
+async def test_work_that_git_clean_destroys_can_be_had_back(project):
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Begin"]):
+        git(project, *arguments)
+    (project / "code").write_text("half mended\n")
+    (project / "drafts").mkdir(), (project / "drafts/plan").write_text("a week's work")
+    before, workspace = state_of(project), Workspace(project, allow_commits=True)
+    agent = coder(workspace, shell("git checkout -- . ; git clean -fdq"), "Tidied")
+    result = await Team("t", [agent], mode=Ralph([FIXED], 1)).run("TASK")
+    assert ((project / "code").read_text(), (project / "drafts").exists()) == ("broken\n", False)
+    await Checkpoints(result.session).undo()
+    assert state_of(project) == before
+
+
+async def test_a_failed_run_reports_each_iteration_and_how_to_restore_the_best(project):
+    (project / "summary").write_text("3 failed in 0.1s")
+    steps = [shell("echo 1 failed, 2 passed > summary; touch helper"), "Better"]
+    steps += [shell("echo 1 error > summary; rm code"), "Worse"]
+    mode = Ralph([TeamTask("tests", check="cat summary; false"), TeamTask("ok", check="true")], 2)
+    result = await Team("t", [coder(project, *steps)], mode=mode).run("TASK")
+    expected = [
+        "The goal was not met: tests still open after iteration 2.",
+        "- [ ] tests",
+        "### Left to do\n\nThe check of tests fails:\n```\nexit code 1\n1 error\n```",
+        "The best was iteration 1, with 1 of 2 tasks done and 2 tests passing.",
+        "### At the start: 1 of 2 tasks done",
+        "3 failed in 0.1s",
+        "A\thelper\nM\tsummary\n```\n\nThe check of tests fails:",
+        "exit code 1\n1 failed, 2 passed",
+        "### Iteration 2: 1 of 2 tasks done\n\n```\nD\tcode\nM\tsummary\n```",
+        "### The diff",
+        "+1 error",
+    ]
+    assert re.search(".*".join(map(re.escape, expected)), result.text, re.DOTALL), result.text
+    [report, _] = result.session.artifacts
+    assert result.text.startswith(report.content)
+    assert f"undo(to_checkpoint={report.metadata['checkpoint']})" in report.content
+    await Checkpoints(result.session).undo(to_checkpoint=report.metadata["checkpoint"])
+    assert {file.name for file in project.iterdir()} == {"code", "helper", "summary", "tests"}
+    assert (project / "summary").read_text() == "1 failed, 2 passed\n"
+
+
+async def test_a_run_that_goes_round_in_circles_stops_and_can_be_given_more_patience(project):
+    def team(*steps, patience):
+        task = TeamTask("fix", check="date +%N > log; sh tests/check.sh")
+        return Team("t", [coder(project, *steps)], mode=Ralph([task], patience=patience))
+
+    steps = [shell("echo other > code"), "New", shell("echo broken > code"), "Back", "Nothing"]
+    result = await team(*steps, patience=2).run("TASK")
+    assert (result.finish_reason, result.rounds) == ("goal_unmet", 3)
+    assert "no progress in the last 2: raise `patience`" in str(result.error)
+    assert str(result.error) in result.text
+    more = team(shell("echo fixed > code"), "Done", patience=3)
+    assert (await more.run(session=result.session)).goal_met
+
+
+async def test_a_run_that_is_cut_short_has_a_report_so_far(project):
+    agent = coder(project, shell("echo worse > code"), "One", never)
+    async for event in (run := Team("t", [agent], mode=Ralph([FIXED])).stream("TASK")):
+        if event.type == "round_started" and event.round == 2:
+            run.abort()
+    [report, diff] = run.result.session.artifacts
+    assert report.content.startswith("Iteration 2 has not ended.")
+    assert ("it is worse" in report.content, "+worse" in diff.content) == (True, True)
+    assert "None beat the start, with 0 of 1 tasks done. To put the files back" in report.content
+
+
+async def test_a_run_without_checkpoints_says_that_it_has_no_diff(project, home):
+    agent = coder(project, shell("echo fixed > code"), "Done", checkpoints=False)
+    result = await Team("t", [agent], mode=Ralph([FIXED])).run("TASK")
+    assert (result.goal_met, "the diff cannot be made" in result.text) == (True, True)
+    assert not (home / "checkpoints").exists()
+
+
+@pytest.mark.parametrize(
+    ("summary", "passed"),
+    [
+        ("== 2 failed, 41 passed, 1 skipped in 0.52s ==", 41),
+        ("Ran 9 tests in 0.001s\n\nFAILED (failures=2, errors=1)", 6),
+        ("test result: FAILED. 7 passed; 1 failed; 0 ignored", 7),
+        ("Test Suites: 1 failed, 2 passed, 3 total\nTests: 1 failed, 30 passed, 31 total", 30),
+        ("  12 passing (9ms)\n  1 failing", 12),
+        ("# tests 5\n# pass 4\n# fail 1", 4),
+        ("1 error in 0.05s", 0),
+    ],
+)
+def test_the_count_of_passing_tests_is_read_from_a_runners_summary(summary, passed):
+    assert Iteration(1, {"tests": f"exit code 1\n{summary}"}).tests_passed == passed

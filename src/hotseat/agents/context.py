@@ -12,12 +12,14 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Self
 from weakref import WeakKeyDictionary
 
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.toolset import McpTools, Toolset
+from hotseat.checkpoints.recorder import StepRecorder
 from hotseat.core.errors import (
     ContextOverflowError,
     HotseatError,
@@ -81,6 +83,7 @@ class RunConstraints:
     system_prompt: str = ""  # the teams' `context`, in place of a member's own system prompt
     max_context: int | None = None
     protected: tuple[str, ...] = ()  # paths that are read-only
+    needs_diff: bool = False  # so that every call that may write gets checkpoints
     limits: tuple[Callable[[], Outcome | None], ...] = ()  # each may end the run before a request
     advertised: tuple[Toolset, ...] = ()  # teammates' tools, which the prompt lists too
     quiet: bool = False  # whether the answer goes only to the team's mode, and is not shown
@@ -107,6 +110,7 @@ class RunTree:
     model_locks: defaultdict[int, asyncio.Lock] = field(
         default_factory=lambda: defaultdict(asyncio.Lock)
     )
+    recorders: dict[Path, StepRecorder] = field(default_factory=dict)  # by workspace
     event_numbers: Iterator[int] = field(default_factory=itertools.count)
     warnings: set[str] = field(default_factory=set)
 

@@ -8,6 +8,7 @@ from typing import Self
 from hotseat.agents.context import RunContext
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.spec import AgentSpec
+from hotseat.agents.undo_notice import UNDO, undo_notice
 from hotseat.agents.world_state import WorldState, changed_facts, facts_from
 from hotseat.core.errors import HotseatError, ToolsUnsupportedError
 from hotseat.core.events import Manifest, ModelSwitched, RetryEvent, ToolsOffered
@@ -92,15 +93,10 @@ class RequestBuilder:
 
     async def log_world_changes(self) -> None:
         """Log the facts that have changed, such as the date, to go with the next message."""
-        conversation, facts = self.session._conversation, dict[str, str]()
-        if not (self.world or self.agent.facts):
-            return
-        told = conversation.history.told()
-        if self.world:
-            facts |= await self.world.facts(told, self._files_just_read())
-        if self.agent.facts:
-            facts |= await facts_from(self.agent.facts, self.session)
-        if changed := changed_facts(facts, told):
+        conversation, changed = self.session._conversation, await self._changed_facts()
+        if notice := undo_notice(self.session):
+            changed[UNDO] = notice
+        if changed:
             self.session._append(
                 WorldUpdate(changed, leads=conversation.entries[-1] is conversation.last_input)
             )
@@ -172,6 +168,17 @@ class RequestBuilder:
             part: size * total // max(first.tokens, 1) for part, size in first.fragments.items()
         }
         return Manifest(name, total, to.model.context, exact, parts)
+
+    async def _changed_facts(self) -> dict[str, str]:
+        if not (self.world or self.agent.facts):
+            return {}
+        told, facts = self.session._conversation.history.told(), dict[str, str]()
+        told.pop(UNDO, None)  # it happened, and so is never retracted
+        if self.world:
+            facts |= await self.world.facts(told, self._files_just_read())
+        if self.agent.facts:
+            facts |= await facts_from(self.agent.facts, self.session)
+        return changed_facts(facts, told)
 
     def _files_just_read(self) -> list[str]:
         last = self.session._conversation.turn_state.last

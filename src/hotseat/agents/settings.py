@@ -36,6 +36,7 @@ class AgentSettings(ResilienceSettings, Sampling):
     approve: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     allow: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     sandbox: Annotated[SandboxMode, ANY_CASE] = "auto"
+    checkpoints: bool | None = None
     tool_call_mode: Annotated[ToolCallMode, ANY_CASE] = "auto"
     tool_choice: Annotated[Literal["auto", "required"], ANY_CASE] = "auto"
     tool_timeout: float = Field(default=300, gt=0)

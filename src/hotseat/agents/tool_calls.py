@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from copy import deepcopy
 from functools import partial
 from itertools import groupby
 
+from hotseat.agents.checkpointing import checkpointed, needs_checkpoint, scope_of
 from hotseat.agents.context import RunContext, describe
 from hotseat.agents.request import RequestBuilder
 from hotseat.core.errors import HotseatError, ToolError
@@ -112,7 +113,8 @@ class ToolExecutor:
                 await self._pause(state, "approval")
             self._run_context.emit(ApprovalRequested(call.id, call.name, call.arguments))
             return None
-        return partial(self._run, state, tool, context)
+        covered = needs_checkpoint(tool, self._toolset, self._run_context)
+        return partial(self._run_checkpointed if covered else self._run, state, tool, context)
 
     async def _prepare(self, state: CallState) -> tuple[Tool, CallContext]:
         """Find a call's tool and check its arguments, before anyone is asked to approve it."""
@@ -158,6 +160,21 @@ class ToolExecutor:
             finally:
                 for state in tasks.values():
                     self._emit_outcome(state)
+
+    async def _run_checkpointed(self, state: CallState, tool: Tool, context: CallContext) -> None:
+        """Run a call between two checkpoints. It does not run without the first."""
+        workspace = self._toolset.workspace
+        scope = scope_of(tool, state.call, workspace.root)
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(
+                    checkpointed(self._run_context, workspace, "tool", scope)
+                )
+            except ToolError as error:
+                self._run_context.warn_once(f"calls that can write are refused: {error}")
+                await self._finish(state, False, f"{tool.name} was not run: {error}")
+            else:
+                await self._run(state, tool, context)
 
     async def _run(self, state: CallState, tool: Tool, context: CallContext) -> None:
         call = state.call

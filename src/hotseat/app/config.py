@@ -36,6 +36,7 @@ _SHELL_WORDS = BeforeValidator(
     lambda value: shlex.split(value) if isinstance(value, str) else value
 )
 _MODE_KEYS = {"moderator", "judge", "reviewer", "layers", "threshold", "tasks", "protected"}
+_MODE_KEYS |= {"patience"}
 
 Names = Annotated[tuple[str, ...], ONE_OR_MANY]
 FILENAME = "hotseat.toml"
@@ -141,6 +142,7 @@ class TeamConfig(TeamSettings):
     threshold: float | None = None
     tasks: tuple[TaskConfig, ...] = ()
     protected: Names = ()
+    patience: int | None = None
 
     @property
     def members(self) -> list[str]:

@@ -95,6 +95,12 @@ class SessionFinder:
         """Load a session as it is now, or as it was at the snapshot `id`."""
         return await self.read(await self.find(id))
 
+    async def whole_session(self, id: str) -> Session:
+        """Return a session to change at its newest snapshot. A snapshot's id is refused."""
+        if (found := await self.find(id)).session_id != id:
+            raise InputError(f"{id} is a snapshot: name its session, {found.session_id}")
+        return Session(id, store=self.store)
+
     async def check(self, turn: Snapshot) -> None:
         """Refuse a turn of another project."""
         if not (self.file and (origin := await Origin.of(turn, self.store))):

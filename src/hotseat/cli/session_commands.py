@@ -1,14 +1,25 @@
 """Declares the subcommands of `hotseat sessions`. Their work is in `commands/sessions.py`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from hotseat.cli import flags
 from hotseat.cli.startup import uses_a_model
 
+if TYPE_CHECKING:
+    from hotseat.checkpoints.restore import OnConflict
+
 _id = click.argument("id")
 _call = click.argument("call", required=False)
+_on_conflict = click.option(
+    "--on-conflict",
+    type=click.Choice(["stop", "keep", "overwrite"], case_sensitive=False),
+    default="stop",
+    help="What to do about a file that you have edited since.",
+)
+_POINT = click.IntRange(min=0)
 
 
 @click.group(invoke_without_command=True)
@@ -16,7 +27,7 @@ _call = click.argument("call", required=False)
 def sessions(context: click.Context) -> None:
     """Inspect and steer stored sessions.
 
-    To go back to an earlier turn, give show, resume, fork or export the ID of its snapshot.
+    To go back to an earlier turn, give show, diff, resume, fork or export the ID of its snapshot.
     """
     if not context.invoked_subcommand:
         context.invoke(list_)
@@ -126,6 +137,50 @@ def abort(id: str, config: Path | None) -> None:
 
 @sessions.command
 @_id
+@click.option("--turn", type=flags.COUNT, metavar="N", help="Only this turn. The first is 1.")
+@click.option("--names", is_flag=True, help="List the files, in place of the patch.")
+@flags.config
+def diff(id: str, turn: int | None, names: bool, config: Path | None) -> None:
+    """Show what a session has changed in the files, as a patch for `git apply`."""
+    from hotseat.cli.commands.sessions import diff_session
+
+    diff_session(config, id, turn, names=names)
+
+
+@sessions.command
+@_id
+@click.option("--to-turn", type=_POINT, metavar="N", help="Go back only to the end of this turn.")
+@click.option(
+    "--to-checkpoint", type=_POINT, metavar="N", help="Go back to a checkpoint that a report names."
+)
+@_on_conflict
+@flags.config
+def undo(
+    id: str,
+    to_turn: int | None,
+    to_checkpoint: int | None,
+    on_conflict: "OnConflict",
+    config: Path | None,
+) -> int:
+    """Put the files back as they were before the session changed them."""
+    from hotseat.cli.commands.sessions import undo_session
+
+    return undo_session(config, id, to_turn, to_checkpoint, on_conflict)
+
+
+@sessions.command
+@_id
+@_on_conflict
+@flags.config
+def redo(id: str, on_conflict: "OnConflict", config: Path | None) -> int:
+    """Take back the last undo."""
+    from hotseat.cli.commands.sessions import redo_session
+
+    return redo_session(config, id, on_conflict)
+
+
+@sessions.command
+@_id
 @click.argument("new_id", required=False)
 @flags.config
 def fork(id: str, new_id: str | None, config: Path | None) -> None:
@@ -150,7 +205,7 @@ def export(id: str, config: Path | None, as_json: bool) -> None:
 @_id
 @flags.config
 def delete(id: str, config: Path | None) -> None:
-    """Delete a session, its receipts, and the KV that only it used."""
+    """Delete a session, its receipts and checkpoints, and the KV that only it used."""
     from hotseat.cli.commands.sessions import delete_session
 
     delete_session(config, id)

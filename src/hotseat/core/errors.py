@@ -92,6 +92,20 @@ class SessionBusyError(BusyError):
     """A session already has a writer."""
 
 
+class ConflictError(HotseatError):
+    """An undo would lose somebody else's edits. `conflicts` has the reason for each path."""
+
+    def __init__(self, conflicts: dict[str, str]) -> None:
+        super().__init__(conflicts)
+        self.conflicts = conflicts
+
+    def __str__(self) -> str:
+        lines = [f"{path!r}: {reason}" for path, reason in self.conflicts.items()]
+        more = [f"and {len(lines) - 20:,} more"] if len(lines) > 20 else []
+        heading = "nothing was changed, since these files must first be kept or overwritten:"
+        return "\n  ".join([heading, *lines[:20], *more])
+
+
 class ClosedError(HotseatError):
     """The host, MCP server or store has been closed."""
 

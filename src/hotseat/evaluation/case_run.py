@@ -22,7 +22,7 @@ from hotseat.core.text import abridged
 from hotseat.evaluation.cases import Case
 from hotseat.evaluation.grading import Mismatch, describe_call, grade_answer, grade_calls
 from hotseat.evaluation.results import CaseResult
-from hotseat.sessions.home_files import erase_baselines
+from hotseat.sessions.checkpoint_files import erase_checkpoints
 from hotseat.sessions.session import Session
 from hotseat.teams.checks import workspace_for_checks
 from hotseat.tools.builtin.shell import in_shell
@@ -65,7 +65,7 @@ async def run_case(
             async for event in run:
                 trace.record(event)
     finally:
-        await asyncio.to_thread(erase_baselines, session.id)
+        await asyncio.to_thread(erase_checkpoints, session.id)
     result, seconds = run.result, time.monotonic() - started
     if outage := trace.outage or _failure_to_start(result):
         raise outage

@@ -35,6 +35,8 @@ _KINDS: dict[str, type[entries.Entry]] = {
     "switched": entries.FallbackUsed,
     "spent": entries.TokensSpent,
     "copied": entries.SessionCopied,
+    "checkpoint": entries.CheckpointTaken,
+    "restored": entries.FilesRestored,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 

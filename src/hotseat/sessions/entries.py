@@ -14,6 +14,7 @@ from hotseat.prompt.attachments import Attachment
 
 Visibility = Literal["all", "last_step", "none"]
 Awaited = Literal["approval", "answer", "sub_agent"]
+StepAuthor = Literal["tool", "check", "user"]
 DecisionKind = Literal["approve", "always", "deny", "answer", "respond"]
 
 
@@ -268,6 +269,32 @@ class StatePatch:
 
 
 @dataclass(frozen=True, slots=True)
+class CheckpointTaken:
+    """A step that may write to a `workspace` is about to run, `by` a tool, a check or an undo.
+
+    The home folder on `host` has the files as they were, and under `id` what the step changed.
+    """
+
+    id: str
+    workspace: str
+    host: str
+    by: StepAuthor
+
+
+@dataclass(frozen=True, slots=True)
+class FilesRestored:
+    """The user is putting `count` files back, in these `steps`. `files` names the first few.
+
+    A redo has the first step of the undo that it `redoes`.
+    """
+
+    steps: tuple[str, ...]
+    files: tuple[str, ...]
+    count: int
+    redoes: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class RunEnded:
     """The end of a run. Another may take up the same turn.
 
@@ -301,6 +328,8 @@ Entry = (
     | CompactionPlan
     | Artifact
     | StatePatch
+    | CheckpointTaken
+    | FilesRestored
     | RunEnded
 )
 

@@ -21,8 +21,10 @@ from hotseat.sessions.entries import (
     CallPaused,
     CallResult,
     CallStarted,
+    CheckpointTaken,
     Decision,
     Entry,
+    FilesRestored,
     HistoryCleared,
     HistoryReplaced,
     MessagesAdded,
@@ -64,6 +66,8 @@ class SessionLog:
         self.conversations: dict[LogPath, Conversation] = {}
         self.artifacts: dict[str, Artifact] = {}
         self.custom: Any = None  # the application's own JSON state
+        self.checkpoints: list[CheckpointTaken] = []
+        self.restores: list[FilesRestored] = []
         self.call_ids: set[str] = set()
         self.has_branched = False  # so that `call_ids` may lack those of other branches
         self.always_allowed: set[tuple[str, str]] = set()  # agents, and their tools
@@ -81,6 +85,10 @@ class SessionLog:
                 self.artifacts[entry.name] = entry
             case StatePatch(patch):
                 self.custom = patched(self.custom, patch)
+            case CheckpointTaken():
+                self.checkpoints.append(entry)
+            case FilesRestored():
+                self.restores.append(entry)
             case HistoryCleared():
                 self.conversations, self.paused = {}, {}
             case SessionCopied(stored):  # a fork, a branch or a move, in which approvals lapse

@@ -3,7 +3,8 @@
 import asyncio
 import copy
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -289,10 +290,15 @@ class Session:
             raise InputError(f"{self.id} is a part of another session: {verb} that")
 
     async def _edit(self, change: Callable[[], None], reason: FinishReason | None = None) -> None:
-        """Make a change as one snapshot. Without a `reason`, that has the last turn's."""
+        async with self._editing(reason):
+            change()
+
+    @asynccontextmanager
+    async def _editing(self, reason: FinishReason | None = None) -> AsyncIterator[None]:
+        """Make a block's changes one snapshot. Without a `reason`, that has the last turn's."""
         await self._writer.open()
         try:
-            change()
+            yield
         finally:
             end = RunEnded(reason) if reason else self._last_end()
             if self._writer.changed and not reason:  # which makes it a point to go back to

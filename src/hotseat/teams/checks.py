@@ -1,40 +1,33 @@
 """Team tasks, and the actions with which a mode inspects the workspace.
 
-The actions run check commands, hash protected files and make diffs. A dry run runs no check and
-records no baseline.
+The actions run check commands and hash protected files. A dry run runs no check.
 """
 
 import asyncio
 import hashlib
 import logging
 import os
-from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from itertools import accumulate
 from pathlib import Path
 
+from hotseat.agents.checkpointing import checkpointed, has_checkpoints
 from hotseat.agents.context import RunContext
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.text import abridged, one_line
-from hotseat.sessions.entries import Artifact
-from hotseat.teams import baseline
 from hotseat.teams.mode import Members, Observe
 from hotseat.tools.builtin.files import FILES
 from hotseat.tools.builtin.shell import SHELL, in_shell
 from hotseat.tools.sandbox.process import CommandResult
-from hotseat.tools.workspace import Workspace, in_thread
+from hotseat.tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
-
-_DIFF_ARTIFACT = "changes.diff"
 
 _MAX_OUTPUT = 2000  # characters of a failing check's output
 _CANNOT_RUN = (126, 127)  # a shell's exit codes for a command that is missing or not a program
 _CACHES = ("__pycache__", ".pytest_cache")
-_NO_DIFF = "(Files may have changed, but the diff cannot be made: {})"
 
 
 @dataclass(frozen=True)
@@ -122,76 +115,25 @@ def protected_digest() -> Observe:
     return Observe("seal", read)
 
 
-def record_baseline() -> Observe:
-    """Record the workspace's files. The mode is sent the baseline's name, or None in a dry run."""
-
-    async def read(run_context: RunContext, members: Members) -> str | None:
-        if run_context.dry_run:
-            return None
-        workspace, session_id = (
-            workspace_for_checks(members),
-            run_context.session._writer.session_id,
-        )
-        try:
-            return await in_thread(partial(baseline.record, workspace._policy, session_id))
-        except OSError as error:
-            raise ToolError(f"cannot record the files in {workspace.root}: {error}") from error
-
-    return Observe("tree", read)
-
-
-def diff(since: str) -> Observe:
-    """Make a current diff of all changes since a baseline, and save it as an artifact."""
-
-    async def read(run_context: RunContext, members: Members) -> str:
-        try:
-            changed, text = await _compare(since, members)
-        except OSError as error:
-            changed, text = [], _NO_DIFF.format(error)
-        if omitted := [f"{change}\n" for change in changed if change.omitted]:
-            text += "".join(["Changed, and not shown:\n", *omitted])
-        artifact = Artifact(_DIFF_ARTIFACT, text)
-        if run_context.session._log.artifacts.get(_DIFF_ARTIFACT) != artifact:
-            run_context.session.add_artifact(artifact)
-        return text
-
-    return Observe("diff", read, stored=False)
-
-
-def changes(since: str, max_chars: int) -> Observe:
-    """List the files changed since a baseline, with a patch abridged for a prompt."""
-
-    async def read(run_context: RunContext, members: Members) -> str:
-        try:
-            changed, patch = await _compare(since, members)
-        except OSError as error:
-            return _NO_DIFF.format(error)
-        return f"{_list_changes(changed, max_chars)}\n\n{abridged(patch, max_chars)}".strip()
-
-    return Observe("changes", read)
-
-
-async def _compare(since: str, members: Members) -> tuple[list[baseline.Change], str]:
-    return await in_thread(partial(baseline.compare, workspace_for_checks(members)._policy, since))
-
-
-def _list_changes(changed: Sequence[baseline.Change], max_chars: int) -> str:
-    """List a file to a line in about `max_chars`, and count the rest by top folder."""
-    lines = [*map(str, changed)]
-    fitting = bisect([*accumulate(map(len, lines))], max_chars)
-    rest = Counter(change.name.partition(os.sep)[0] for change in changed[fitting:])
-    counts = "\n".join(f"and {count:,} more: {top!r}" for top, count in rest.most_common())
-    return "\n".join([*lines[:fitting], abridged(counts, max_chars)]).strip()
-
-
 async def _execute(command: str, run_context: RunContext, members: Members) -> CommandResult:
     """Run a check command in the workspace.
 
-    A check runs code that the agents wrote, so it is sandboxed unless none of them is.
+    A check runs code that the agents wrote, so it is sandboxed unless none of them is, and it gets
+    checkpoints as their calls do.
     """
     modes = {agent.settings.sandbox for member in members.values() for agent in member._agents()}
     workspace = workspace_for_checks(members)._with_protected(run_context.constraints.protected)
-    return await workspace.execute(in_shell(command), isolated=modes != {"direct"})
+    async with AsyncExitStack() as stack:
+        if any_has_checkpoints(members, run_context):
+            await stack.enter_async_context(checkpointed(run_context, workspace, "check"))
+            await run_context.session._writer.flush()
+        return await workspace.execute(in_shell(command), isolated=modes != {"direct"})
+
+
+def any_has_checkpoints(members: Members, run_context: RunContext) -> bool:
+    """Whether the work of any agent in the team gets checkpoints."""
+    agents = (agent for member in members.values() for agent in member._agents())
+    return any(has_checkpoints(agent.toolset, run_context) for agent in agents)
 
 
 def workspace_for_checks(members: Members) -> Workspace:

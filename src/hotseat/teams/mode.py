@@ -106,6 +106,7 @@ class TeamMode(ABC):
     # Whether members speak one at a time and hear everything, as a shared transcript needs.
     takes_turns: ClassVar[bool] = False
     _has_rounds: ClassVar[bool] = True
+    _needs_diff: ClassVar[bool] = False
     _answers_separately: ClassVar[bool] = False  # whether the output is each member's own answer
 
     def _needs_every_answer(self) -> bool:

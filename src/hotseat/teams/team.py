@@ -205,6 +205,7 @@ class Team(Runnable):
             system_prompt="\n\n".join(filter(None, (outer.system_prompt, own.context))),
             max_context=min(filter(None, (outer.max_context, own.max_context)), default=None),
             protected=(*outer.protected, *self.mode._protected),
+            needs_diff=outer.needs_diff or self.mode._needs_diff,
             limits=limits,
             advertised=(*toolsets,) if own.share_tools else (),
         )

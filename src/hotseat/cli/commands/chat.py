@@ -3,20 +3,28 @@
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import cast, get_args
 
 from hotseat.app.project import CliOptions
 from hotseat.app.runs import RunRequest, WarmRequest
+from hotseat.checkpoints.checkpoints import Checkpoints
+from hotseat.checkpoints.restore import OnConflict
+from hotseat.cli.ui.changes import show_diff, show_restored
 from hotseat.cli.ui.hints import continue_command
 from hotseat.cli.ui.presenter import EXIT_CODES, Presenter
 from hotseat.cli.ui.terminal import note, report_error
-from hotseat.core.errors import BusyError, InputError
+from hotseat.core.errors import BusyError, ConflictError, HotseatError, InputError
 from hotseat.core.events import Event, PromptProgress, RunFinished
 from hotseat.core.text import decode
 from hotseat.prompt.attachments import Attachment
-from hotseat.sessions.session import new_session_id
+from hotseat.sessions.session import Session, new_session_id
 
-_HELP = "/file PATH attaches a file, /new starts over, /exit leaves. Ctrl-C stops an answer."
+_HELP = (
+    "/file PATH attaches a file, /new starts over, /exit leaves. Ctrl-C stops an answer.\n"
+    "/diff shows the changes to files. /undo takes back all, or all after a turn: /undo 2."
+)
 
 
 def run_chat(
@@ -56,6 +64,14 @@ def run_chat(
                     except InputError as error:
                         report_error(error)
                         exit_code = max(exit_code, 2)
+                case ["/diff" | "/undo" | "/redo", *_]:
+                    try:
+                        presenter.with_session(session, partial(_on_files, line.split()))
+                    except HotseatError as error:
+                        report_error(error)
+                        if isinstance(error, ConflictError):
+                            note("End the command with `keep` or `overwrite`.", "yellow")
+                        exit_code = max(exit_code, 2 if isinstance(error, InputError) else 1)
                 case [word, *_] if word[0] == "/" and word[1:].isalpha():
                     note(_HELP)
                 case _:
@@ -75,6 +91,27 @@ def run_chat(
                     attachments, has_turns = [], True
         _show_continue_hint(session, options, has_turns)
     return 0 if sys.stdin.isatty() else exit_code
+
+
+async def _on_files(words: Sequence[str], session: Session) -> None:
+    """Carry out /diff, /undo or /redo. The last two may end with what to do about conflicts."""
+    checkpoints = Checkpoints(session)
+    on_conflict: OnConflict = "stop"
+    if words[0] != "/diff" and words[-1] in get_args(OnConflict):
+        words, on_conflict = words[:-1], cast(OnConflict, words[-1])
+    match words:
+        case ["/diff" | "/undo" as verb, *number] if len(number) < 2 and all(
+            map(str.isdecimal, number)
+        ):
+            turn = int(number[0]) if number else None
+            if verb == "/diff":
+                await show_diff(session, turn)
+            else:
+                show_restored(await checkpoints.undo(turn, on_conflict=on_conflict), "/redo")
+        case ["/redo"]:
+            show_restored(await checkpoints.redo(on_conflict=on_conflict))
+        case _:
+            raise InputError("write /diff [TURN], /undo [TURN] or /redo")
 
 
 def _show_continue_hint(session: str, options: CliOptions, has_turns: bool) -> None:

@@ -10,11 +10,14 @@ from hotseat.app.decisions import DecisionRequest
 from hotseat.app.origin import SessionFinder
 from hotseat.app.project import CliOptions, Project
 from hotseat.app.runs import RunRequest, Runs
+from hotseat.checkpoints.checkpoints import Checkpoints, Restored
+from hotseat.checkpoints.restore import OnConflict
 from hotseat.cli.destination import find_remote_runs
-from hotseat.cli.ui.hints import show_pending
+from hotseat.cli.ui.changes import show_diff, show_restored
+from hotseat.cli.ui.hints import sessions_command, show_pending
 from hotseat.cli.ui.presenter import EXIT_CODES
-from hotseat.cli.ui.terminal import note, out, table, write
-from hotseat.core.errors import NotFoundError
+from hotseat.cli.ui.terminal import note, out, report_error, table, write
+from hotseat.core.errors import ConflictError, NotFoundError
 from hotseat.core.text import one_line
 from hotseat.sessions.entries import Answer
 from hotseat.sessions.export import as_dict, as_markdown, standing, summary
@@ -137,6 +140,51 @@ def abort_session(config: Path | None, id: str) -> None:
         note(f"It was {before}" + (", and is now aborted." if before is not after.status else "."))
 
 
+def diff_session(config: Path | None, id: str, turn: int | None, *, names: bool) -> None:
+    async def diff(project: Project) -> None:
+        await show_diff(await project.own.session_at(id), turn, names=names)
+
+    _with_project(config, diff)
+
+
+def undo_session(
+    config: Path | None,
+    id: str,
+    to_turn: int | None,
+    to_checkpoint: int | None,
+    on_conflict: OnConflict,
+) -> int:
+    def undo(checkpoints: Checkpoints) -> Awaitable[Restored]:
+        return checkpoints.undo(to_turn, to_checkpoint=to_checkpoint, on_conflict=on_conflict)
+
+    return _restore(config, id, undo, "redo")
+
+
+def redo_session(config: Path | None, id: str, on_conflict: OnConflict) -> int:
+    return _restore(config, id, lambda one: one.redo(on_conflict=on_conflict), None)
+
+
+def _restore(
+    config: Path | None,
+    id: str,
+    restore: Callable[[Checkpoints], Awaitable[Restored]],
+    way_back: str | None,
+) -> int:
+    """Undo or redo, and return the exit code. `way_back` is the verb that reverses it."""
+
+    async def work(project: Project) -> Restored:
+        return await restore(Checkpoints(await project.own.whole_session(id)))
+
+    try:
+        restored = _with_project(config, work)
+    except ConflictError as error:
+        report_error(error)
+        note("Add `--on-conflict keep` to leave those as they are, or `overwrite`.", "yellow")
+        return 1
+    show_restored(restored, way_back and sessions_command(way_back, id, CliOptions(config)))
+    return 0
+
+
 def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
     async def fork(project: Project) -> str:
         return (await project.store.fork((await project.own.find(id)).id, new_id)).id
@@ -150,7 +198,7 @@ def delete_session(config: Path | None, id: str) -> None:
         await _runs(project).delete(id)
 
     _with_project(config, delete)
-    note(f"Deleted {id}, with its receipts and the KV that only it used.")
+    note(f"Deleted {id}, with its receipts, its checkpoints and the KV that only it used.")
 
 
 def _cells(answer: Answer) -> tuple[str | int, ...]:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from typing import Self
@@ -33,6 +33,7 @@ from hotseat.core.model import LoadProgress
 from hotseat.host.host import ModelHost
 from hotseat.sessions.approvals import PendingCall
 from hotseat.sessions.entries import Decision
+from hotseat.sessions.session import Session
 from hotseat.teams.team import Team
 
 EXIT_CODES = {
@@ -134,6 +135,14 @@ class Presenter:
         if overflowed and attached and not isinstance(runnable, Team):
             note("A team, even of one agent, can read a long file with `run --in-parts`.", "yellow")
         return end
+
+    def with_session(self, id: str, work: Callable[[Session], Awaitable[None]]) -> None:
+        """Do something with a session between its turns."""
+
+        async def run() -> None:
+            await work(await Session(id, store=self._project.store).load())
+
+        self._loop.run(run())
 
     def warm(self, request: WarmRequest) -> RunFinished:
         """Read ahead with a progress bar. A session must exist, unless files are for it."""

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
-from hotseat.server.api import agents, decisions, monitoring, runs, sessions, transcripts
+from hotseat.server.api import agents, changes, decisions, monitoring, runs, sessions, transcripts
 from hotseat.server.errors import HttpError
 
 router = APIRouter(
@@ -12,5 +12,5 @@ router = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # for OpenAPI only: `Guard` checks keys
     responses={"4XX": {"model": HttpError}, 503: {"model": HttpError}},
 )
-for part in (agents, runs, decisions, sessions, transcripts, monitoring):
+for part in (agents, runs, decisions, sessions, changes, transcripts, monitoring):
     router.include_router(part.router)

@@ -80,6 +80,6 @@ async def abort_session(id: str, service: ServiceDep) -> AbortResult:
 
 @router.delete("/{id}", status_code=204, response_class=Response)
 async def delete_session(id: str, service: ServiceDep) -> None:
-    """Delete a session with its artifacts and receipts, and the KV that only it used."""
+    """Delete a session with its artifacts, receipts and checkpoints, and the KV only it used."""
     await service.sessions.find(id)
     await service.runs.delete(id)

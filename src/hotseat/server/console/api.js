@@ -4,11 +4,12 @@ import { key } from "./api-key.js";
 
 const READ_TIMEOUT = 15_000; // milliseconds; writes have none, since they may carry large files
 
-/** A failed request. `status` is 0 if the server did not answer. */
+/** A failed request. `status` is 0 if the server did not answer. An undo may have `conflicts`. */
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(status, message, conflicts) {
     super(message);
     this.status = status;
+    this.conflicts = conflicts;
   }
 }
 
@@ -70,8 +71,8 @@ async function send(method, address, options) {
   const request = { method, headers, ...options };
   const response = await fetch(`api/${address}`, request).catch(unreachable);
   if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, error ?? `the server answered ${response.status}`);
+  const { error, conflicts } = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, error ?? `the server answered ${response.status}`, conflicts);
 }
 
 function unreachable() {

@@ -8,6 +8,7 @@ from typing import Self
 from hotseat.core import background
 from hotseat.core.errors import InputError, NotFoundError
 from hotseat.core.home import Home
+from hotseat.sessions.checkpoint_files import copy_checkpoints
 from hotseat.sessions.home_files import erase_home_files
 from hotseat.sessions.log import SessionLog
 from hotseat.sessions.session import Session, check_session_id, new_session_id
@@ -77,13 +78,15 @@ class Store:
         return before
 
     async def fork(self, snapshot_id: str, session_id: str | None = None) -> Session:
-        """A new session that begins as a copy of a snapshot."""
+        """A new session that begins as a copy of a snapshot, with its checkpoints."""
         check_session_id(session_id := new_session_id() if session_id is None else session_id)
         await self._database.run(self._queries.fork, snapshot_id, session_id)
+        if original := await self.snapshot(snapshot_id):
+            await asyncio.to_thread(copy_checkpoints, original.session_id, session_id)
         return await Session(session_id, store=self).load()
 
     async def delete(self, session_id: str) -> bool:
-        """Delete a session that is not running, with its receipts, its baselines and the KV that
+        """Delete a session that is not running, with its receipts, its checkpoints and the KV that
         only it has used. False if there is none."""
         if not await self._database.run(self._queries.delete, session_id):
             return False

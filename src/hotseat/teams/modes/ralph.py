@@ -12,7 +12,7 @@ from hotseat.core.events import TaskUpdated
 from hotseat.core.text import abridged, fenced, one_line
 from hotseat.prompt.layout import calls_already_made
 from hotseat.sessions.entries import Answer
-from hotseat.teams import checks
+from hotseat.teams import checks, progress
 from hotseat.teams.checks import TeamTask, validate_tasks
 from hotseat.teams.mode import (
     Actions,
@@ -24,6 +24,7 @@ from hotseat.teams.mode import (
     check_role,
     object_schema,
 )
+from hotseat.teams.report import Iteration, RalphReport, without_progress
 
 _MAX_NOTES, _MAX_NOTE_CHARS = 6, 600  # of the notes that are passed on
 _MAX_EVIDENCE_CHARS = 4000  # for all failing checks together, or for the diff
@@ -37,9 +38,9 @@ _TEXT = {"type": "string"}
 class Ralph(TeamMode):
     """A mode in which members take turns at the `tasks` until all are done.
 
-    It stops after `max_iterations`. Each turn starts from a fresh context, with the checklist and
-    the latest notes. No tool may change the `protected` paths. The `reviewer`, a member, must sign
-    off.
+    It stops after `max_iterations`, or after `patience` in a row that bring nothing new. Each turn
+    starts from a fresh context, with the checklist and the latest notes. No tool may change the
+    `protected` paths. The `reviewer`, a member, must sign off.
     """
 
     tasks: Sequence[TeamTask]
@@ -47,10 +48,14 @@ class Ralph(TeamMode):
     _: KW_ONLY
     protected: Sequence[str] = ()
     reviewer: str | None = None
+    patience: int = 3
+
+    _needs_diff = True
 
     def __post_init__(self) -> None:
         validate_tasks(self.tasks)
         check_bound("max_iterations", self.max_iterations)
+        check_bound("patience", self.patience)
         if isinstance(self.protected, str) or any(re.search("[*?]", p) for p in self._protected):
             raise InputError("`protected` must be a list of files and folders, with no patterns")
 
@@ -59,10 +64,10 @@ class Ralph(TeamMode):
 
     def play(self, members: Members, rounds: int | None) -> Actions[TeamEnding]:
         checklist = _Checklist(
-            self.tasks, (yield checks.protected_digest()), (yield checks.record_baseline())
+            self.tasks, (yield checks.protected_digest()), (yield progress.starting_point())
         )
         yield from checklist.run_checks(first=True)
-        met, last = False, rounds or self.max_iterations
+        last = rounds or self.max_iterations
         for round in range(last + 1):
             if round > 0:  # round 0 only reviews, since the tasks may be done already
                 for worker in self._workers(members):
@@ -74,19 +79,20 @@ class Ralph(TeamMode):
                     return TeamEnding(review)
                 approved = json.loads(review.text)["approved"]
                 yield from checklist.run_checks()  # a reviewer may have tools too
-            if met := approved and not checklist.open:
+            met = approved and not checklist.open
+            stalled = (yield from checklist.end_iteration(round)) >= self.patience
+            if met or stalled or round == last:
                 break
-        report = [checklist.render()]
-        if checklist.baseline:
-            changes = yield checks.diff(checklist.baseline)
-            report.append(fenced(changes.rstrip()) if changes else "No file was changed.")
+            yield from checklist.save_report(f"Iteration {round + 1} has not ended.")
         remaining = f"{', '.join(checklist.open)} still open" if checklist.open else "no sign-off"
-        return TeamEnding(
-            "\n\n".join(report),
-            goal_met=met,
-            score=1 - len(checklist.open) / len(self.tasks),
-            why=f"{remaining} after iteration {last}",
-        )
+        why = f"{remaining} after iteration {round}"
+        if stalled:
+            why += f", and no progress in the last {self.patience}: raise `patience` to go on"
+        verdict = "The goal was met." if met else f"The goal was not met: {why}."
+        report = checklist.report(verdict, met=met, final=True)
+        output = yield progress.save_report(report, checklist.start)
+        score = 1 - len(checklist.open) / len(self.tasks)
+        return TeamEnding(output, goal_met=met, score=score, why=why)
 
     def _workers(self, members: Members) -> list[str]:
         return [name for name in members if name != self.reviewer]
@@ -99,12 +105,16 @@ class Ralph(TeamMode):
 class _Checklist:
     """The state of a Ralph run: its open tasks, and the notes that members pass on.
 
-    `open` maps the id of each unfinished task to the last output of its check.
+    `open` maps the id of each unfinished task to the last output of its check. `start` is the
+    checkpoint at which the run began, if it has one.
     """
 
-    def __init__(self, tasks: Sequence[TeamTask], digest: str, baseline: str | None) -> None:
+    def __init__(self, tasks: Sequence[TeamTask], digest: str, start: int | str | None) -> None:
         self.open = {task.id: "" for task in tasks}
-        self.baseline = baseline
+        self.start = start if isinstance(start, int) else None
+        self._diffs = start is not None
+        self._iterations: list[Iteration] = []
+        self._objection = ""  # of the reviewer, when it last spoke
         self._tasks = tasks
         self._digest = digest
         self._notes: deque[str] = deque(maxlen=_MAX_NOTES)
@@ -140,9 +150,7 @@ class _Checklist:
 
     def review(self, reviewer: str, round: int) -> Actions[Answer]:
         """Ask the reviewer whether it approves of the changes, and note its verdict."""
-        changes = (
-            (yield checks.changes(self.baseline, _MAX_EVIDENCE_CHARS)) if self.baseline else ""
-        )
+        changes = (yield progress.changes(self.start, _MAX_EVIDENCE_CHARS)) if self._diffs else ""
         request = f"The changes:\n{fenced(changes)}\n\n{_REVIEW}" if changes else _REVIEW
         [answer] = yield TeamStep(
             [reviewer],
@@ -156,7 +164,34 @@ class _Checklist:
             verdict = json.loads(answer.text)
             stance = "Approved" if verdict["approved"] else "Not approved"
             self._add_note(reviewer, round, f"{stance}: {verdict['notes']}")
+            self._objection = "" if verdict["approved"] else verdict["notes"]
         return cast(Answer, answer)
+
+    def end_iteration(self, round: int) -> Actions[int]:
+        """Note how things stand, and return how many iterations in a row have made no progress."""
+        if self.start is None:
+            return 0
+        previous = (self._iterations and self._iterations[-1].checkpoint) or self.start
+        found = yield progress.iteration(self.start, previous)
+        self._iterations.append(Iteration(round, dict(self.open), **found))
+        return without_progress(self._iterations)
+
+    def save_report(self, verdict: str) -> Actions[None]:
+        """Save a report of the run so far, for the case that it is cut short."""
+        if self.start is not None:
+            yield progress.save_report(self.report(verdict, met=False, final=False), self.start)
+
+    def report(self, verdict: str, *, met: bool, final: bool) -> RalphReport:
+        remaining = [
+            f"The check of {id} fails:\n{fenced(output)}" if output else f"{id} is not done."
+            for id, output in self.open.items()
+        ]
+        if self._objection and not met:
+            remaining.append(f"The reviewer did not approve:\n{fenced(self._objection)}")
+        elif not (met or remaining):
+            remaining.append("The reviewer did not approve.")
+        tasks = len(self._tasks)
+        return RalphReport(verdict, self.render(), tasks, self._iterations, remaining, final)
 
     def render(self) -> str:
         return "\n".join(

@@ -8,6 +8,7 @@ import { refresh, sessions } from "../polling.js";
 import { links } from "../routes.js";
 import { errorState, loading } from "../status.js";
 import { ending, note, prompt } from "./blocks.js";
+import { report } from "./changes.js";
 import { Composer } from "./composer.js";
 import { eventRenderer } from "./live-run.js";
 import { ReadAhead } from "./read-ahead.js";
@@ -56,6 +57,7 @@ export class Conversation {
       this.thread.clear();
       this.thread.showTranscript(lines, (id) => agents.get(id) ?? session.agent);
       if (run) return await this.#follow(run);
+      this.#showReport();
       // A rejected turn may be removed from the history, and then only its snapshot shows it.
       const inTranscript = lines.at(-1)?.ending?.finish_reason === "rejected";
       if (session.finish_reason === "rejected" && !inTranscript) this.thread.add(ending(session));
@@ -134,6 +136,7 @@ export class Conversation {
       if (this.#signal.aborted) return;
       await this.#read();
       if (missed) return this.#open();
+      this.#showReport();
       this.#becomeIdle();
       if (this.composer.draft.files.length) this.#readAhead();
       if (draft && last.finish_reason === "rejected") this.#restoreDraft(draft, last.error_type);
@@ -142,6 +145,12 @@ export class Conversation {
       this.#fail(error);
     }
     refresh();
+  }
+
+  /** Puts the report of the last ralph run at the end, in place of any earlier one. */
+  #showReport() {
+    this.thread.element.querySelector("details:has(> .report)")?.remove();
+    this.thread.add(report(this.#session));
   }
 
   #showNextActions() {

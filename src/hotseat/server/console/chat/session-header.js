@@ -1,4 +1,4 @@
-// A session's header: its name, dialogs for its turns and artifacts, and Fork and Delete.
+// A session's header: its name, dialogs for its turns, artifacts and changes, and Fork and Delete.
 
 import { path, post, remove } from "../api.js";
 import { button, fill, h } from "../dom.js";
@@ -8,6 +8,7 @@ import { refresh } from "../polling.js";
 import { links } from "../routes.js";
 import { serverMessage, statusBadge } from "../status.js";
 import { collapsible } from "./blocks.js";
+import { changesView } from "./changes.js";
 
 export function sessionHeader(session) {
   const problem = h("p.problem", { role: "alert" });
@@ -17,6 +18,7 @@ export function sessionHeader(session) {
     ".actions",
     dialogButton("Turns", session.snapshots.length, () => turns(session)),
     dialogButton("Artifacts", session.artifacts.length, () => artifacts(session)),
+    dialogButton("Changes", null, () => changesView(session)),
     button("Fork", attempt(fork), "quiet"),
     button("Delete", attempt(deleteSession), "quiet"),
   );
@@ -33,7 +35,8 @@ function dialogButton(title, number, content) {
     document.body.append(dialog);
     dialog.showModal();
   };
-  return button([title, " ", h("span.button-count", String(number))], open, "quiet");
+  const count = number !== null && [" ", h("span.button-count", String(number))];
+  return button([title, count], open, "quiet");
 }
 
 /** The tree of turns. A first child stays in its parent's lane, and later ones are indented. */
