@@ -9,7 +9,7 @@ of view. Nothing is read or followed that a command in the sandbox could have ch
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -144,12 +144,9 @@ class Programs:
     def credentials(self) -> Iterator[Path]:
         """Yield the files and folders in the installations that must be hidden."""
         environments = [one for top in self.installations for one in _entries(top / "envs")]
-        for prefix in (*self.installations, *environments):
-            yield from filter(self.trusts, (prefix / name for name in _PRIVATE))
-            for pattern in _SOMETIMES_PRIVATE:
-                folder, name = os.path.split(pattern)
-                files = _entries(prefix / folder) if name == "*" else [prefix / pattern]
-                yield from (file for file in files if holds_token(str(file)) and self.trusts(file))
+        for prefix in map(str, (*self.installations, *environments)):
+            maybe = filter(holds_token, _existing(prefix, _SOMETIMES_PRIVATE))
+            yield from filter(self.trusts, map(Path, (*_existing(prefix, _PRIVATE), *maybe)))
 
     def _is_harmless(self, program: Path) -> bool:
         self.examined.append(program)
@@ -181,6 +178,14 @@ def _entries(folder: Path) -> list[Path]:
     with suppress(OSError):
         return [*folder.iterdir()]
     return []
+
+
+def _existing(prefix: str, patterns: Iterable[str]) -> Iterator[str]:
+    """The paths below a folder that match. They are strings for speed: every command asks."""
+    for pattern in patterns:
+        path = f"{prefix}/{pattern.removesuffix('*')}"
+        if os.path.exists(path):
+            yield from map(str, _entries(Path(path))) if pattern.endswith("*") else [path]
 
 
 def _real(path: Path) -> Path:
