@@ -123,14 +123,23 @@ async def test_a_call_that_is_repeated_after_a_crash_has_the_same_outcome(root):
         ("f(1);\n" * 20, "f(2);\n" * 12 + "  // ... existing code ...\n", "existing code"),
         (LONG, LONG[:1000], f"only 1,000 of its {len(LONG):,} bytes"),
         (LONG, "", "only 0 of"),
+        (LONG, "a\n" + LONG[: LONG.index("line 401")], "all after line 400 of 614"),
+        (LONG, f"{LONG[:20_000]}\n    # ...\n", '"# ..." would'),
+        (LONG, f"{LONG[:20_000]}\n[Lines 1-400 of 614. To go on, call read_file {{}}]", '"[Lines'),
     ],
-    ids=["placeholder", "placeholder in a small file", "most", "all"],
+    ids=["placeholder", "placeholder in a small file", "most", "all", "end", "dots", "note"],
 )
 async def test_a_write_that_drops_text_is_refused_once(root, tools, old, content, reason):
     file = put(root / "a", old.encode())
     await refused(reason, tools("write_file", path="a", content=content))
     assert file.read_text() == old
     await tools("read_file", path="a", end_line=1)
+    await tools("write_file", path="a", content=content)
+    assert file.read_text() == content
+
+
+async def test_a_write_that_drops_a_part_of_the_middle_is_not_questioned(root, tools):
+    file, content = put(root / "a", LONG.encode()), f"{LONG[:5000]}\n    ...\n{LONG[9000:]}"
     await tools("write_file", path="a", content=content)
     assert file.read_text() == content
 

@@ -32,6 +32,10 @@ def files_in(output):
         ({}, ".hidden a.py b.js src/[id].tsx src/a.py src/deep/c.PY"),
         ({"pattern": "*.{py,js}"}, "a.py b.js src/a.py src/deep/c.PY"),
         ({"pattern": "*.js, *.tsx"}, "b.js src/[id].tsx"),
+        ({"pattern": "*.{js, tsx}"}, "b.js src/[id].tsx"),
+        ({"pattern": ".js"}, "b.js"),
+        ({"pattern": ".hidden"}, ".hidden"),
+        ({"path": "src/*.py"}, "src/a.py"),
         ({"pattern": "**/*.py"}, "a.py src/a.py src/deep/c.PY"),
         ({"pattern": "src/**/*.py"}, "src/a.py src/deep/c.PY"),
         ({"pattern": "src/*.py"}, "src/a.py"),
@@ -52,6 +56,34 @@ async def test_a_list_takes_the_globs_that_people_write(root, call, arguments, w
     fill(root, "src/deep/c.PY src/a.py src/[id].tsx a.py b.js .hidden .git/a.py node_modules/m.py")
     arguments = {key: value.replace("ROOT", str(root)) for key, value in arguments.items()}
     assert await call("list_files", **arguments) == wanted.replace(" ", "\n")
+
+
+async def test_a_search_takes_a_glob_as_its_path(root, call):
+    fill(root, "a.py b.js c.pdf src/a.py src/deep/c.py build/a.py x.log y{1}")
+    put(root / ".gitignore", b"build/\n*.log\n")
+    for glob, wanted in {
+        "*.py": "a.py src/a.py src/deep/c.py",
+        f"{root}/src/*.py": "src/a.py",
+        "src/**/*.{py,js}": "src/a.py src/deep/c.py",
+        "build/*.py": "build/a.py",
+        "./*.log": "x.log",
+        "y{1}": "y{1}",
+    }.items():
+        found = await call("search_files", pattern="word", path=glob)
+        assert found.splitlines() == [f"{name}:1: word" for name in wanted.split()]
+    await refused("no file matches", call("search_files", pattern="word", path="*.rs"))
+    await refused("ignored ones: x.log", call("search_files", pattern="word", path="*.log"))
+    await refused("outside", call("search_files", pattern="word", path="../*/a.py"))
+    assert await call("list_files", pattern="./*.log") == "x.log"
+
+
+async def test_code_is_found_as_it_is_typed(root, call):
+    lines = ["f(é)", "a[0]", "b + c", "$HOME", "^f"]
+    put(root / "a", "\n".join(lines).encode())
+    for number, line in enumerate(lines[:-1], 1):
+        assert await call("search_files", pattern=line) == f"a:{number}: {line}"
+    assert await call("search_files", pattern="^f") == "a:1: f(é)"
+    assert "write a|b" in await call("search_files", pattern=r"HOME\|absent")
 
 
 @both_ways
@@ -136,6 +168,7 @@ async def test_no_secret_is_found_or_named_whatever_is_asked_for(root, isolated)
         assert files_in(found) == files_in(listed) == ""
         assert "env" not in found + listed
         assert "`show`" in found
+    await refused("no file matches this glob. ", call("search_files", pattern="w", path="*.env"))
 
 
 async def test_an_empty_folder_has_no_files_and_no_matches(root, call):

@@ -161,7 +161,7 @@ FILES = (
     ),
     _tool(
         "search_files",
-        "Find the lines that match a regular expression, in a file or below a folder.",
+        "Find the lines that match a regular expression. path is a file, a folder or a glob.",
         {"pattern": _TEXT},
         {"path": _TEXT},
         read_only=True,

@@ -24,27 +24,17 @@ _SECRETS = "(files that may hold secrets are hidden: see `show` in [sandbox])"
 
 
 def list_files(bounds: Bounds, program: str, path: str = ".", pattern: str = "") -> str:
-    top = bounds.locate(path)
+    top, pattern = (bounds.locate(path), pattern) if pattern else _place_and_glob(path, bounds)
     if not S_ISDIR(top.stat().st_mode):
         return bounds.name(top)
-    ripgrep, by_extension = Ripgrep(program, bounds, top), _BY_EXTENSION.fullmatch(pattern)
-    globs = named(by_extension[1]) if by_extension else _globs(pattern, top, bounds)
-    try:
-        ignored = ripgrep.is_ignored()
-        names = ripgrep.names("--files", *globs, ignored=ignored)
-        if names and globs and not by_extension:  # a glob overrules .gitignore
-            names &= ripgrep.names("--files", ignored=ignored)
-        left_out = set() if names else ripgrep.names("--files", *globs, ignored=True)
-    except Rejected as error:
-        cause = str(error).rpartition("': ")[2]
-        raise Refusal(f"pattern is not a glob ({cause}): write one such as *.py") from None
-    if left_out and _names_a_path(pattern, top, bounds):
-        names, left_out = left_out, set()
+    ripgrep = Ripgrep(program, bounds, top)
+    names, left_out = _matching_files(ripgrep, pattern, top, bounds)
     lines = _shallow_first(names, MAX_LISTED)
     if len(names) > MAX_LISTED:
         lines.append(f"({MAX_LISTED:,} of {len(names):,} files: narrow the path or the pattern)")
     if left_out:
-        lines.append(f"(only ignored files: {_some(left_out)}. To list them, give their folder)")
+        advice = "To list them, start the pattern with their folder, or with ./"
+        lines.append(f"(only ignored files: {_some(left_out)}. {advice})")
     elif not names:
         lines.append("(no files. Links and empty folders are not listed)")
         lines += [_SECRETS] if bounds.has_secrets(top) else []
@@ -54,7 +44,7 @@ def list_files(bounds: Bounds, program: str, path: str = ".", pattern: str = "")
 
 
 def search_files(bounds: Bounds, program: str, pattern: str, path: str = ".") -> str:
-    top = bounds.locate(path)
+    top, glob = _place_and_glob(path, bounds)
     ripgrep, is_folder = Ripgrep(program, bounds, top), S_ISDIR(top.stat().st_mode)
     if not is_folder:
         with open_file(top) as file:
@@ -62,9 +52,17 @@ def search_files(bounds: Bounds, program: str, pattern: str, path: str = ".") ->
                 raise Refusal(BINARY)
     ignored = is_folder and ripgrep.is_ignored()
     packed = ripgrep.names("--files", *named(_PACKED), ignored=ignored) if is_folder else set()
-    search = _Search(ripgrep, bounds, pattern, ignored, packed)
+    only = None
+    if glob:
+        only, left_out = _matching_files(ripgrep, glob, top, bounds)
+        if not only:
+            but = f", except ignored ones: {_some(left_out)}" if left_out else ""
+            raise Refusal(f"no file matches this glob{but}. Give a file or a folder")
+        ignored = ignored or not only <= ripgrep.names("--files")
+        packed &= only
+    search = _Search(ripgrep, bounds, pattern, ignored, packed, only)
     try:
-        lines, notes = search.lines(), []
+        lines, notes = search.lines(*_as_plain_text(pattern)), []
     except Rejected as error:
         fault = f"pattern is not a regular expression for one line ({error})"
         if "\n" in pattern or not (lines := search.lines("--fixed-strings")):
@@ -76,6 +74,8 @@ def search_files(bounds: Bounds, program: str, pattern: str, path: str = ".") ->
         ]
     if not lines:
         lines = ["(no matches)", *(_not_searched(top, ignored, bounds) if is_folder else [])]
+        if "\\|" in pattern:
+            notes.append(r"(\| matches a | itself. For either of two patterns, write a|b)")
     if packed:
         notes.append(f"(not searched, as they are not plain text: {_some(packed)})")
     if ripgrep.unreadable:
@@ -84,25 +84,33 @@ def search_files(bounds: Bounds, program: str, pattern: str, path: str = ".") ->
 
 
 class _Search:
-    """A search for a pattern, which passes over the `packed` files.
+    """A search for a pattern, which passes over the `packed` files, and may be `only` in some.
 
     ripgrep only says where the matches are. Their text is read as `read_file` would, so that a link
     which a running command swaps in leads nowhere.
     """
 
     def __init__(
-        self, ripgrep: Ripgrep, bounds: Bounds, pattern: str, ignored: bool, packed: set[str]
+        self,
+        ripgrep: Ripgrep,
+        bounds: Bounds,
+        pattern: str,
+        ignored: bool,
+        packed: set[str],
+        only: set[str] | None,
     ) -> None:
-        self._ripgrep, self._bounds, self._ignored, self._packed = ripgrep, bounds, ignored, packed
-        self._pattern = os.fsdecode(pattern.encode())  # so that it is UTF-8 in any locale
+        self._ripgrep, self._bounds, self._pattern = ripgrep, bounds, pattern
+        self._ignored, self._packed, self._only = ignored, packed, only
 
     def lines(self, *options: str) -> list[str]:
         """The first matching lines, and one more than is shown if there are that many."""
         places: dict[str, dict[str, dict[int, int]]] = {}
         # As UTF-8, a byte that is not valid still matches a dot. But "é" needs the right encoding.
         for encoding in ("utf-8",) if self._pattern.isascii() else ("utf-8", "windows-1252"):
-            wanted = [*options, "--crlf", f"--encoding={encoding}", f"--regexp={self._pattern}"]
+            wanted = [*options, "--crlf", f"--encoding={encoding}", _regexp(self._pattern)]
             names = self._ripgrep.names("--files-with-matches", *wanted, ignored=self._ignored)
+            if self._only is not None:
+                names &= self._only
             if first := _shallow_first(names - self._packed, MAX_MATCHES + 1):
                 most = f"--max-count={MAX_MATCHES + 1}"
                 for name, number, offset in self._ripgrep.places(first, most, *wanted):
@@ -129,6 +137,20 @@ class _Search:
             self._ripgrep.unreadable.add(name)
 
 
+def _regexp(pattern: str) -> str:
+    return f"--regexp={os.fsdecode(pattern.encode())}"  # which is UTF-8 in any locale
+
+
+def _as_plain_text(pattern: str) -> list[str]:
+    """The option by which code such as `f(x)` or `a[0]` also matches itself.
+
+    There is none for a pattern with a backslash or a leading ^, as it is meant as an expression.
+    """
+    if "\\" in pattern or pattern.startswith("^") or not re.search(r"[(\[{+*?$^]", pattern):
+        return []
+    return [_regexp(re.sub(r"[][(){}.|+*?$^]", r"\\\g<0>", pattern))]
+
+
 def _not_searched(top: Path, ignored: bool, bounds: Bounds) -> Iterator[str]:
     if ignored:
         yield "(binary files and links were not searched)"
@@ -139,6 +161,35 @@ def _not_searched(top: Path, ignored: bool, bounds: Bounds) -> Iterator[str]:
         )
     if bounds.has_secrets(top):
         yield _SECRETS
+
+
+def _place_and_glob(path: str, bounds: Bounds) -> tuple[Path, str]:
+    """The file or folder that a path names, or else the folder before its glob, and that glob."""
+    real, parts = bounds.locate(path), re.fullmatch(r"([^*{]*/)?([^/]*[*{].*)", path)
+    if not parts or os.path.lexists(real):
+        return real, ""
+    return bounds.locate(parts[1] or "."), f"./{parts[2]}" if parts[1] else parts[2]
+
+
+def _matching_files(
+    ripgrep: Ripgrep, pattern: str, top: Path, bounds: Bounds
+) -> tuple[set[str], set[str]]:
+    """The files that a glob matches, and if there are none, the ignored ones that it does."""
+    pattern = re.sub(r"\{.*?\}", lambda choice: re.sub(", +", ",", choice[0]), pattern)
+    by_extension = _BY_EXTENSION.fullmatch(pattern)
+    globs = named(by_extension[1]) if by_extension else _globs(pattern, top, bounds)
+    try:
+        ignored = ripgrep.is_ignored()
+        names = ripgrep.names("--files", *globs, ignored=ignored)
+        if names and globs and not by_extension:  # a glob overrules .gitignore
+            names &= ripgrep.names("--files", ignored=ignored)
+        left_out = set() if names else ripgrep.names("--files", *globs, ignored=True)
+    except Rejected as error:
+        cause = str(error).rpartition("': ")[2]
+        raise Refusal(f"{pattern} is not a glob ({cause}): write one such as *.py") from None
+    if left_out and _names_a_path(pattern, top, bounds):
+        return left_out, set()
+    return names, left_out
 
 
 def _globs(pattern: str, top: Path, bounds: Bounds) -> list[str]:
@@ -155,6 +206,8 @@ def _globs(pattern: str, top: Path, bounds: Bounds) -> list[str]:
         anchor = re.match(r"\.?/", one)
         bases = {"", *([] if top == bounds.root else [f"/{literal(bounds.name(top))}"])}
         body = (one[anchor.end() :] if anchor else one).rstrip("/") or "*"
+        if re.fullmatch(r"\.\w+", one):  # an extension, or a name such as .github
+            body = f"*{body}"
         for glob in {body, re.sub(r"[][]", r"\\\g<0>", body)}:
             for base in bases if anchor else ["**"]:
                 globs += [f"--iglob={base}/{glob}", f"--iglob={base}/{glob}/**"]
@@ -162,9 +215,9 @@ def _globs(pattern: str, top: Path, bounds: Bounds) -> list[str]:
 
 
 def _names_a_path(pattern: str, top: Path, bounds: Bounds) -> bool:
-    """Whether the listed folder was named, or a pattern starts with the name of something in it."""
+    """Whether the listed folder was named, or a pattern starts with it or with something in it."""
     parts = pattern.strip().replace(f"{bounds.root}/", "").split("/")
-    first = next((part for part in parts if part not in ("", ".")), None)
+    first = next(filter(None, parts), None) if pattern.strip("./ ") else None
     return top != bounds.root or (first is not None and os.path.lexists(top / first))
 
 

@@ -16,6 +16,7 @@ from .text import (
     common_prefix_length,
     excerpt,
     line_end,
+    line_number,
     split_lines,
     with_line_ends,
 )
@@ -25,7 +26,9 @@ _MIN_GUARDED = 1000  # bytes: a smaller file may lose most of its text without a
 _MAX_SHOWN = 12  # changed lines
 _PLACEHOLDER = re.compile(
     r"^(?=.*(?:\.\.\.|…))[^\w\n\"']*(?:[\w ]{0,40}\b)?"
-    r"(?:rest of|remaining|existing|unchanged|omitted|same as|as before)\b.*",
+    r"(?:rest of|remaining|existing|unchanged|omitted|same as|as before)\b.*"
+    r"|^[ \t]*(?:#|//|/\*|<!--|--) *(?:\.\.\.|…)[^\w\n]*$"  # a comment of only dots
+    r"|^\[Lines \d+-\d+ of .* call read_file .*",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -85,7 +88,18 @@ def _loss(old: str, old_size: int, new: str, new_size: int) -> str | None:
             return f'"{excerpt(line)}" would be written as it is, and the text it stands for lost'
     if old_size >= _MIN_GUARDED and new_size < old_size / 2:
         return f"This would leave only {new_size:,} of its {old_size:,} bytes"
-    return None
+    return _lost_end(old, new)
+
+
+def _lost_end(old: str, new: str) -> str | None:
+    """Describe a write that stops far before the file does, as one does after a read of a part."""
+    ending = "".join(new.rstrip().splitlines(keepends=True)[-3:])
+    if not ending or (start := old.rfind(ending)) < 0:
+        return None
+    end = start + len(ending)
+    if min(len(old) - end, len(old) - len(new)) < _MIN_GUARDED:
+        return None
+    return f"This would drop all after line {line_number(old, end):,} of {len(split_lines(old)):,}"
 
 
 def _refuse_once(versions: Versions, name: str, version: str, loss: str | None) -> None:
