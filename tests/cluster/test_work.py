@@ -62,7 +62,7 @@ async def test_a_worker_knows_which_files_were_read_on_another(cluster):
 
 
 async def test_what_a_worker_has_changed_is_undone_on_its_machine(cluster):
-    cluster.configure(agents=AGENTS.replace("world_state = false", "checkpoints = true"))
+    cluster.configure(agents=AGENTS.replace("approve =", "checkpoints = true\napprove ="))
     cluster.hire(x="one")
     Path("go").touch()
     await cluster.run("handy", "work")
