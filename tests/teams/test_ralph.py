@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from hotseat import Checkpoints, EngineError, Ralph, Session, Store, Team, TeamTask, Workspace, tool
-from hotseat.teams.report import Iteration
+from hotseat.teams.report import Iteration, without_progress
 from tests.support.files import kept_contents, state_of
 from tests.support.running import call, collect, never, of_type, results
 from tests.support.teams import member, seen
@@ -334,6 +334,20 @@ async def test_a_run_that_goes_round_in_circles_stops_and_can_be_given_more_pati
     assert str(result.error) in result.text
     more = team(shell("echo fixed > code"), "Done", patience=3)
     assert (await more.run(session=result.session)).goal_met
+
+
+@pytest.mark.parametrize("checkpoints", [True, False])
+async def test_a_check_that_differs_only_in_its_duration_fails_as_before(project, checkpoints):
+    agent = coder(project, "One", "Two", checkpoints=checkpoints)
+    task = TeamTask("fix", check="date '+1 failed in 0.%Ns'; false")
+    result = await Team("t", [agent], mode=Ralph([task], patience=2)).run("TASK")
+    assert "no progress in the last 2" in result.text
+    assert result.text.count("The check of fix fails as before.") == 2
+
+
+def test_more_passing_tests_are_progress_even_if_no_file_has_changed():
+    run = [Iteration(n, {"fix": f"{passed} passed"}, files="") for n, passed in enumerate("1122")]
+    assert without_progress(run) == 1
 
 
 async def test_a_run_that_is_cut_short_has_a_report_so_far(project):

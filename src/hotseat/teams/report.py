@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from hotseat.core.text import fenced
 
 _PASSED = re.compile(r"(\d+) (?:passed|passing)\b|^\W*pass (\d+)$", re.MULTILINE)
+_DURATION = re.compile(r"\b\d+(?:\.\d+)? ?(?:m?s|seconds)\b")
 _UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\s+FAILED \((.*)\)", re.MULTILINE)
 
 
@@ -35,9 +36,16 @@ class Iteration:
         return sum(map(_tests_passed, self.open.values()))
 
     @property
+    def failures(self) -> dict[str, str]:
+        """`open` without the durations in its outputs, which differ from run to run."""
+        return {id: _DURATION.sub("", output) for id, output in self.open.items()}
+
+    @property
     def state(self) -> object:
         """A value that is the same for two iterations if the second has brought nothing new."""
-        return tuple(self.open.items() if self.files is None else self.open), self.files
+        if self.files is None:
+            return tuple(self.failures.items())
+        return tuple(self.open), self.tests_passed, self.files
 
 
 def best(iterations: Sequence[Iteration]) -> Iteration:
@@ -104,7 +112,7 @@ class RalphReport:
         if before and one.files:
             parts.append(fenced(one.changes) if one.changes else "It changed no file.")
         for id, output in one.open.items():
-            if output and before and before.open.get(id) == output:
+            if output and before and before.failures.get(id) == one.failures[id]:
                 parts.append(f"The check of {id} fails as before.")
             elif output:
                 parts.append(f"The check of {id} fails:\n{fenced(output)}")
