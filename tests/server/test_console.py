@@ -304,6 +304,8 @@ async def test_a_ralph_runs_report_and_diff_are_shown_and_its_changes_undone(con
     better, worse = (call("shell", command=f"echo '{text}' > a") for text in ("2 passed", "<b>"))
     async with console(better, "Better", worse, "Worse", config=config) as page:
         await send(page, "fix", "Go")
+        await expect(page.locator(".report")).to_be_visible()
+        await expect(page.get_by_text("Artifact: report.md")).to_have_count(1)
         for _ in ("live", "reopened"):
             await expect(page.locator(".report")).to_contain_text("The best was iteration 1")
             await expect(page.locator(".report .added")).to_have_text("+<b>")

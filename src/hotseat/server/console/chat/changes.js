@@ -35,7 +35,8 @@ export function changesView({ session_id: id, artifacts }) {
       if (chosen !== Number(turn.value)) return;
       const names = ["All turns", ...Array.from({ length: read.turns }, (_, n) => `Turn ${n + 1}`)];
       fill(turn, names.map((name, value) => h("option", { value, selected: value === chosen }, name)));
-      fill(diff, read.files.length ? [files(read.files), patch(read.patch)] : note("No file is changed."));
+      const text = read.patch.replace(/^(#.*\n)+/, ""); // the list has these notes
+      fill(diff, read.files.length ? [files(read.files), text ? patch(text) : ""] : note("No file is changed."));
     } catch (error) {
       fill(diff, h("p.problem", serverMessage(error.message)));
     }

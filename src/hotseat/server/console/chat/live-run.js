@@ -12,6 +12,7 @@ import { addAnswerCard } from "./thread.js";
 export function eventRenderer(thread) {
   const cards = new Map();
   const hasText = new WeakSet();
+  const artifacts = new Set(); // those named so far, since ralph stores its own again and again
   const call = (card, event) => thread.call(card, event.call_id, event.name, event.arguments);
 
   const handlers = {
@@ -54,7 +55,10 @@ export function eventRenderer(thread) {
     history_compacted(card, { tokens_before: before, tokens_after: after }) {
       card.body.append(note(`History compacted from ${count(before)} to ${count(after)} tokens.`));
     },
-    artifact_added: (card, { name }) => card.body.append(note("Artifact: ", h("code", name))),
+    artifact_added(card, { name }) {
+      if (!artifacts.has(name)) card.body.append(note("Artifact: ", h("code", name)));
+      artifacts.add(name);
+    },
     round_started: (card, { round }) => card.rounds.open(round),
     speaker_chosen: (card, event) => card.rounds.assignRound(event),
     answer_given({ rounds }, event) {
