@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import shutil
 import time
 
@@ -133,6 +134,30 @@ async def test_a_turn_can_be_shown_and_gone_back_to_in_either_direction(project)
     for wrong in (checkpoints.redo(), checkpoints.undo(4), checkpoints.diff(0)):
         with pytest.raises(InputError, match=r"no undo to take back|the session's last is 3"):
             await wrong
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_any_undos_and_redos_of_random_commands_reach_the_right_files(project, seed):
+    chance = random.Random(seed)
+
+    def command():
+        one, other = ("/".join(chance.choices("abc", k=chance.randint(1, 3))) for _ in range(2))
+        singles = ["mkdir -p", "mkdir -p", "rm -rf", "chmod 700", f"echo {other} >"]
+        pairs = [f"{verb} {other}" for verb in ("mv", "ln", "ln -s", "cp -a")]
+        return f"{chance.choice(singles + pairs)} {one}"
+
+    session, turns, undone = Session(), [state_of(project)], []
+    for _ in range(4):
+        await work(project, "; ".join(command() for _ in range(25)), session=session)
+        turns.append(state_of(project))
+    for _ in range(8):
+        if undone and chance.random() < 0.35:
+            restored, wanted = await Checkpoints(session).redo(), undone.pop()
+        else:
+            if (wanted := turns[turn := chance.randrange(5)]) != state_of(project):
+                undone.append(state_of(project))
+            restored = await Checkpoints(session).undo(turn)
+        assert (restored.left, state_of(project)) == ({}, wanted)
 
 
 async def test_what_the_user_does_between_steps_is_neither_shown_nor_undone(project):
