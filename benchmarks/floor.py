@@ -49,7 +49,7 @@ def modes(rounds):
         "moderated": Moderated("chair", rounds * len(NAMES)),
         "hierarchical": Hierarchical([["a", "b", "c"], ["d", "e"], ["f"]]),
         "debate": Debate(rounds, threshold=1),
-        "ralph": Ralph([TeamTask("endless", check="false")], rounds),
+        "ralph": Ralph([TeamTask("endless", check="false")], rounds, patience=rounds),
         "task_pool": TaskPool([TeamTask(f"task{n}") for n in range(rounds * len(NAMES))]),
         "ensemble": Ensemble("f"),
     }

@@ -71,7 +71,14 @@ def test_a_missed_goal_shows_the_checks_and_the_checklist_and_exits_4(team):
     done = hotseat("run", "-a", "t", "Go")
     assert (done.returncode, done.stderr.count("t: open: exit code 1 NO")) == (4, 2)
     headings = [line for line in done.stdout.splitlines() if line.startswith(("#", "- ["))]
-    assert headings == ["- [ ] t"]
+    assert headings == [
+        "- [ ] t",
+        "### Left to do",
+        "### The best iteration",
+        "### At the start: 0 of 1 tasks done",
+        "### Iteration 1: 0 of 1 tasks done",
+        "### The diff",
+    ]
 
 
 @pytest.mark.parametrize("path", ["tests", "project/tests"])
