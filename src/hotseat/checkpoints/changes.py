@@ -28,6 +28,11 @@ class Version(NamedTuple):
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether this is a folder that its owner may not list or enter, unless that is root."""
+        return self.is_folder and bool(~self.mode & (stat.S_IRUSR | stat.S_IXUSR))
+
 
 @dataclass(frozen=True)
 class Change:

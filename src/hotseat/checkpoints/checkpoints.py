@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
@@ -97,13 +98,18 @@ class Checkpoints:
         plan = await _in_thread(partial(_UndoPlan, self._session, steps, on_conflict))
         if plan.conflicts and on_conflict == "stop":
             raise ConflictError(plan.conflicts)
+        if plan.openers:  # this step finds what was changed in the folders before they were closed
+            for step in plan.openers:
+                await self._session._commit(step)
+            await _in_thread(partial(plan.carry_out, plan.openers))
+            return await self._restore([*steps, *plan.openers], on_conflict, redoes)
         if plan.restorers:
             for step in plan.restorers:
                 self._session._append(step)
             ids = tuple(step.id for step in plan.restorers)
             named = tuple(map(shown, plan.files[:_NAMED_IN_LOG]))
             await self._session._commit(FilesRestored(ids, named, len(plan.files), redoes))
-            await _in_thread(plan.carry_out)
+            await _in_thread(partial(plan.carry_out, plan.restorers))
         return Restored(tuple(plan.files), plan.conflicts | plan.left)
 
 
@@ -217,23 +223,27 @@ def _killed(session: Session, steps: Steps) -> set[str]:
 
 
 class _UndoPlan:
-    """What taking back some steps would do, in all of their workspaces. Making one blocks."""
+    """What taking back some steps would do, in all of their workspaces. Making one blocks.
+
+    If there are `openers`, they must first open some folders, and the plan be made again.
+    """
 
     def __init__(self, session: Session, steps: Steps, on_conflict: OnConflict) -> None:
         self.files: list[str] = []
         self.conflicts: dict[str, str] = {}
         self.left: dict[str, str] = {}
         self.restorers: dict[CheckpointTaken, Restorer] = {}
+        self.openers: dict[CheckpointTaken, Restorer] = {}
         self._session, self._steps = session, steps
         with _workspaces(session, steps) as workspaces:
             for one in workspaces:
                 self._add(one, overwrite=on_conflict == "overwrite")
 
-    def carry_out(self) -> None:
+    def carry_out(self, restorers: dict[CheckpointTaken, Restorer]) -> None:
         """Write the files, as a step that is recorded like any other."""
         with _workspaces(self._session, self._steps) as workspaces:
             repositories = {str(one.repository.root): one.repository for one in workspaces}
-            for logged, restorer in self.restorers.items():
+            for logged, restorer in restorers.items():
                 repository = repositories[logged.workspace]
                 if repository.take_checkpoint(restorer.scope):
                     raise OSError("the files are changing, so try again")
@@ -255,9 +265,14 @@ class _UndoPlan:
         self.left |= {prefix + path: why for path, why in plan.left.items()}
         if not plan.wanted:
             return
-        restorer = Restorer(repository.root, plan.wanted, repository.index)
+        opened = {
+            path: now._replace(mode=now.mode | stat.S_IRWXU)
+            for path in plan.wanted
+            if (now := repository.index.get(path)) and repository.cannot_see_into(path)
+        }
+        restorer = Restorer(repository.root, opened or plan.wanted, repository.index)
         repository.take_checkpoint(restorer.scope)
-        self.restorers[new_step(repository.root, "user")] = restorer
+        (self.openers if opened else self.restorers)[new_step(repository.root, "user")] = restorer
         undone = {
             path: [Change(path, repository.index.get(path), version)]
             for path, version in sorted(plan.wanted.items())

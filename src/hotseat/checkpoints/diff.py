@@ -95,6 +95,8 @@ def _why_left_out(change: Change) -> str:
     sides = change.sides
     if omitted := next((version.omitted for version in sides if version.omitted), ""):
         return omitted
+    if change.after and change.after.is_closed:
+        return "it cannot be opened, so changes inside it may be missing"
     if len(sides) == 1:
         return "an empty folder" if sides[0].is_folder else ""
     as_git_has_them = {(one.content, one.is_folder or git_mode(one)) for one in sides}

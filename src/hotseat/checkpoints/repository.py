@@ -13,7 +13,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -102,8 +102,17 @@ class CheckpointRepository:
             index.generation = generation or ""
         return index
 
+    def cannot_see_into(self, path: str) -> bool:
+        """Whether a path is a folder whose files are kept, but whose mode now stops a scan."""
+        version = self.index.get(path)
+        is_closed = bool(version and version.is_closed and not version.omitted)
+        return is_closed and not os.access(self.root / path, os.R_OK | os.X_OK)
+
     def configure(self, git: str, exclusions: Exclusions) -> None:
         """Store which git to run and what to leave out. If that is new, all is read again."""
+        # The sandbox hides any folder that it cannot search, but what is kept of one must stay.
+        closed = {path for path in exclusions.hidden if self.cannot_see_into(path)}
+        exclusions = replace(exclusions, hidden=exclusions.hidden - closed)
         rules = {key: sorted(paths) for key, paths in vars(exclusions).items()}
         if "git" not in self._settings:
             ObjectStore(self._folder, git).create()
