@@ -1,6 +1,7 @@
 """What checkpoints may take on disk, and which files they read."""
 
 import os
+import shutil
 import threading
 import time
 
@@ -39,6 +40,17 @@ def test_a_session_keeps_its_smallest_files_first_and_never_more_than_its_bound(
 def test_a_workspace_with_too_many_files_is_refused(project):
     with pytest.raises(OSError, match="more than 1 files"):
         checkpoint(recorder(project, files=1))
+
+
+def test_a_copy_that_would_fill_the_disk_is_refused_before_it_begins(project, home, monkeypatch):
+    nearly_full = shutil.disk_usage(project)._replace(free=10 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    (project / "large").write_bytes(b"#" * (5 << 20))
+    with pytest.raises(OSError, match=r"needs 13 MiB in .*checkpoints, which has 10 MiB free"):
+        checkpoint(recorder(project))
+    assert not kept_contents(home)
+    (project / "large").unlink()
+    assert sorted(checkpoint(recorder(project))) == ["a", "b"]
 
 
 def changed_by_steps(project):

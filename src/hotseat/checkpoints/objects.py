@@ -6,6 +6,7 @@ filter, ignore rule or hook applies, and a nested repository is a folder like an
 
 import hashlib
 import os
+import shutil
 import stat
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from hotseat.checkpoints.changes import Change, Version
 from hotseat.tools.sandbox.git import run_git
 
 _BATCH_BYTES = 32 << 20
+_SPARE_BYTES = 8 << 20  # on the disk, so that the session can still be stored
 _SETTINGS = (
     "core.compression=1",
     "core.fsync=objects",
@@ -36,6 +38,15 @@ class ObjectStore:
 
     def create(self) -> None:
         self._run("init", "--bare", "--template=", "--object-format=sha1")
+
+    def check_space(self, size: int) -> None:
+        """Raise unless the disk can take `size` bytes. A copy that failed halfway would fill it."""
+        free, needed = shutil.disk_usage(self._folder).free, size + _SPARE_BYTES
+        if size and free < needed:
+            raise OSError(
+                f"it needs {needed >> 20:,} MiB in {self._folder.parent}, which has {free >> 20:,} "
+                "MiB free: make room there, or set HOTSEAT_HOME to a folder on another disk"
+            )
 
     def add(self, data: bytes) -> str:
         """Return the id that the data has. It is stored by the next `flush` at the latest."""

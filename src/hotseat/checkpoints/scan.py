@@ -134,12 +134,22 @@ class WorkspaceScan:
                 raise OSError(f"it has more than {self._limits.files:,} files")
             for name in self._compare(folder, found, scope):
                 pending.append((_join(folder, name), found[name].st_ino))
+        self._objects.check_space(self._new_bytes())
         for path, status, siblings in sorted(self._unread, key=lambda one: one[1].st_size):
             _check(stop)
             self._update(path, status, self._read(path, status, siblings))
         self._objects.flush()
         changes = (Change(p, self._index.get(p), new) for p, (_, new) in self.updates.items())
         return [change for change in changes if change.before != change.after]
+
+    def _new_bytes(self) -> int:
+        """About how much this scan will store. A file of the size it had is seldom new."""
+        sizes = (
+            status.st_size
+            for path, status, _ in self._unread
+            if not ((old := self._index.get(path)) and old.size == status.st_size)
+        )
+        return min(self._room, sum(size for size in sizes if size <= self._limits.file_bytes))
 
     def _list(
         self, folder: str, inode: int | None, scope: PathScope | None
