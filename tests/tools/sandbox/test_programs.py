@@ -267,6 +267,24 @@ async def test_the_shell_hints_even_if_a_pipe_hides_the_failure(root, connect):
     assert str(raised.value).count(NETWORK) == 1
 
 
+async def test_what_pip_says_without_retries_gets_the_networks_hint(root):
+    said = "Could not find a version that satisfies the requirement x (from versions: none)"
+    assert (await run(Workspace(root), f"echo 'ERROR: {said}'; false")).hints == (NETWORK,)
+
+
+async def test_the_shell_says_why_git_clean_left_a_protected_path(root):
+    subprocess.run(["git", "init", "--quiet", root], check=True)
+    put(root / "mcp.json"), put(root / "junk")
+    context = ToolContext(Workspace(root, protected=["hotseat.toml", "mcp.json"]), isolated=True)
+    with pytest.raises(ToolError) as raised:
+        await SHELL.run({"command": "git clean -fdq"}, context)
+    assert str(raised.value).splitlines()[-2:] == [
+        "(hotseat.toml is only a placeholder, which goes when the command ends)",
+        "(mcp.json is protected: only the user may move or remove it)",
+    ]
+    assert sorted(path.name for path in root.iterdir()) == [".git", "mcp.json"]
+
+
 async def test_a_proxy_comes_with_the_network_unless_it_has_a_password(root, monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     monkeypatch.setenv("https_proxy", f"http://ada:{SECRET}@127.0.0.1:1")

@@ -35,9 +35,9 @@ _NEEDS_NETWORK = re.compile(
       | failed\ to\ connect\ to | failed\ to\ establish\ a\ new\ connection | dns\ error
       | attempts\ to\ connect\ to | unable\ to\ resolve\ host | UnknownHostException
       | \b (EAI_AGAIN | ENOTFOUND | ENETUNREACH | ECONNREFUSED | ENOTCACHED) \b
-      # what uv, cargo, go and conda say when they have been told that there is none
+      # what uv, cargo, go, conda and pip say when they have been told not to try it
       | network\ (was|connectivity\ is)\ disabled | offline\ mode\ \( | --offline\ was\ specified
-      | GOPROXY=off | OfflineError
+      | GOPROXY=off | OfflineError | from\ versions:\ none
     """,
     re.VERBOSE | re.IGNORECASE,
 )

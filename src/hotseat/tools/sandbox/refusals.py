@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hotseat.tools.sandbox.layout import Layout
+from hotseat.tools.sandbox.layout import Access, Layout
 
 GIT = (
     "git repositories and their hooks are protected: only the user may change them, or let the "
@@ -50,3 +50,9 @@ def explain(lines: list[str], layout: Layout) -> Iterator[str]:
         yield f"({path.name}: {secret(path, layout.root)})"
     if any(map(concerns, layout.git)):
         yield f"({GIT})"
+    protected = filter(layout.changeable, {*layout.paths_with(Access.READ)} - layout.git)
+    for path in [path for path in sorted(protected) if names(path, moved)][:_MAX_EXPLAINED]:
+        if os.path.lexists(path):
+            yield f"({path.name} is protected: only the user may move or remove it)"
+        else:
+            yield f"({path.name} is only a placeholder, which goes when the command ends)"
