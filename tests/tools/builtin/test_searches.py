@@ -185,6 +185,12 @@ async def test_odd_names_and_patterns_are_not_taken_for_options(root, call):
     assert await call("search_files", pattern="-h", path="-") == "-:1: --help"
 
 
+async def test_a_name_with_a_newline_is_not_taken_for_two_files(root, call):
+    put(root / "é\nb", b"hit\n")
+    assert await call("list_files") == '"é\\nb"'
+    assert await call("search_files", pattern="hit") == '"é\\nb":1: hit'
+
+
 async def test_a_long_list_or_search_says_that_it_stopped(root, call):
     for number in range(2001):
         put(root / f"{number:04}", b"hit\n")

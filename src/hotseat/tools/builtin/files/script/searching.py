@@ -1,5 +1,6 @@
 """`list_files` and `search_files`. Each says what it did not look at."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -29,7 +30,7 @@ def list_files(bounds: Bounds, program: str, path: str = ".", pattern: str = "")
         return bounds.name(top)
     ripgrep = Ripgrep(program, bounds, top)
     names, left_out = _matching_files(ripgrep, pattern, top, bounds)
-    lines = _shallow_first(names, MAX_LISTED)
+    lines = [*map(_one_line, _shallow_first(names, MAX_LISTED))]
     if len(names) > MAX_LISTED:
         lines.append(f"({MAX_LISTED:,} of {len(names):,} files: narrow the path or the pattern)")
     if left_out:
@@ -121,6 +122,7 @@ class _Search:
 
     def _read(self, name: str, places: dict[str, dict[int, int]]) -> Iterator[str]:
         """Yield a file's matching lines, given their numbers and offsets for each encoding."""
+        shown = _one_line(name)
         try:
             with open_file(self._bounds.locate(f"./{name}")) as file:
                 source, offsets = as_lines(file, _SAMPLE, "\n"), places.get("utf-8", {})
@@ -128,11 +130,11 @@ class _Search:
                     offsets = offsets | places.get("windows-1252", {})
                 for number, line in enumerate(islice(source, max(offsets, default=0)), 1):
                     if number == 1 and line_end(line) == "\r":  # to ripgrep it is all one line
-                        yield f"{name}: (it matches, but its lines end in CR: use read_file)"
+                        yield f"{shown}: (it matches, but its lines end in CR: use read_file)"
                     elif number in offsets:
                         column = len(line.encode()[: offsets[number]].decode(errors="ignore"))
                         text = excerpt(line.rstrip("\r\n"), column).replace("\0", "\ufffd")
-                        yield f"{name}:{number}: {text}"
+                        yield f"{shown}:{number}: {text}"
         except (OSError, Refusal):
             self._ripgrep.unreadable.add(name)
 
@@ -226,6 +228,11 @@ def _shallow_first(names: Iterable[str], most: int) -> list[str]:
     return nsmallest(most, names, key=lambda name: (name.count("/"), name))
 
 
+def _one_line(name: str) -> str:
+    """A name as it is, or if it has a control character, quoted as it would be in a call."""
+    return json.dumps(name, ensure_ascii=False) if re.search(r"[\0-\x1f]", name) else name
+
+
 def _some(names: Collection[str], most: int = 3) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(_shallow_first(names, most)) + more
+    return ", ".join(map(_one_line, _shallow_first(names, most))) + more
