@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hotseat import ToolContext, Workspace
 from hotseat.tools.builtin.files import FILES, _ripgrep
-from hotseat.tools.sandbox.policy import SETTLED_NS
+from hotseat.tools.sandbox.scan import SETTLED_NS
 
 FOLDERS, FILES_IN_EACH, LINES, REPEATS = 5000, 20, 50, 3
 TOOLS = {tool.name: tool for tool in FILES}

@@ -30,7 +30,7 @@ def has_checkpoints(toolset: Toolset, run_context: RunContext) -> bool:
         return toolset.settings.checkpoints
     writers = (tool for tool in toolset.tools if isinstance(tool, FileTool) or tool.sandbox)
     return run_context.constraints.needs_diff or (
-        any(not tool.read_only for tool in writers) and not toolset.workspace._policy._original
+        any(not tool.read_only for tool in writers) and not toolset.workspace._policy.original
     )
 
 

@@ -67,7 +67,7 @@ class Exclusions:
         hidden = layout.paths_with(Access.HIDDEN)
         if policy.user_home.is_relative_to(policy.root):
             hidden += policy.user_home.glob(".*")
-        return cls(inside(hidden) - own, own, inside(policy._show))
+        return cls(inside(hidden) - own, own, inside(policy.shown))
 
     def why_omitted(self, path: str) -> str:
         """The reason that a path's name gives for leaving it out, with all that is below it."""

@@ -160,8 +160,7 @@ class Workspace:
     def _with_readable(self, paths: Sequence[Path]) -> Self:
         """A workspace like this one, whose sandbox also shows these paths, read-only."""
         wider = copy.copy(self)
-        wider._policy = copy.copy(self._policy)
-        wider._policy._read = [*self._policy._read, *paths]
+        wider._policy = self._policy.with_readable(paths)
         return wider
 
     def _in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> Self:

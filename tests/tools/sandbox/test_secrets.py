@@ -17,7 +17,7 @@ import pytest
 from hotseat import Agent, Session, Store, ToolError, Workspace
 from hotseat.testing import ScriptedModel
 from hotseat.tools.builtin.memory import Notes
-from hotseat.tools.sandbox.policy import SETTLED_NS
+from hotseat.tools.sandbox.scan import SETTLED_NS
 from tests.support.running import call, results
 from tests.tools.builtin.test_files import as_root, caller, refused
 from tests.tools.builtin.test_shell import shell

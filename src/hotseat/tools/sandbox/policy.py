@@ -1,31 +1,26 @@
-"""The sandbox policy, and the scan for secrets and git repositories that it relies on."""
+"""The sandbox policy: what a workspace's sandbox shows, hides and protects."""
 
 # os.path's tests return False where Path's raise, as at a folder that a tool has locked.
-# ruff: noqa: PTH100, PTH110, PTH112, PTH113, PTH114, PTH116, PTH118
+# ruff: noqa: PTH100, PTH110, PTH112, PTH113, PTH114
 
 import copy
 import os
 import shutil
-import stat
 import subprocess
 import sys
-import time
-from array import array
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from hotseat.core.home import Home
 from hotseat.tools.sandbox.git import Repository, find_repositories, without_credentials
 from hotseat.tools.sandbox.layout import Access, FileCopy, Layout
-from hotseat.tools.sandbox.secrets import is_example, is_secret, may_be_secret, store_files, version
+from hotseat.tools.sandbox.scan import Scan
+from hotseat.tools.sandbox.secrets import is_example, store_files
 from hotseat.tools.sandbox.toolchain import Toolchain, editable_paths
 
-# A folder that changed this recently could change again within one tick of its clock.
-SETTLED_NS = 2 * 10**9
 # Not /run or /var: a read-only mount does not stop a connection to the sockets there.
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix/store /System /Library"
 _NEVER_SEARCHED = ("/proc", "/sys", "/dev")
@@ -54,11 +49,11 @@ class SandboxPolicy:
         self.root = root.resolve()
         self.user_home = Path.home().resolve()
         self._state = Home.find().root
-        self._original: SandboxPolicy | None = None  # of the workspace that this one is a copy of
+        self.original: SandboxPolicy | None = None  # of the workspace that this one is a copy of
         self._read, self._write = read, [root, *write]
         self._allow_commits, self.network = allow_commits, network
-        self._show = {_as_scanned(path, root) for path in show}
-        self._hide = [path for path in hide if _as_scanned(path, root) not in self._show]
+        self.shown = {_as_scanned(path, root) for path in show}
+        self._hide = [path for path in hide if _as_scanned(path, root) not in self.shown]
         active = os.environ.get("VIRTUAL_ENV")
         candidates = [self.root / ".venv", *([Path(active).absolute()] if active else [])]
         self._venvs = [venv for venv in candidates if os.path.isfile(venv / "pyvenv.cfg")]
@@ -74,11 +69,17 @@ class SandboxPolicy:
 
     def with_protected(self, paths: Sequence[Path]) -> Self:
         """A copy in which these paths are read-only too."""
-        if self._original:
-            paths = [_in_copy(path, self._original.root, self.root) for path in paths]
+        if self.original:
+            paths = [_in_copy(path, self.original.root, self.root) for path in paths]
         stricter = copy.copy(self)
         stricter._protected = [*self._protected, *_with_targets(*paths, *_bytecode(paths))]
         return stricter
+
+    def with_readable(self, paths: Sequence[Path]) -> Self:
+        """A copy that also shows these paths, read-only."""
+        wider = copy.copy(self)
+        wider._read = [*self._read, *paths]
+        return wider
 
     def in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> "SandboxPolicy":
         """The same rules for a copy of the workspace at `root`, in which only that is writable.
@@ -96,16 +97,16 @@ class SandboxPolicy:
             write=[],
             protected=[*map(moved, [*self._protected, *self._read])],
             hide=[*hidden, *map(moved, hidden)],
-            show=[*self._show, *map(moved, self._show)],
+            show=[*self.shown, *map(moved, self.shown)],
             allow_commits=self._allow_commits,
             network=self.network,
         )
-        policy._original, policy._first = self, self._first
+        policy.original, policy._first = self, self._first
         return policy
 
     def is_shown(self, path: Path) -> bool:
         """Whether `show` has a path that would otherwise be hidden, or a folder above it."""
-        return bool(self._show) and not self._show.isdisjoint([path, *path.parents])
+        return bool(self.shown) and not self.shown.isdisjoint([path, *path.parents])
 
     def toolchain(self) -> Toolchain:
         """The user's programs, which are searched for again only once they have changed."""
@@ -139,8 +140,8 @@ class SandboxPolicy:
     def _mounts(self, toolchain: Toolchain | None = None) -> Layout:
         """The layout of the mounts alone, before secrets and repositories are dealt with."""
         layout = Layout(self.root, network=self.network)
-        if self._original:
-            layout.distrusted = [path.resolve() for path in self._original._write]
+        if self.original:
+            layout.distrusted = [path.resolve() for path in self.original._write]
         for path in self._write:
             layout.grant(path, Access.WRITE)
         for path in self._system:
@@ -156,7 +157,7 @@ class SandboxPolicy:
         layout.restrict(self._state, Access.HIDDEN)
         return layout
 
-    def _scan(self, layout: Layout, git: str | None) -> "Scan":
+    def _scan(self, layout: Layout, git: str | None) -> Scan:
         """Search the workspace and the user's mounts, and show the git folders that they use."""
         scan = Scan()
         skipped = {*_NEVER_SEARCHED, *map(str, layout.paths_with(Access.HIDDEN))}
@@ -175,7 +176,7 @@ class SandboxPolicy:
                 scan.add(one.common, skipped)
         return scan
 
-    def _hide_secrets(self, layout: Layout, scan: "Scan") -> None:
+    def _hide_secrets(self, layout: Layout, scan: Scan) -> None:
         """Hide the paths in `hide`, the secrets that the scan found, and their hard links."""
         for path in self._hide:
             layout.hide_secret(path)
@@ -232,8 +233,8 @@ class SandboxPolicy:
         env = {"LANG": "C.UTF-8", "TERM": "dumb", **toolchain.env}
         folders = [*map(Path, env["PATH"].split(":"))]
         venv = toolchain.venv
-        if self._original:
-            moved = partial(_in_copy, original=self._original.root, copy=self.root)
+        if self.original:
+            moved = partial(_in_copy, original=self.original.root, copy=self.root)
             folders = [*map(moved, folders)]
             # The environment is the original's, and would import the project from there.
             sources = map(moved, editable_paths(venv) if venv else ())
@@ -303,123 +304,3 @@ def git_identity(layout: Layout) -> dict[str, str]:
                 key, _, value = entry.removeprefix("user.").partition("\n")
                 identity |= {f"GIT_{who}_{key.upper()}": value for who in ("AUTHOR", "COMMITTER")}
     return identity
-
-
-@dataclass(frozen=True, slots=True)
-class _Listing:
-    """What a scan keeps of one folder. `candidates` are the files that may be secrets.
-
-    `version` is None if the folder changed too recently for the listing to be reused.
-    """
-
-    version: tuple[int, ...] | None
-    folders: list[str]
-    candidates: list[str]
-    inodes: "array[int]"
-    is_checkout: bool
-    is_git_folder: bool
-
-
-@dataclass
-class Scan:
-    """A search of folders for secrets and git repositories.
-
-    `checkouts` have a `.git`, and `git_folders` have the layout of one. A folder that cannot be
-    listed counts among the `secrets`, if a command could get into it.
-    """
-
-    secrets: list[Path] = field(default_factory=list)
-    checkouts: list[Path] = field(default_factory=list)
-    git_folders: list[Path] = field(default_factory=list)
-    _listings: dict[str, _Listing] = field(default_factory=dict)
-
-    def add(self, top: Path, skipped: Container[str]) -> None:
-        """Search a real path and all below it, following no links."""
-        known, seen, pending = _listing_cache(top), {}, [str(top)]
-        while pending:
-            if (folder := pending.pop()) in skipped or folder in self._listings:
-                continue
-            try:
-                listing = _list_folder(folder, known[0].get(folder))
-            except PermissionError:
-                if _can_be_entered(folder):
-                    self.secrets.append(Path(folder))
-                continue
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            seen[folder] = listing
-            pending += listing.folders
-            if listing.candidates:
-                self.secrets += map(Path, filter(is_secret, listing.candidates))
-            if listing.is_checkout:
-                self.checkouts.append(Path(folder))
-            if listing.is_git_folder:
-                self.git_folders.append(Path(folder))
-        self._listings |= seen
-        known[0] = seen
-
-    def hard_links(self, files: Iterable[Path]) -> Iterator[Path]:
-        """Yield every scanned name of those of the files that have several."""
-        wanted = set()
-        for file in files:
-            with suppress(OSError):
-                if stat.S_ISREG((status := file.stat()).st_mode) and status.st_nlink > 1:
-                    wanted.add((status.st_dev, status.st_ino))
-        if not wanted:
-            return
-        inodes = {inode for _, inode in wanted}
-        for folder, listing in self._listings.items():
-            if not inodes.isdisjoint(listing.inodes):
-                yield from _names_of(wanted, folder)
-
-
-@lru_cache(32)
-def _listing_cache(top: Path) -> list[dict[str, _Listing]]:
-    """A one-item list that holds the listings of the last scan of `top`. Any thread may set it."""
-    return [{}]
-
-
-def _list_folder(folder: str, known: _Listing | None) -> _Listing:
-    """List a folder, or return the `known` listing if the folder has not changed since."""
-    status = os.stat(folder)
-    if known and known.version == version(status):
-        return known
-    settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
-    os.stat(os.path.join(folder, "."))  # raises if its entries can be listed but not examined
-    with os.scandir(folder) as listed:
-        entries = {entry.name: entry for entry in listed}
-    folders, candidates, inodes = [], [], array("Q")
-    for entry in entries.values():
-        if entry.is_dir(follow_symlinks=False):
-            folders.append(entry.path)
-            continue
-        inodes.append(entry.inode())
-        is_special = not (entry.is_file(follow_symlinks=False) or entry.is_symlink())
-        if is_special or may_be_secret(entry.path, entries):
-            candidates.append(entry.path)
-    has_history = "commondir" in entries or ("objects" in entries and "refs" in entries)
-    return _Listing(
-        version(status) if settled else None,
-        folders,
-        candidates,
-        inodes,
-        is_checkout=".git" in entries,
-        is_git_folder="HEAD" in entries and has_history,
-    )
-
-
-def _can_be_entered(folder: str) -> bool:
-    """Whether a command could enter a folder, if need be by changing its mode."""
-    with suppress(OSError):
-        return os.access(folder, os.X_OK) or os.stat(folder).st_uid == os.geteuid()
-    return False
-
-
-def _names_of(wanted: Collection[tuple[int, int]], folder: str) -> Iterator[Path]:
-    """Yield the entries of a folder whose (device, inode) is `wanted`."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(OSError):
-                status = entry.stat(follow_symlinks=False)
-                if (status.st_dev, status.st_ino) in wanted:
-                    yield Path(entry.path)
