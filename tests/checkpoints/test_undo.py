@@ -345,6 +345,16 @@ async def test_a_cache_that_the_session_made_goes_but_what_it_installed_stays(pr
     assert await checkpoints.redo() == Restored(("new/m.py",), {})
 
 
+async def test_a_folder_too_deep_to_scan_does_not_stop_the_rest_of_an_undo(project):
+    nest = f"for _ in $(seq 25); do mkdir {'n' * 200}; cd {'n' * 200}; done"
+    session = await work(project, f"rm a; mkdir deep; cd deep; {nest}")
+    left = {"deep": "it is a folder that holds other files"}
+    restored = await Checkpoints(session).undo()
+    shutil.rmtree(project / "deep")  # or a later test's search for secrets could stop at it
+    assert restored == Restored(("a",), left)
+    assert (project / "a").read_text() == "a\n"
+
+
 async def test_a_commit_or_a_planted_hook_is_named_but_a_look_at_the_history_is_not(project):
     git(project, "init", "-q"), git(project, "add", "."), git(project, "commit", "-qm", "One")
     time.sleep(0.02)  # the file system's clock must tick

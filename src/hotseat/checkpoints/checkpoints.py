@@ -16,7 +16,7 @@ from hotseat.checkpoints.changes import Change, net_changes, shown
 from hotseat.checkpoints.diff import ChangedFile, Diff, changed_files, make_diff
 from hotseat.checkpoints.exclusions import BUILD_PRODUCT, WATCHED, CheckpointLimits
 from hotseat.checkpoints.repository import CheckpointRepository, OpenStep, RecordedStep
-from hotseat.checkpoints.restore import OnConflict, Restorer, plan_restore
+from hotseat.checkpoints.restore import HOLDS_OTHER_FILES, OnConflict, Restorer, plan_restore
 from hotseat.checkpoints.scan import changed_within
 from hotseat.core.checksum import checksum
 from hotseat.core.errors import ConflictError, InputError, StoreError
@@ -242,19 +242,26 @@ class _UndoPlan:
     def carry_out(self, restorers: dict[CheckpointTaken, Restorer]) -> None:
         """Write the files, as a step that is recorded like any other."""
         with _workspaces(self._session, self._steps) as workspaces:
-            repositories = {str(one.repository.root): one.repository for one in workspaces}
+            by_root = {str(one.repository.root): one for one in workspaces}
             for logged, restorer in restorers.items():
-                repository = repositories[logged.workspace]
+                repository = (workspace := by_root[logged.workspace]).repository
                 if repository.take_checkpoint(restorer.scope):
                     raise OSError("the files are changing, so try again")
                 repository.heartbeat.start()
                 try:
                     step = OpenStep(logged.id, restorer.scope, repository.heartbeat.now(), True)
                     repository.begin(step)
-                    restorer.run(repository.objects)
+                    stayed = restorer.run(repository.objects)
                     repository.record(step, ends=True)
                 finally:
                     repository.heartbeat.stop()
+                self._leave({workspace.prefix + path for path in stayed})
+
+    def _leave(self, folders: set[str]) -> None:
+        """Note that these folders could not be removed after all. Only the outermost are named."""
+        self.files = [path for path in self.files if path.removesuffix("/") not in folders]
+        outermost = (path for path in sorted(folders) if path.rpartition("/")[0] not in folders)
+        self.left |= dict.fromkeys(outermost, HOLDS_OTHER_FILES)
 
     def _add(self, workspace: _WorkspaceSteps, *, overwrite: bool) -> None:
         repository, prefix = workspace.repository, workspace.prefix

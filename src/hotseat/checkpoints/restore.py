@@ -1,5 +1,6 @@
 """Decides which files an undo may put back, and writes them."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -16,6 +17,8 @@ from hotseat.checkpoints.objects import ObjectStore
 from hotseat.checkpoints.scan import WorkspaceIndex
 
 OnConflict = Literal["stop", "keep", "overwrite"]
+
+HOLDS_OTHER_FILES = "it is a folder that holds other files"
 
 _NEW_FOLDER = Version(stat.S_IFDIR | 0o755)
 
@@ -91,7 +94,7 @@ def _spare_contents(
     if any(plan.wanted.get(inside, now) for inside in index.below(path)):
         del plan.wanted[path]
         reasons = plan.conflicts if wanted and not overwrite else plan.left
-        reasons[path] = "it is a folder that holds other files"
+        reasons[path] = HOLDS_OTHER_FILES
 
 
 class Restorer:
@@ -111,23 +114,25 @@ class Restorer:
         temporary = {str(PurePosixPath(path).with_name(self._temporary)) for path in self._wanted}
         return [*self._wanted, *temporary, *self._locked_folders()]
 
-    def run(self, objects: ObjectStore) -> None:
-        """Write the files. This blocks, and raises `OSError` on failure."""
+    def run(self, objects: ObjectStore) -> list[str]:
+        """Write the files. This blocks, and raises `OSError` on failure.
+
+        Return the folders that were to go, but turn out to hold something that no scan has seen.
+        """
         files = {path: one for path, one in self._wanted.items() if one and not one.is_folder}
         for _ in objects.read([*files.values()]):  # so that damage is found before any change
             pass
         modes = self._locked_folders()
         for path, mode in modes.items():
             self._set_folder_mode(path, mode | stat.S_IRWXU)
+        stayed = []
         for path, version in reversed(self._wanted.items()):
             now = self._index.get(path)
             if now and not (version and version.is_folder == now.is_folder):
-                with self._parent(path) as (folder, name):
-                    if is_cache(path, now):
-                        shutil.rmtree(name, dir_fd=folder)
-                    else:
-                        (os.rmdir if now.is_folder else os.unlink)(name, dir_fd=folder)
-                modes.pop(path, None)
+                if self._remove(path, now, must=version is not None):
+                    modes.pop(path, None)
+                else:
+                    stayed.append(path)
         for path, version in self._wanted.items():
             if version and version.is_folder:
                 self._make_folder(path)
@@ -136,6 +141,21 @@ class Restorer:
             self._write(path, file.mode, data)
         for path, mode in sorted(modes.items(), reverse=True):
             self._set_folder_mode(path, mode)
+        return stayed
+
+    def _remove(self, path: str, now: Version, *, must: bool) -> bool:
+        """Remove a path. Unless it `must` go, return False for a folder that is not empty."""
+        with self._parent(path) as (folder, name):
+            try:
+                if is_cache(path, now):
+                    shutil.rmtree(name, dir_fd=folder)
+                else:
+                    (os.rmdir if now.is_folder else os.unlink)(name, dir_fd=folder)
+            except OSError as error:
+                if must or error.errno != errno.ENOTEMPTY:
+                    raise
+                return False
+        return True
 
     def _locked_folders(self) -> dict[str, int]:
         """The modes of the folders on the way whose owner may not write to them."""
