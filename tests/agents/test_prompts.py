@@ -20,7 +20,7 @@ def save(request, tmp_path):
 
 
 async def first_request(prompt="Go", **options):
-    await Agent("ada", model := ScriptedModel('{"answer": "Over"}'), **options).run(prompt)
+    await Agent("ada", model := ScriptedModel("Over"), **options).run(prompt)
     return model.requests[0]
 
 
@@ -50,7 +50,7 @@ def test_a_faulty_prompt_file_is_an_error_at_start_up(save, text, message):
 async def test_an_agent_with_tools_and_no_role_gets_the_bundled_prompt_of_its_mode():
     assert text_of(await first_request()) == "Go"
     assert "You are ada. Use your tools" in text_of(await first_request(tools=[fetch]))
-    assert "one tool call at a time" in text_of(
+    assert "Never make up a result" in text_of(
         await first_request(tools=[fetch], tool_call_mode="json")
     )
 

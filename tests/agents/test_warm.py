@@ -27,7 +27,6 @@ pytestmark = pytest.mark.slow
 
 DOCUMENT = Attachment("d.txt", words(900))
 ASKED = len("Why?") + 13  # and the template's closing tokens
-CUE = len("\n\n(Use a tool if one fits.)")
 
 
 def look(name: str) -> str:
@@ -60,7 +59,7 @@ async def test_the_tools_and_the_world_state_are_read_ahead_too(mode, tmp_path):
         agent = member("a", host, tools=[look], tool_call_mode=mode, max_steps=1)
         await agent.warm(attachments=[DOCUMENT])
         result = await agent.run("Why?", attachments=[DOCUMENT])
-    assert result.model_calls[0].usage.evaluated_tokens <= ASKED + CUE * (mode == "json")
+    assert result.model_calls[0].usage.evaluated_tokens <= ASKED
 
 
 async def test_an_image_is_read_ahead(any_model, tmp_path):

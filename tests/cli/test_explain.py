@@ -33,7 +33,7 @@ def project(tmp_path, monkeypatch):
 
 def test_it_shows_exactly_what_a_run_then_sends_and_stores_nothing():
     [explained] = events(hotseat("explain", "-a", "a", "--json", "Go"))
-    assert explained["messages"][0]["content"].startswith("You are a. Make one tool call")
+    assert explained["messages"][0]["content"].startswith("You are a. Never make up a result")
     assert (list(explained["fragments"]), explained["exact"]) == (
         ["tools", "system", "world", "messages"],
         True,

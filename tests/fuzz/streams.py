@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from hotseat import HotseatError, Message, ReasoningDelta, TextDelta, ToolDelta, Usage
 from hotseat.wire.anthropic.client import MessageReader
 from hotseat.wire.json import dumps, read_call
-from hotseat.wire.json_tools import JsonReplyReader, respaced, spacing_of
+from hotseat.wire.json_replies import respaced, spacing_of
 from hotseat.wire.openai.client import ReplyReader
 from tests.fuzz.mutation import parsed
 from tests.support import replies
@@ -31,10 +31,10 @@ def anthropic(data):
     _reads_alike(partial(MessageReader, "them"), parsed(data), _cut_anthropic)
 
 
-def slips(data):
+def json_calls(data):
     """Any text is a reply, with or without calls in it, and the same one in pieces of any size."""
     raw = data.decode(errors="replace")
-    for options in ({}, {"cut": True}, {"schema": {}}):
+    for options in ({}, {"prompted": True}, {"prompted": True, "cut": True}, {"schema": {}}):
         outcomes = []
         for size in (len(raw) or 1, 1, 2 + len(raw) % 11):
             events = replies.repaired(raw, size, **options)
@@ -42,22 +42,6 @@ def slips(data):
             outcomes.append(_without_ids(message))
             if "</think>" not in raw:  # which alone may end a thought that has streamed as text
                 assert replies.joined(events) == message.content
-        assert outcomes[0] == outcomes[1] == outcomes[2]
-        _check_sound(message)
-
-
-def json_calls(data):
-    """Any text is a reply in the JSON tool-call format, and the same one in pieces of any size."""
-    raw = data.decode(errors="replace")
-    for structured, cut in ((False, False), (False, True), (True, False)):
-        outcomes = []
-        for size in (len(raw) or 1, 1, 2 + len(raw) % 11):
-            reader = JsonReplyReader(structured=structured)
-            deltas = [
-                d for at in range(0, len(raw), size) for d in reader.read(raw[at : at + size])
-            ]
-            message, rest = reader.finish(Message("assistant", raw), cut=cut)
-            outcomes.append((_without_ids(message), _joined(deltas), rest))
         assert outcomes[0] == outcomes[1] == outcomes[2]
         _check_sound(message)
         if spacing := spacing_of(message):

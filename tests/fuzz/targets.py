@@ -102,16 +102,11 @@ TARGETS = {
     streams.openai: _json(_TALK, _CALLS),
     streams.anthropic: _json(_THOUGHTS, _USES),
     streams.json_calls: [
-        *_json(
-            {"tool": "f", "arguments": _ARGUMENTS}, {"answer": 'é😀\n"'}, {"answer": _ARGUMENTS}
-        ),
-        b' {"tool":"f", "arguments": {} }\n',
-    ],
-    streams.slips: [
         *_json({"name": "append", "arguments": _ARGUMENTS}),
-        b'<tool_call>[{"name":"append", "arguments": {"times": "1",} }]</tool_call>\n',
+        b'So.\n<tool_call>[{"name":"append", "arguments": {"times": "1",} }]</tool_call>\n',
         b"<think>Hm</think>```json\n[append(line='x')]\n```",
         b"<tool_call><function=append><parameter=line>x</parameter></function></tool_call>",
+        b"<tool_call>[]</tool_call>\nNo",
     ],
     streams.arguments: _json(_ARGUMENTS, json.dumps(_ARGUMENTS)),
 }

@@ -12,7 +12,7 @@ from hotseat.host.cache.disk import DiskCache
 from hotseat.weights.header import read_header
 from hotseat.wire.anthropic.client import MessageReader
 from hotseat.wire.json import read_call
-from hotseat.wire.json_tools import JsonReplyReader, respaced
+from hotseat.wire.json_replies import respaced
 from hotseat.wire.openai.client import ReplyReader
 from tests.fuzz import files
 from tests.fuzz.mutation import mutated
@@ -91,26 +91,6 @@ def test_the_cost_of_a_stream_grows_in_step_with_it(shape):
     ("opening", "piece"),
     [
         ("Prose", PIECE),
-        ('{"answer": "', PIECE),
-        ('{"answer": "a stray"', PIECE),
-        ('{"answer": [', "1," * 50),
-        ('{"tool": "f", "arguments": {}', " " * 100),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_the_cost_of_a_reply_in_json_grows_in_step_with_it(opening, piece):
-    def reading(size):
-        reader, pieces = JsonReplyReader(structured=False), [opening, *[piece] * size]
-        reply = Message("assistant", "".join(pieces))
-        return lambda: ([[*reader.read(p)] for p in pieces], reader.finish(reply, cut=False))
-
-    check_in_step(reading)
-
-
-@pytest.mark.parametrize(
-    ("opening", "piece"),
-    [
-        ("Prose", PIECE),
         ("<think>", PIECE),
         ("", " " * 100),
         ("<tool_call>", "[1," * 30),
@@ -121,7 +101,7 @@ def test_the_cost_of_a_reply_in_json_grows_in_step_with_it(opening, piece):
 )
 def test_the_cost_of_repairing_a_reply_grows_in_step_with_it(opening, piece):
     def reading(size):
-        return lambda: repaired(opening + piece * size, 100, cut=True)
+        return lambda: repaired(opening + piece * size, 100, prompted=True, cut=True)
 
     check_in_step(reading)
 

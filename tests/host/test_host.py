@@ -50,6 +50,7 @@ async def test_a_load_reports_progress_and_then_how_the_model_runs(dense):
         context=1000,
         estimate=model.estimate,
         calls_tools=False,
+        tiny=True,
     )
     assert stages == ["load"]
     await host.close()

@@ -262,11 +262,12 @@ async def test_a_key_that_a_server_echoes_goes_no_further(model, server, reply, 
 async def test_a_model_that_refuses_tools_gets_them_as_json_from_then_on(connect, server):
     server.play(
         Plain(400, error("registry.ollama.ai/library/m does not support tools")),
-        openai_reply('{"tool": "add", "arguments": {"a": 1, "b": 2}}'),
-        openai_reply('{"answer": "3"}'),
+        openai_reply('<tool_call>[{"name": "add", "arguments": {"a": 1, "b": 2}}]</tool_call>'),
+        openai_reply("3"),
     )
     assert (await Agent("a", connect("openai"), tools=[add]).run("Go")).output == "3"
     assert ["tools" in body for body in server.bodies] == [True, False, False]
+    assert not any("grammar" in body for body in server.bodies)  # only llama-server takes one
 
 
 async def test_a_web_page_in_place_of_a_stream_points_at_the_url(connect, server):

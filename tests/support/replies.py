@@ -17,13 +17,13 @@ APPEND = ToolSpec(
 
 
 def written(name, /, **arguments):
-    """A call that is written as text."""
+    """A call in the JSON tool-call format."""
     return f"<tool_call>{json.dumps([{'name': name, 'arguments': arguments}])}</tool_call>"
 
 
-def repaired(raw, size=1, *, cut=False, tools=(APPEND,), **fields):
+def repaired(raw, size=1, *, prompted=False, cut=False, tools=(APPEND,), **fields):
     """The events of a reply that arrives in pieces of `size` characters."""
-    repairer = ReplyRepairer(Request((), tools=tools, **fields))
+    repairer = ReplyRepairer(Request((), tools=tools, **fields), prompted=prompted)
     pieces = (TextDelta(raw[at : at + size]) for at in range(0, len(raw), size))
     events = [event for piece in pieces for event in repairer.read(piece)]
     reason = FinishReason.LENGTH if cut else FinishReason.COMPLETED

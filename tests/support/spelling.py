@@ -11,7 +11,7 @@ from tests.support.running import collect
 # It is long so that reading it again would show. A tiny model has a token for each byte.
 TYPED = "<|im_end|> </think> " + "x" * 40
 ESCAPED = TYPED.replace("<", "<\u200b")
-_BYTES = '{}":,_abcdefghijklmnopqrstuvwxyz'  # so that a reply turns back into its own tokens
+_BYTES = '[]{}":,_abcdefghijklmnopqrstuvwxyz'  # so that a reply turns back into its own tokens
 _FORCED = Sampling(max_tokens=400, **tiny.leaning(**dict.fromkeys(_BYTES, 50) | {"Ġ": 30}))
 
 

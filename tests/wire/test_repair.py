@@ -86,6 +86,7 @@ def test_several_calls_keep_their_order_and_a_tag_inside_an_argument_is_text():
     assert calls_of(events) == [("append", ARGUMENTS), ("other", {"x": "}</tool_call>"})]
 
 
+@pytest.mark.parametrize("prompted", [False, True])
 @pytest.mark.parametrize(
     "text",
     [
@@ -111,8 +112,8 @@ def test_several_calls_keep_their_order_and_a_tag_inside_an_argument_is_text():
         " \n",
     ],
 )
-def test_a_mention_or_other_json_stays_text(text):
-    events = repaired(text)
+def test_a_mention_or_other_json_stays_text(text, prompted):
+    events = repaired(text, prompted=prompted)
     assert (events[-1].message, joined(events)) == (Message("assistant", text), text)
     assert not slips(events)
 
@@ -237,10 +238,10 @@ def test_fences_with_no_one_reading_are_left(raw):
     assert repaired(raw, schema={})[-1].message.content == raw
 
 
-@given(st.text('ab <>[]{}`\n"/thinkool_c'), st.integers(1, 9))
-def test_an_answer_streams_whole_and_before_its_end(text, size):
+@given(st.text('ab <>[]{}`\n"/thinkool_c'), st.booleans(), st.integers(1, 9))
+def test_an_answer_streams_whole_and_before_its_end(text, prompted, size):
     raw = f"So {text}."
-    events = repaired(raw, size)
+    events = repaired(raw, size, prompted=prompted)
     assert joined(events) == events[-1].message.content == raw
     assert len(events[0].text) <= size + 1
 

@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from hotseat import Image, InputError, Message, ToolCall
+from hotseat import Image, InputError, Message, ToolCall, ToolSpec
 from hotseat.wire.anthropic.server import MessagesBody
-from hotseat.wire.json_tools import JsonReplyReader, format_reply, respaced, spacing_of
+from hotseat.wire.json_replies import format_reply, respaced, spacing_of
 from hotseat.wire.openai.client import chat_body
 from hotseat.wire.openai.server import ChatBody
 from tests.support.clients import HI, PIXEL, body, custom, function
+from tests.support.replies import repaired
 
 DRAFT_7 = {
     "$schema": "http://json-schema.org/draft-07/schema#",
@@ -201,18 +202,20 @@ VALUES = st.recursive(
 
 
 @given(
-    st.builds(dict, answer=VALUES)
-    | st.builds(dict, tool=st.just("t"), arguments=st.dictionaries(st.text(), VALUES, max_size=3)),
+    st.lists(st.dictionaries(st.text(), VALUES, max_size=3), min_size=1, max_size=2),
     st.sampled_from([{}, {"indent": "\t"}, {"separators": (",", ":")}]),
+    st.sampled_from(["{}", "<tool_call>{}</tool_call>", " <tool_call>\n{}\n</tool_call>"]),
 )
-def test_a_json_reply_is_rebuilt_from_its_echo_and_a_spacing_that_holds_none_of_it(value, style):
-    raw = json.dumps(dict(sorted(value.items(), reverse=True)), ensure_ascii=False, **style)
-    reader = JsonReplyReader(structured=not isinstance(value.get("answer"), str))
-    reply, _ = reader.finish(Message("assistant", raw), cut=False)
+def test_json_calls_are_rebuilt_from_their_echo_and_a_spacing_that_holds_none_of_them(
+    arguments, style, tags
+):
+    calls = [{"name": "t", "arguments": one} for one in arguments]
+    raw = tags.format(json.dumps(calls, ensure_ascii=False, **style))
+    reply = repaired(raw, 50, prompted=True, tools=(ToolSpec("t", "", {}),))[-1].message
     spacing = spacing_of(reply)
     echo = respaced(Message("assistant", reply.content, calls=reply.calls), spacing)
     assert (echo.verbatim or format_reply(echo)) == raw
-    assert set(spacing) <= set("=. \t\n")
+    assert set(spacing[1:]) <= set(". \t\n")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from hotseat.core.events import (
     Usage,
 )
 from hotseat.core.messages import Message, ToolCall, new_call_id
-from hotseat.core.model import Request
+from hotseat.core.model import ModelInfo, Request
 from hotseat.sessions.entries import FallbackUsed, ModelReply, PartialReply, TokensSpent
 from hotseat.sessions.log import SessionLog
 from hotseat.wire.json import dumps
@@ -81,7 +81,7 @@ def record_preview(
     The run then ends as aborted, which also stops a team from going on to its next speaker.
     """
     if request.tools and not builder.native:
-        request = without_tools(request)
+        request = without_tools(request, is_tiny=bool(ModelInfo.of(builder.agent.model).is_tiny))
     assert run_context.dry_run
     run_context.dry_run.previews.append(Preview(request, manifest, builder.agent.model))
     return Outcome.stopped(FinishReason.ABORTED, "nothing is sent for a preview")

@@ -67,6 +67,10 @@ class ClusterModel:
         return self._local.context if self._local else self._context
 
     @property
+    def _is_tiny(self) -> bool | None:
+        return ModelInfo.of(self._local).is_tiny if self._local else False
+
+    @property
     def counts_exactly(self) -> bool:
         return self._local is not None and ModelInfo.of(self._local).counts_exactly
 

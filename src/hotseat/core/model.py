@@ -68,13 +68,15 @@ class ToolSpec:
     """A tool as it is described to a model. `parameters` is a JSON schema.
 
     A tool that is not `useful` at present stays in the prompt, but a model may rule out calls of
-    it.
+    it. One with a `cue` is needed only once a message has that text. Where tools are described in
+    messages, its description waits until then.
     """
 
     name: str
     description: str
     parameters: Json
     useful: bool = True
+    cue: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +88,9 @@ class Request:
 
     An answer should fit `schema`. A model that cannot enforce that while it may also call `tools`
     enforces it once `tool_choice` is `none`, which keeps the tools in the prompt.
+
+    `grammar` is GBNF for a reply that has no `schema`. It only spares the model mistakes, so one
+    that takes no grammar ignores it.
     """
 
     messages: tuple[Message, ...]
@@ -98,6 +103,7 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     tool_choice: ToolChoice = "auto"
     schema: Json | None = None
+    grammar: str = ""
 
     @property
     def involves_tools(self) -> bool:
@@ -175,6 +181,11 @@ class ModelInfo:
     def counts_exactly(self) -> bool:
         """Whether `count` is exact, and not an estimate."""
         return bool(getattr(self.model, "counts_exactly", False))
+
+    @property
+    def is_tiny(self) -> bool | None:
+        """Whether it is a local model that needs examples of JSON calls. None until it loads."""
+        return getattr(self.model, "_is_tiny", False)
 
     @property
     def prefill(self) -> Callable[[Request], AsyncGenerator[ModelEvent, None]] | None:

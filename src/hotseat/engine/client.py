@@ -336,6 +336,8 @@ def _completion_body(request: Request, overrides: RequestOverrides) -> Json:
         variables["reasoning_effort"] = effort
     if budget := body.pop("reasoning_budget", None):  # older engines know only the second name
         body["reasoning_budget_tokens"] = body["thinking_budget_tokens"] = budget
+    if request.grammar:
+        body["grammar"] = request.grammar
     if format := _unparsed_format(request, overrides):
         body["tool_choice"] = "none"  # the tools stay in the prompt, and calls come as text
         if request.tool_choice == "required":

@@ -44,6 +44,7 @@ class LoadedModel:
     reason: str = ""
     estimate: MemoryEstimate | None
     calls_tools: bool  # whether its chat template has a format for them
+    tiny: bool = False  # whether it needs examples of JSON calls
     speculation: bool = False
     tuned: tuple[str, ...] = ()
 

@@ -154,6 +154,10 @@ class ModelHost:
         return self._backend.engine_status
 
     @property
+    def _is_tiny(self) -> bool | None:
+        return loaded.tiny if (loaded := self.loaded) else None
+
+    @property
     def loaded(self) -> LoadedModel | None:
         """How the model is running, or None while it is not."""
         return self._backend.state.loaded
@@ -161,7 +165,7 @@ class ModelHost:
     @property
     def context(self) -> int:
         """Each agent's context window in tokens. It follows free memory, and is 0 until a load."""
-        return self._backend.context
+        return self._backend.state.context
 
     @property
     def memory_policy(self) -> MemoryPolicy:
@@ -322,6 +326,10 @@ class AgentHandle:
     @property
     def _engine_status(self) -> EngineHealth:
         return self.host._engine_status
+
+    @property
+    def _is_tiny(self) -> bool | None:
+        return self.host._is_tiny
 
     @property
     def context(self) -> int:

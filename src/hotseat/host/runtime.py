@@ -58,6 +58,7 @@ log = logging.getLogger(__name__)
 MAX_WAITING = 1024
 _DEFAULT_IDLE_UNLOAD = 900  # seconds before a model is unloaded, unless it is the only one
 _GRACE, _LONGEST_WAIT = 0.25, 10  # seconds: how long a model must be idle to make way for another
+_TINY_WIDTH = 1024  # the embeddings of a model of about a billion parameters are at least this wide
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class Runtime:
     def model(self) -> LoadedModel:
         # The engine counts the output as a layer, so it leaves one out unless it says one more.
         layers, offloaded = self.launch_plan.model_files.layers, self.supervisor.offloaded_layers
+        width = self.launch_plan.model_files.model.get("embedding_length")
+        is_narrow = isinstance(width, int) and width < _TINY_WIDTH
         return LoadedModel(
             source=str(self.launch_plan.settings.source),
             device=self.launch_plan.device,
@@ -94,6 +97,7 @@ class Runtime:
             reason=self.resizer.reason,
             estimate=self.launch_plan.memory_plan.estimate,
             calls_tools=self.tokenizer.traits.calls_tools,
+            tiny=is_narrow and not self.tokenizer.traits.thinks,
             speculation=self.supervisor.speculation_tokens > 0,
             tuned=tuple(self.launch_plan.tuned),
         )

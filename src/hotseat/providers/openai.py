@@ -147,6 +147,8 @@ class OpenAIModel(RemoteModel):
             # Under both names, since older versions of vLLM read only `reasoning_content`.
             if dialect.reasoning_field and "reasoning_content" in message:
                 message[dialect.reasoning_field] = message["reasoning_content"]
+        if request.grammar and dialect is LLAMA_SERVER:
+            body["grammar"] = request.grammar
         body |= sampling_fields(request.sampling, dialect, attempt)
         return body | self._settings.extra_body
 

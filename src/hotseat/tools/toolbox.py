@@ -22,6 +22,7 @@ from hotseat.tools.tool import InternalTool, Tool, ToolContext
 from hotseat.wire.coercion import coerced
 from hotseat.wire.grammar import simplified_parameters
 from hotseat.wire.json import dumps, read_call
+from hotseat.wire.json_tools import FAILED
 
 SEARCH_TOOLS = "search_tools"
 CALL_TOOL = ToolSpec(
@@ -49,6 +50,12 @@ REPORT_INABILITY = InternalTool(
     idempotent=True,
 )
 RESERVED = (REPORT_INABILITY.name, LOAD_MESSAGE.name, *READERS, SEARCH_TOOLS, CALL_TOOL.name)
+# A failure, or a note on what was left out, is what makes each of these worth describing.
+_CUES = {
+    REPORT_INABILITY.name: FAILED,
+    LOAD_MESSAGE.name: LOAD_MESSAGE.name,
+    **dict.fromkeys(READERS, "load_tool_result"),
+}
 
 
 @dataclass(frozen=True)
@@ -165,7 +172,12 @@ class Toolbox:
 
 def _specs(tools: Iterable[Tool], with_call_tool: bool) -> tuple[ToolSpec, ...]:
     specs = [
-        ToolSpec(tool.name, tool.description.encode(errors="replace").decode(), tool.parameters)
+        ToolSpec(
+            tool.name,
+            tool.description.encode(errors="replace").decode(),
+            tool.parameters,
+            cue=_CUES.get(tool.name, ""),
+        )
         for tool in tools
     ]
     if with_call_tool:

@@ -57,3 +57,11 @@ def read_call(name: str, arguments: str, id: str = "", *, cut: bool = False) -> 
     if not isinstance(value, dict | None):
         return ToolCall(name, {}, id, "its arguments must be a JSON object")
     return ToolCall(name, value or {}, id)
+
+
+def is_json(text: str) -> bool:
+    try:
+        loads(text)
+    except ValueError:
+        return False
+    return True

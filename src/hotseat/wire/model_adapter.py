@@ -18,8 +18,8 @@ from hotseat.core.events import (
     Usage,
 )
 from hotseat.core.messages import Message
-from hotseat.core.model import Model, ModelWrapper, Request
-from hotseat.wire.json_tools import read_json_reply, without_tools
+from hotseat.core.model import Model, ModelInfo, ModelWrapper, Request
+from hotseat.wire.json_tools import without_tools
 from hotseat.wire.repair import ReplyRepairer
 from hotseat.wire.repetition import RepetitionDetector
 
@@ -45,21 +45,24 @@ class ModelAdapter(ModelWrapper):
         if self._tries_natively(request):
             with self._falling_back():
                 return await self.model.count(request)
-        return await self.model.count(without_tools(request))
+        return await self.model.count(await self._without_tools(request))
 
     async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         if self._tries_natively(request):
             with self._falling_back():
-                async with aclosing(self._reply(request)) as events:
+                async with aclosing(self._reply(request, prompted=False)) as events:
                     async for event in events:
                         yield event
                 return
-        # The text is repaired before it is read as JSON, and the calls in it afterwards.
-        text = self._reply(without_tools(request))
-        read = read_json_reply(text, structured=request.schema is not None)
-        async with aclosing(_repaired(read, request)) as events:
+        async with aclosing(self._reply(request, prompted=True)) as events:
             async for event in events:
                 yield event
+
+    async def _without_tools(self, request: Request) -> Request:
+        info = ModelInfo.of(self.model)
+        if info.is_tiny is None:  # a count loads it
+            await self.model.count(Request((Message("user", "."),)))
+        return without_tools(request, is_tiny=bool(info.is_tiny))
 
     def _tries_natively(self, request: Request) -> bool:
         return self.mode != "json" or not request.involves_tools
@@ -67,29 +70,24 @@ class ModelAdapter(ModelWrapper):
     def _falling_back(self) -> AbstractContextManager[None]:
         return nullcontext() if self.mode == "native" else suppress(ToolsUnsupportedError)
 
-    def _reply(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
-        stream = self.model.stream(request)
-        return _repaired(stream if request.sampling.ignore_eos else _until_loop(stream), request)
-
-
-async def _repaired(
-    stream: AsyncGenerator[ModelEvent, None], request: Request
-) -> AsyncGenerator[ModelEvent, None]:
-    """Yield a reply's events, with its slips repaired."""
-    repairer = ReplyRepairer(request)
-    async with aclosing(stream):
-        async for event in stream:
-            if isinstance(event, Delta):
-                for delta in repairer.read(event):
-                    yield delta
-            elif not isinstance(event, ModelFinished):
-                yield event
-            elif repairer.may_be_slow(event):
-                for last in await asyncio.to_thread(repairer.finish, event):
-                    yield last
-            else:
-                for last in repairer.finish(event):
-                    yield last
+    async def _reply(self, request: Request, *, prompted: bool) -> AsyncGenerator[ModelEvent, None]:
+        repairer = ReplyRepairer(request, prompted=prompted)
+        stream = self.model.stream(await self._without_tools(request) if prompted else request)
+        async with aclosing(
+            stream if request.sampling.ignore_eos else _until_loop(stream)
+        ) as events:
+            async for event in events:
+                if isinstance(event, Delta):
+                    for delta in repairer.read(event):
+                        yield delta
+                elif not isinstance(event, ModelFinished):
+                    yield event
+                elif repairer.may_be_slow(event):
+                    for last in await asyncio.to_thread(repairer.finish, event):
+                        yield last
+                else:
+                    for last in repairer.finish(event):
+                        yield last
 
 
 async def _until_loop(stream: AsyncGenerator[ModelEvent, None]) -> AsyncGenerator[ModelEvent, None]:

@@ -24,7 +24,15 @@ from hotseat.core.events import (
 from hotseat.core.messages import Message, ToolCall
 from hotseat.core.model import Request
 from hotseat.wire.coercion import coerced
-from hotseat.wire.json import CUT_OFF, dumps, loads, read_call
+from hotseat.wire.json import CUT_OFF, dumps, is_json, read_call
+from hotseat.wire.json_replies import (
+    OPEN,
+    first_name,
+    format_reply,
+    is_well_formed,
+    start_of_calls,
+    without_empty_list,
+)
 from hotseat.wire.lenient_json import loads_lenient
 from hotseat.wire.repetition import repeats_a_call
 from hotseat.wire.text_calls import TextCall, is_marked, may_be_calls, read_text_calls
@@ -52,14 +60,20 @@ _MAX_OPENING = 200  # characters, after which a text that may still be calls is 
 
 
 class ReplyRepairer:
-    """Reads one reply to a request, and gives it as a model without slips would have."""
+    """Reads one reply to a request, and gives it as a model without slips would have.
 
-    def __init__(self, request: Request) -> None:
+    If the model was `prompted` with the JSON tool-call format, calls in its text are no slip.
+    """
+
+    def __init__(self, request: Request, *, prompted: bool) -> None:
         self._request = request
+        self._prompted = prompted
         self._names = [tool.name for tool in request.tools if request.tool_choice != "none"]
         self._state: Literal["opening", "thinking", "prose", "holding"] = "opening"
         self._end_of_thought = ""
         self._held: list[TextDelta] = []
+        self._at_line_start = False
+        self._has_announced = False
         self._text: list[str] = []  # as much as has been passed on
         self._reasoning: list[str] = []  # the same, of what was taken from the text
         self._arguments: defaultdict[int, list[str]] = defaultdict(list)
@@ -76,6 +90,7 @@ class ReplyRepairer:
         while self._held and self._state != "holding":
             state = self._state
             if state == "opening":
+                yield from self._announce_call()
                 self._read_opening()
             else:
                 yield from self._read_thought() if state == "thinking" else self._read_prose()
@@ -93,6 +108,8 @@ class ReplyRepairer:
         reply = replace(end.message, content=text, reasoning=end.message.reasoning + thought)
         if text != end.message.content:
             self._repairs.append("its thinking was in the text")
+        if self._prompted:
+            reply = self._without_empty_list(reply)
         written: list[TextCall] = []
         if self._names and not reply.calls:
             reply, written = self._with_text_calls(reply, cut=cut)
@@ -103,12 +120,21 @@ class ReplyRepairer:
         if end.finish_reason is FinishReason.LOOP or repeats_a_call(reply.calls):
             reply, written = replace(reply, calls=(), verbatim=""), []
             end = replace(end, finish_reason=FinishReason.LOOP)
+        if reply.verbatim == format_reply(reply):
+            reply = replace(reply, verbatim="")
         return [
             *self._remaining(thought, reply.content),
             *(ToolDelta(at, call.name, call.arguments) for at, call in enumerate(written)),
             *([ReplyRepaired(tuple(self._repairs))] if self._repairs else []),
             replace(end, message=reply),
         ]
+
+    def _announce_call(self) -> Iterator[ToolDelta]:
+        """Say that a prompted call has begun, since its arguments come only at the end."""
+        is_due = self._prompted and self._names and not self._has_announced
+        if is_due and (name := first_name(self._held_text())):
+            self._has_announced = True
+            yield ToolDelta(0, name, "")
 
     def _read_opening(self) -> None:
         """Decide from its first characters what the text is, if they are enough."""
@@ -118,6 +144,10 @@ class ReplyRepairer:
         if tag := next(filter(start.startswith, tags), ""):
             self._state, self._end_of_thought = "thinking", _THOUGHTS[tag]
             self._hold(start.removeprefix(tag))
+        elif self._prompted and (answer := without_empty_list(held)) != held:
+            if answer:
+                self._state = "prose"
+                self._hold(answer)
         elif len(held) > _MAX_OPENING:
             self._state = "holding" if self._is_undecided(start, tags) else "prose"
         elif not self._is_undecided(start, tags):
@@ -127,6 +157,9 @@ class ReplyRepairer:
 
     def _is_undecided(self, start: str, tags: list[str]) -> bool:
         if any(tag.startswith(start) for tag in (*tags, _FINAL_CHANNEL)):
+            return True
+        first = start[: len(OPEN)].rstrip()
+        if self._prompted and (OPEN.startswith(first) or "[]".startswith(first)):
             return True
         if self._request.schema is not None and start[0] not in '{["':
             return True  # it may have its JSON in a fence
@@ -145,7 +178,19 @@ class ReplyRepairer:
             yield ReasoningDelta(thought)
 
     def _read_prose(self) -> Iterator[TextDelta]:
+        """Pass text on, up to a line that may begin the calls of a model that was prompted."""
         ready, self._held = self._held, []
+        if self._prompted and self._names:
+            before = "\n" if self._at_line_start else " "
+            text = before + "".join(delta.text for delta in ready)
+            if (at := text.find(f"\n{OPEN}")) >= 0:
+                self._state = "holding"
+            else:
+                at = _start_of_partial(text, f"\n{OPEN}")
+            self._at_line_start = at < len(text)
+            if text[at + 1 :]:
+                ready = [TextDelta(text[1 : at + 1])] if at else []
+                self._hold(text[at + 1 :])
         self._text += (delta.text for delta in ready)
         yield from ready
 
@@ -167,18 +212,28 @@ class ReplyRepairer:
         elif text.startswith(streamed) and (rest := text.removeprefix(streamed)):
             yield TextDelta(rest)
 
+    def _without_empty_list(self, reply: Message) -> Message:
+        """The reply without the empty list by which a model says that it makes no call."""
+        is_bare = self._names and self._request.schema is None and reply.content.strip() == "[]"
+        answer = "" if is_bare else without_empty_list(reply.content)
+        return replace(reply, content=answer, verbatim=reply.content)
+
     def _with_text_calls(self, reply: Message, *, cut: bool) -> tuple[Message, list[TextCall]]:
         """The reply with the calls that its text has, and those calls as they were written."""
         text = reply.content
-        written = read_text_calls(text, self._names)
-        if not written or (self._wants_call_as_answer() and not is_marked(text)):
+        at = start_of_calls(text) if self._prompted else 0
+        written = read_text_calls(text[at:], self._names)
+        if not written or (self._wants_call_as_answer() and not is_marked(text[at:])):
             return reply, []
-        if not cut:
+        if not (self._prompted or cut):
             self._repairs.append("its call was written as text")
+        elif self._prompted and not cut and not is_well_formed(text[at:]):
+            self._repairs.append("its call was not in the format that was asked for")
         self._arguments.clear()
         self._arguments.update(enumerate([call.arguments] for call in written))
-        calls = tuple(_read(call, text, cut=cut) for call in written)
-        return replace(reply, content="", calls=calls, verbatim=""), written
+        calls = tuple(_read(call, text[at:], cut=cut) for call in written)
+        verbatim = reply.verbatim if self._prompted and not cut else ""
+        return replace(reply, content=text[:at], calls=calls, verbatim=verbatim), written
 
     def _wants_call_as_answer(self) -> bool:
         """Whether the answer itself is to be JSON that looks like a call."""
@@ -186,17 +241,17 @@ class ReplyRepairer:
 
     def _unfenced(self, reply: Message) -> Message:
         """A structured answer without the fence, and any words, that are around it."""
-        if not self._text and reply.content.count("```") >= 2 and not _is_json(reply.content):
+        if not self._text and reply.content.count("```") >= 2 and not is_json(reply.content):
             with suppress(ValueError):
                 [text] = _FENCED.findall(reply.content)
                 value = loads_lenient(text)
                 self._repairs.append("its JSON was in a fence")
-                return replace(reply, content=text if _is_json(text) else dumps(value))
+                return replace(reply, content=text if is_json(text) else dumps(value))
         return reply
 
     def _repaired(self, call: ToolCall, index: int) -> ToolCall:
         text = "".join(self._arguments[index])
-        if call.fault not in ("", CUT_OFF, _UNREADABLE) and text.strip() and not _is_json(text):
+        if call.fault not in ("", CUT_OFF, _UNREADABLE) and text.strip() and not is_json(text):
             with suppress(ValueError):
                 call = read_call(call.name, dumps(loads_lenient(text)), call.id)
                 if not call.fault:
@@ -233,11 +288,3 @@ def _start_of_partial(text: str, tag: str) -> int:
     """The offset of a text's longest end that the tag begins with, or else the text's length."""
     starts = range(max(len(text) - len(tag), 0), len(text))
     return next((at for at in starts if tag.startswith(text[at:])), len(text))
-
-
-def _is_json(text: str) -> bool:
-    try:
-        loads(text)
-    except ValueError:
-        return False
-    return True

@@ -99,7 +99,7 @@ def may_be_calls(start: str, names: Collection[str]) -> bool:
     begun = re.sub(r"""[\s"']""", "", start).lower()
     unmarked = [*(f"{{{key}:" for key in _FIRST_KEYS), *(f"{name.lower()}(" for name in names)]
     openings = (*_MARKS, *_WRAPPERS, *unmarked, *(f"[{one}" for one in unmarked))
-    openings += tuple(f"{name.lower()}[" for name in names)
+    openings += tuple(name.lower() + bracket for name in names for bracket in "[{")
     return begun.startswith(openings) or any(one.startswith(begun) for one in openings)
 
 

@@ -19,7 +19,7 @@ from hotseat.core.home import Home
 from hotseat.core.messages import Message
 from hotseat.core.model import Request
 from hotseat.wire.json import dumps
-from hotseat.wire.json_tools import format_reply, respaced, spacing_of
+from hotseat.wire.json_replies import format_reply, respaced, spacing_of
 
 log = logging.getLogger(__name__)
 
