@@ -9,8 +9,9 @@ from benchmarks import bfcl
 from hotseat import Tool, ToolCall
 from hotseat.evaluation.grading import grade_calls
 
-PER_KIND = 2
-AT_LEAST = 1  # right answers, where 3 were measured. The date in the prompt can move that.
+# A format that never calls is right where no tool fits, and a tiny model makes one call at most.
+KINDS, PER_KIND = ("simple_python", "multiple"), 4
+AT_LEAST = 3  # right answers, where 5 were measured. The date in the prompt can move that.
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +64,7 @@ def test_the_parts_share_no_case_and_a_larger_sample_begins_with_a_smaller(folde
 @pytest.mark.slow
 @pytest.mark.timeout(900)  # the first run downloads the model
 async def test_a_small_model_still_makes_the_right_calls(folder, tmp_path):
-    chosen = bfcl.problems(folder, "tune", PER_KIND)
+    chosen = [one for one in bfcl.problems(folder, "tune", PER_KIND) if one.kind in KINDS]
     results = await bfcl.measure("hotseat", "smol-360m", chosen, tmp_path)
     bfcl.print_failures(chosen, "hotseat", results)
     assert sum(result.passed for result in results.values()) >= AT_LEAST
