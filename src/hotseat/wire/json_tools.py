@@ -19,8 +19,8 @@ from hotseat.wire.json_replies import CLOSE, NO_CALLS, OPEN, format_reply
 
 FAILED = " failed:\n"  # follows a tool's name, before its result
 
-# Small models learn to call tools from data sets that share one vocabulary and one layout, and make
-# no call where nothing fits only if the prompt has both. Plainer wordings lose most such cases.
+# This keeps the terms and the layout of xLAM's prompt, which small models have been trained on.
+# With a plainer wording they call a tool in most cases where none fits.
 _GUIDE = (
     "You are an expert at choosing functions. Below are a set of possible functions and a "
     "question. \nGiven the question, you will need to write one or more function/tool calls that "
@@ -28,12 +28,12 @@ _GUIDE = (
     "\nIf the question lacks parameters that a function requires, point that out too.\n\n"
     "You have access to these tools:\n<tools>{tools}</tools>\n\n"
     "An output with calls MUST strictly adhere to the format below, and NO other text is allowed "
-    "in it.\nThe example format follows. Each parameter type must be correct. If no function call "
-    "is needed, make the tool calls an empty list '[]'.\n"
+    "in it.\nThe example format follows. Each parameter type must be correct. Give an empty list "
+    "'[]' when no function call is needed.\n"
     '<tool_call>[\n{{"name": "tool_name", "arguments": {{"key1": "value1", "key2": "value2"}}}},\n'
     "... (one for each call)\n]</tool_call>"
 )
-# Those data sets end with the call, so without this a small model makes it again and again.
+# Without this, a small model makes the same call again and again.
 _AFTER_RESULTS = "Answer now in plain text, unless another call is needed."
 # A tiny model ignores the guide, and repeats the form of the replies that it has seen. A larger one
 # follows the guide, and with examples it calls where nothing fits.

@@ -211,7 +211,7 @@ async def test_json_calls_and_answers_stay_warm_as_echoed_even_after_a_restart(t
 
 async def test_an_oddly_spaced_json_call_stays_warm_as_echoed_after_a_restart(tmp_path, dense):
     spacious = tiny.leaning(
-        **{"[": 97, "{": 97, "ĉ": 96, "Ċ": 95, '"': 90, "}": 90, ":": 90, ",": 85, "p": 80}
+        **{"[": 100, "{": 97, "ĉ": 96, "Ċ": 95, '"': 90, "}": 90, ":": 90, ",": 85, "p": 80}
     )
     options = {"tools": [function("pick", COLOUR)], "tool_choice": "required", **spacious}
     async with gateway(tmp_path, config=local(dense)) as clients:
