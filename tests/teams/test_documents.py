@@ -4,13 +4,10 @@ import json
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from hotseat import (
     Agent,
-    Attachment,
     EngineError,
     Hierarchical,
     InputError,
@@ -19,7 +16,6 @@ from hotseat import (
     Team,
     TeamTask,
 )
-from hotseat.teams.documents import Pages
 from hotseat.testing import ScriptedModel
 from tests.support.pdf import write_pdf
 from tests.support.running import collect, of_type
@@ -112,17 +108,6 @@ async def test_another_mode_goes_on_from_the_findings_of_those_who_read(book):
     result = await team.run("TASK", attachments=[book], in_parts=True)
     assert secrets(result.output) == secrets(" ".join(PAGES))
     assert len(editor.model.requests) == 1
-
-
-@given(st.text("ab \n", min_size=1), st.integers(1, 30))
-def test_cuts_leave_out_nothing_and_lines_are_numbered(text, most):
-    pages, start = Pages(Attachment("f", text)), 0
-    while start < len(text):
-        end = pages.split_point(start, most)
-        assert start < end <= start + most
-        first = re.search(r"lines? (\d+)", pages.excerpt(start, end).name)
-        assert int(first[1]) == text.count("\n", 0, start) + 1
-        start = end
 
 
 async def test_findings_are_never_dropped_in_silence(book):

@@ -1,19 +1,15 @@
 """Attachments: the text, PDF and image files that a user adds to a prompt."""
 
 import base64
-import io
-import logging
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from hotseat import documents
 from hotseat.core.errors import InputError
 from hotseat.core.home import expanded
 from hotseat.core.messages import Image
-from hotseat.core.text import decode
-
-log = logging.getLogger(__name__)
 
 MAX_BYTES = 64 << 20
 
@@ -50,14 +46,14 @@ def attachment_of(name: str, data: bytes) -> Attachment:
     for media_type, signature in _IMAGE_SIGNATURES.items():
         if re.match(signature, data, re.DOTALL):
             return Attachment(name, image=Image(media_type, base64.b64encode(data).decode()))
-    if not (text := _text(data, name)).strip():
+    if not (text := documents.read_text(data, name)).strip():
         raise InputError(f"{name} is empty")
     return Attachment(name, text)
 
 
 def read_text(file: BinaryIO, name: str) -> str:
     """The text of a file or a pipe, which may hold a PDF."""
-    return _text(_read_bounded(file, name), name)
+    return documents.read_text(_read_bounded(file, name), name)
 
 
 def _read_bounded(file: BinaryIO, name: str) -> bytes:
@@ -65,27 +61,3 @@ def _read_bounded(file: BinaryIO, name: str) -> bytes:
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is larger than the {MAX_BYTES >> 20} MiB limit on an attachment")
     return data
-
-
-def _text(data: bytes, name: str) -> str:
-    return _pdf_text(data, name) if data.startswith(b"%PDF-") else decode(data, name)
-
-
-def _pdf_text(data: bytes, name: str) -> str:
-    """The text of a PDF, with each page's number before it."""
-    import pypdf
-
-    try:
-        pages = [page.extract_text().strip() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
-    except pypdf.errors.FileNotDecryptedError:
-        raise InputError(f"{name} is locked with a password: save a copy without one") from None
-    except Exception as error:  # pypdf lets many kinds of error out of a damaged file
-        raise InputError(f"{name} is not a readable PDF: {error}") from error
-    if not any(pages):
-        raise InputError(f"{name} has no text: if it is a scan, run OCR on it first")
-    if blank := [str(number) for number, text in enumerate(pages, 1) if not text]:
-        log.warning("%s has no text on page %s", name, ", ".join(blank))
-    return "\n\n".join(
-        f"[page {number}]\n{text}" if text else f"[page {number}: no text]"
-        for number, text in enumerate(pages, 1)
-    )

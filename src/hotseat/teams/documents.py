@@ -5,12 +5,9 @@ merged. Later prompts are given the passages and findings that are most relevant
 """
 
 import json
-import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
-from itertools import pairwise
+from functools import partial, reduce
 from typing import Any
 
 from hotseat.agents.context import RunContext
@@ -20,6 +17,7 @@ from hotseat.core.errors import InputError
 from hotseat.core.events import TaskUpdated
 from hotseat.core.messages import Json, Message
 from hotseat.core.model import Request
+from hotseat.documents.places import Places
 from hotseat.prompt.attachments import Attachment
 from hotseat.prompt.layout import task_message
 from hotseat.sessions.entries import Answer, Entry, Observation, UserInput
@@ -28,7 +26,6 @@ from hotseat.teams.outcome import lacks_schema
 from hotseat.teams.similarity import relevance
 from hotseat.wire.json import dumps
 
-_PAGE = re.compile(r"^\[page (\d+)(: no text)?\]$", re.MULTILINE)
 _PARTS = "parts"
 
 _OVERHEAD_TOKENS = 160  # for a part's label, the instruction and the cue
@@ -52,14 +49,15 @@ def review_in_parts(
     the findings.
     """
     readers, separate = mode._workers(members), mode._answers_separately
-    documents = [*map(Pages, user_input.documents)]
-    for pages in documents:
-        if pages.blank:
-            yield TaskUpdated(pages.name, pages.name, "skipped", note=_blank_pages_note(pages))
+    documents = [(document.name, Places(document.text)) for document in user_input.documents]
+    for name, places in documents:
+        if places.blank:
+            yield TaskUpdated(name, name, "skipped", note=_blank_pages_note(name, places))
     split = yield Observe(_PARTS, partial(_split_into_parts, user_input, readers))
     findings: list[Answer] = []
     for number, (document, start, end) in enumerate(split["parts"], 1):
-        part = documents[document].excerpt(start, end)
+        name, places = documents[document]
+        part = _excerpt(name, places, start, end)
         answers = yield PartStep(
             readers,
             instruction=_REVIEW,
@@ -74,7 +72,7 @@ def review_in_parts(
         yield TaskUpdated(
             f"part {number} of {len(split['parts'])}", part.name, "done" if complete else "failed"
         )
-    notes = [_blank_pages_note(pages) for pages in documents if pages.blank]
+    notes = [_blank_pages_note(name, places) for name, places in documents if places.blank]
     own = {name: [answer for answer in findings if answer.speaker == name] for name in readers}
     merged = [_merge_findings(answers, notes) for answers in own.values()]
     ending = TeamEnding(merged, goal_met=True)
@@ -93,64 +91,13 @@ def review_in_parts(
     return ending
 
 
-class Pages:
-    """A document's text, which can be cut into excerpts that are labelled by page or by line.
-
-    Pages are used if the text has page markers, as a PDF's does.
-    """
-
-    def __init__(self, document: Attachment) -> None:
-        self.name, self.text = document.name, document.text
-        self._marks = [*_PAGE.finditer(self.text)] if _PAGE.match(self.text) else []
-
-    @property
-    def blank(self) -> list[str]:
-        """The numbers of the pages that have no text."""
-        return [mark[1] for mark in self._marks if mark[2]]
-
-    def split_point(self, start: int, max_chars: int) -> int:
-        """Return the best end for an excerpt of at most `max_chars`: a page, line or word break."""
-        if (end := start + max_chars) >= len(self.text):
-            return len(self.text)
-        for gap in ("\n[page ", "\n\n", "\n", " "):
-            if (at := self.text.rfind(gap, start + max_chars // 2, end)) > start:
-                return at + 1
-        return end
-
-    def excerpt(self, start: int, end: int) -> Attachment:
-        """Return the text between two offsets, named for its pages or lines."""
-        text = self.text[start:end].strip("\n")
-        first, last = (
-            self._number(start),
-            self._number(start + len(self.text[start:end].rstrip()) - 1),
-        )
-        unit = "page" if self._marks else "line"
-        if self._marks and not _PAGE.match(text):
-            text = f"[page {first}, continued]\n{text}"
-        label = f"{unit} {first}" if last <= first else f"{unit}s {first}-{last}"
-        return Attachment(f"{self.name}, {label}", text)
-
-    def passages(self, max_chars: int) -> Iterator[Attachment]:
-        """Yield excerpts of at most `max_chars`, none of which crosses a page."""
-        for start, stop in pairwise([0, *(m.start() for m in self._marks[1:]), len(self.text)]):
-            while start < stop:
-                end = stop if stop - start <= max_chars else self.split_point(start, max_chars)
-                yield self.excerpt(start, end)
-                start = end
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        marks = self._marks or re.finditer("^", self.text, re.MULTILINE)
-        return [mark.start() for mark in marks]
-
-    def _number(self, offset: int) -> int:
-        """Return the number of the page or line at an offset."""
-        index = max(bisect_right(self._starts, offset) - 1, 0)
-        return int(self._marks[index][1]) if self._marks else index + 1
+def _excerpt(name: str, places: Places, start: int, end: int) -> Attachment:
+    """Return a document's text between two offsets, named for its place."""
+    return Attachment(f"{name}, {places.label(start, end)}", places.excerpt(start, end))
 
 
-def _blank_pages_note(pages: Pages) -> str:
-    return f"{pages.name} has no text on page {', '.join(pages.blank)}, which nobody has read."
+def _blank_pages_note(name: str, places: Places) -> str:
+    return f"{name} has no text on page {', '.join(places.blank)}, which nobody has read."
 
 
 async def _split_into_parts(
@@ -168,17 +115,17 @@ async def _split_into_parts(
             budgets.get(id(agent.model), budget), budget, key=lambda r: r[0]
         )
     parts, size = [], 4 * min(budget for budget, _ in budgets.values())
-    for number, pages in enumerate(map(Pages, user_input.documents)):
+    for number, places in enumerate(Places(document.text) for document in user_input.documents):
         start = 0
-        while start < len(pages.text):
-            end = pages.split_point(start, size)
-            text = pages.text[start:end]
+        while start < len(places.text):
+            end = places.split_point(start, size)
+            text = places.text[start:end]
             load = max([await _count(agent, text) / budget for budget, agent in budgets.values()])
             if load <= 1:
                 if text.strip():
                     parts.append((number, start, end))
                 start = end
-            if load > 1 or end < len(pages.text):
+            if load > 1 or end < len(places.text):
                 size = max(min(int(len(text) * _TARGET_FILL / (load or 1)), 2 * size), 1)
     return {"size": size, "parts": [*map(list, parts)]}
 
@@ -297,7 +244,9 @@ class PassageIndex:
         for index, entry in self._entries.items():
             if isinstance(entry, UserInput) and index < before:
                 for document in entry.documents:
-                    yield from Pages(document).passages(max(self._part_size // 3 // _PASSAGES, 1))
+                    places = Places(document.text)
+                    for start, end in places.passages(max(self._part_size // 3 // _PASSAGES, 1)):
+                        yield _excerpt(document.name, places, start, end)
 
 
 def _findings_size(answers: Iterable[Answer]) -> int:

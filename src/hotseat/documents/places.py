@@ -1,0 +1,130 @@
+"""Places in a document's text that can be cited, and passages that keep to them.
+
+Places are derived from the text alone, by the marks that the readers put in it.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+from hotseat.core.text import one_line
+
+OUTLINE = "[document]"
+"""The first line of a text that is cited by clause and heading, since its file has no lines."""
+
+_DIVISION = re.compile(r"^\[(page|slide|sheet) (.+?)(: no text)?\]$", re.MULTILINE)
+_ROW = re.compile(r"^\| (\d+) \|", re.MULTILINE)
+_OUTLINE_ITEM = re.compile(
+    r"""^(?P<indent>[ ]*)(?P<heading>\#{1,6}[ ])?(?:\[(?:inserted|deleted):[ ])?
+    (?: (?P<number>\d{1,3}(?:\.\d{1,3})+|\d{1,3}(?=[.)])|(?<=\#[ ])\d{1,3})[.)]?[ \t]
+      | (?P<word>Article|Section|Clause|Schedule|ARTICLE|SECTION|§)[ ]?
+        (?P<ordinal>[\dIVXL]+(?:\.\d+)*)(?=[.:]?\s)
+      | \(?(?P<item>[a-zA-Z]{1,2}|[ivxl]+|[IVXL]+|\d{1,3})[.)][ \t]
+      | \[(?P<note>(?:footnote|endnote)[ ]\w+|header|footer)[]:]
+      | (?(heading)|(?!))
+    )(?P<title>.*)""",
+    re.MULTILINE | re.VERBOSE,
+)
+_MAX_TITLE = 60
+
+
+class Places:
+    """A document's text, whose spans are labelled by page, slide, row, clause, heading or line."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        first = _DIVISION.match(text)
+        self._marks = [m for m in _DIVISION.finditer(text) if m[1] == first[1]] if first else []
+
+    @property
+    def blank(self) -> list[str]:
+        """The numbers of the pages that have no text."""
+        return [mark[2] for mark in self._marks if mark[1] == "page" and mark[3]]
+
+    def label(self, start: int, end: int) -> str:
+        """Name the place of `text[start:end]`, such as "page 3", "clause 4.2" or "lines 10-14"."""
+        last = max(start + len(self.text[start:end].rstrip()) - 1, start)
+        (unit, one), (last_unit, other) = self._place(start), self._place(last)
+        if (unit, one) == (last_unit, other):
+            return f"{unit} {one}".strip()
+        if unit == last_unit and unit:
+            return f"{unit}s {one}-{other}"
+        return f"{unit} {one}".strip() + " to " + f"{last_unit} {other}".strip()
+
+    def excerpt(self, start: int, end: int) -> str:
+        """Return the text between two offsets, saying which page, slide or sheet it continues."""
+        text = self.text[start:end].strip("\n")
+        if not self._marks or _DIVISION.match(text):
+            return text
+        mark = self._marks[bisect_right(self._marks, start, key=re.Match.start) - 1]
+        return f"[{mark[1]} {mark[2]}, continued]\n{text}"
+
+    def split_point(self, start: int, max_chars: int) -> int:
+        """Return the best end for a span of at most `max_chars`: a page, line or word break."""
+        if (end := start + max_chars) >= len(self.text):
+            return len(self.text)
+        unit = self._marks[0][1] if self._marks else "page"
+        for gap in (f"\n[{unit} ", "\n\n", "\n", " "):
+            if (at := self.text.rfind(gap, start + max_chars // 2, end)) > start:
+                return at + 1
+        return end
+
+    def passages(self, max_chars: int) -> Iterator[tuple[int, int]]:
+        """Yield spans of at most `max_chars` that cover the text and cross no page or slide."""
+        for start, stop in pairwise([0, *(m.start() for m in self._marks[1:]), len(self.text)]):
+            while start < stop:
+                end = stop if stop - start <= max_chars else self.split_point(start, max_chars)
+                yield start, end
+                start = end
+
+    def _place(self, offset: int) -> tuple[str, str]:
+        """Return the unit and the number of the place at an offset. A named place has no unit."""
+        if not self._marks and not self.text.startswith(OUTLINE):
+            return "line", str(bisect_right(self._lines, offset))
+        _, unit, number = self._named[bisect_right(self._named, offset, key=lambda p: p[0]) - 1]
+        return unit, number
+
+    @cached_property
+    def _lines(self) -> list[int]:
+        return [line.start() for line in re.finditer("^", self.text, re.MULTILINE)]
+
+    @cached_property
+    def _named(self) -> list[tuple[int, str, str]]:
+        """The offset, unit and number of each place, in order."""
+        if not self._marks:
+            return [(0, "", "the opening"), *_outline(self.text)]
+        places = []
+        for mark, stop in zip(self._marks, [*self._marks[1:], None], strict=True):
+            if mark[1] != "sheet":
+                places.append((mark.start(), mark[1], mark[2]))
+                continue
+            rows = [*_ROW.finditer(self.text, mark.end(), stop.start() if stop else len(self.text))]
+            unit = f"sheet {mark[2]}, row"
+            places.append((mark.start(), *((unit, rows[0][1]) if rows else ("sheet", mark[2]))))
+            places += [(row.start(), unit, row[1]) for row in rows]
+        return places
+
+
+def _outline(text: str) -> Iterator[tuple[int, str, str]]:
+    """Yield the clauses, headings and notes of a text. An item is named after those above it."""
+    unit, number, items = "", "", dict[int, str]()  # the open items, by indentation
+    for line in _OUTLINE_ITEM.finditer(text):
+        if line["item"] and not line["heading"]:
+            if unit:
+                depth = len(line["indent"])
+                items = {d: item for d, item in items.items() if d < depth}
+                items[depth] = f"({line['item']})"
+                yield line.start(), unit, number + "".join(items.values())
+            continue
+        if line["number"] or line["word"]:
+            unit = (line["word"] or "clause").lower()
+            number = line["number"] or line["ordinal"]
+        elif line["note"]:
+            unit, number = "", line["note"]
+        else:
+            title = one_line(line[0].lstrip("# "))
+            unit, number = "", f'"{title[:_MAX_TITLE]}{"…" * (len(title) > _MAX_TITLE)}"'
+        items = {}
+        yield line.start(), unit, number
