@@ -4,6 +4,7 @@ from .agents.result import Result as Result
 from .agents.run import Run as Run
 from .agents.session_runner import SessionRunner as SessionRunner
 from .agents.session_runner import TurnContext as TurnContext
+from .agents.validators import ValidatorContext as ValidatorContext
 from .app.app import App as App
 from .app.app import load as load
 from .app.health import health as health

@@ -15,6 +15,7 @@ from hotseat.agents.runnable import Runnable
 from hotseat.agents.settings import AgentSettings
 from hotseat.agents.spec import AgentSpec
 from hotseat.agents.toolset import ToolLike, Toolset
+from hotseat.agents.validators import Validator
 from hotseat.agents.world_state import Facts
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.events import FinishReason
@@ -31,6 +32,7 @@ from hotseat.sessions.entries import UserInput
 from hotseat.tools.approval import Gate
 from hotseat.tools.builtin.memory import memory_tools
 from hotseat.tools.builtin.skills import skill_tool
+from hotseat.tools.function import accepts
 from hotseat.tools.tool import InternalTool, Question, Tool, ToolContext
 from hotseat.tools.workspace import Workspace
 from hotseat.wire.model_adapter import ModelAdapter
@@ -41,8 +43,9 @@ class Agent(Runnable):
 
     `tools` may hold functions, `McpServer`s, agents, teams, `"files"` and `"shell"`; the last two
     work in `workspace`. `gate` is consulted before every call, and `facts` before every request.
-    With `output`, a type or a JSON schema, every answer is a value of that shape. `fallbacks` are
-    the models that answer, in order, when `model` cannot.
+    With `output`, a type or a JSON schema, every answer is a value of that shape. `validator` is
+    given each answer, and raises `OutputError` to send it back. `fallbacks` are the models that
+    answer, in order, when `model` cannot.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class Agent(Runnable):
         instructions: str = "",
         tools: Iterable[ToolLike | Runnable] = (),
         output: Any = None,
+        validator: Validator | None = None,
         gate: Gate | None = None,
         facts: Facts | None = None,
         workspace: Workspace | str | Path = ".",
@@ -74,6 +78,8 @@ class Agent(Runnable):
         for key, function in {"gate": gate, "facts": facts}.items():
             if not (function is None or callable(function)):
                 raise InputError(f"`{key}` must be a function, not {type(function).__name__}")
+        if not (validator is None or accepts(validator, 1) or accepts(validator, 2)):
+            raise InputError("`validator` must be a function of an answer, and perhaps a context")
         models = (model, *fallbacks)
         router = _router(models, own)
         skills = find_skills(expanded(folder) for folder in own.skills)
@@ -97,6 +103,7 @@ class Agent(Runnable):
             skills=skills,
             facts=facts,
             output_schema=self._output_schema,
+            validators=(validator,) if validator else (),
             toolset=Toolset(name, own_tools, own, workspace, gate),
         )
         if own.sandbox == "sandboxed":

@@ -13,12 +13,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.result import Outcome, Result
+from hotseat.agents.spec import AgentSpec
 from hotseat.agents.toolset import McpTools, Toolset
+from hotseat.agents.validators import Validator
 from hotseat.checkpoints.recorder import StepRecorder
 from hotseat.core.errors import (
     ContextOverflowError,
@@ -41,6 +43,7 @@ from hotseat.core.model import Model, Request
 from hotseat.sessions.entries import Decision, Entry, RunEnded, UserInput, answers_in
 from hotseat.sessions.log import Conversation, SessionLog
 from hotseat.sessions.session import Session
+from hotseat.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,7 @@ log = logging.getLogger(__name__)
 TurnInput = UserInput | Sequence[Decision] | None
 Work = Callable[["RunContext"], Awaitable[Outcome]]
 SizeCheck = Callable[[Message], Awaitable[None]]  # raises `ContextOverflowError`
+Context = TypeVar("Context", bound=ToolContext)
 
 _current: ContextVar["RunContext"] = ContextVar("run_context")
 # A log can hold only a schema. This keeps the type too, for a turn that is resumed in this process.
@@ -87,6 +91,7 @@ class RunConstraints:
     limits: tuple[Callable[[], Outcome | None], ...] = ()  # each may end the run before a request
     advertised: tuple[Toolset, ...] = ()  # teammates' tools, which the prompt lists too
     quiet: bool = False  # whether the answer goes only to the team's mode, and is not shown
+    decides: bool = False  # whether the answer is a decision that the mode has asked for
     concurrent: bool = False  # whether teammates answer at the same time
 
     def limit_reached(self) -> Outcome | None:
@@ -94,7 +99,9 @@ class RunConstraints:
 
     def for_sub_agent(self) -> Self:
         """A sub-agent's constraints. It has a prompt of its own, but is no way round a limit."""
-        return replace(self, system_prompt="", advertised=(), quiet=False, concurrent=False)
+        return replace(
+            self, system_prompt="", advertised=(), quiet=False, decides=False, concurrent=False
+        )
 
 
 @dataclass
@@ -221,6 +228,20 @@ class RunContext:
         )
         self._calls_and_children.append(child)
         return child
+
+    def validators(self, agent: AgentSpec) -> tuple[Validator, ...]:
+        """Those that an agent's answer must pass. A decision for a team's mode has none."""
+        return () if self.constraints.decides else agent.validators
+
+    def tool_context(self, agent: AgentSpec, kind: type[Context]) -> Context:
+        """The context for an agent's own functions, outside any tool call."""
+        return kind(
+            agent.toolset.workspace._with_protected(self.constraints.protected),
+            isolated=agent.settings.sandbox != "direct",
+            session=self.session,
+            run_id=self.id,
+            agent=self.name,
+        )
 
     def with_constraints(self, constraints: RunConstraints) -> Self:
         """A view of this run under other constraints, for a team that adds its own."""

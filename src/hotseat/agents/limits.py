@@ -32,12 +32,20 @@ def check_reply(
         why = "the reply kept repeating itself: try a higher `temperature` or `repeat_penalty`"
         return Outcome.stopped(FinishReason.LOOP, why)
     if not last.calls:
-        return _check_answer(last.reply, output_schema, turn.retries < MAX_RETRIES)
+        return _check_answer(turn, last.reply, output_schema)
     for state in last.calls.values():
         if (done := state.result) and done.name == REPORT_INABILITY.name and done.message.ok:
             reason = done.whole or done.message.content
             return Outcome.stopped(FinishReason.UNABLE, f"the agent gave up: {reason}")
     return None
+
+
+def send_back(turn: TurnState, fault: str, advice: str, *, final: bool) -> Outcome | RetryPrompt:
+    """The prompt that has the model answer again, or the failure once the retries are used up."""
+    if turn.retries < MAX_RETRIES:
+        return RetryPrompt(Message("user", f"Your reply {fault}. {advice}"), final)
+    error = OutputError(f"after {MAX_RETRIES + 1} attempts, the model's last reply {fault}")
+    return Outcome(FinishReason.FAILED, error=error)
 
 
 def limit_reached(turn: TurnState, tokens: int, limits: AgentSettings) -> Outcome | None:
@@ -62,7 +70,7 @@ def limit_reached(turn: TurnState, tokens: int, limits: AgentSettings) -> Outcom
 
 
 def _check_answer(
-    reply: ModelReply, output_schema: OutputSchema | None, may_retry: bool
+    turn: TurnState, reply: ModelReply, output_schema: OutputSchema | None
 ) -> Outcome | RetryPrompt:
     text, cut = reply.message.content, reply.finish_reason is FinishReason.LENGTH
     if cut and output_schema:
@@ -76,12 +84,7 @@ def _check_answer(
             return Outcome(reply.finish_reason, text.strip(), value=(output_schema.read(text),))
         except ValueError as invalid:
             fault, advice = f"does not fit the schema: {invalid}", "Give the answer as JSON alone."
-    if may_retry:
-        return RetryPrompt(
-            Message("user", f"Your reply {fault}. {advice}"), final=bool(text.strip())
-        )
-    error = OutputError(f"after {MAX_RETRIES + 1} attempts, the model's last reply {fault}")
-    return Outcome(FinishReason.FAILED, error=error)
+    return send_back(turn, fault, advice, final=bool(text.strip()))
 
 
 def _cycle(steps: Sequence[Step], repeats: int) -> Sequence[Step]:

@@ -9,14 +9,14 @@ from functools import partial
 
 from hotseat.agents.compaction import Compactor, LimitReached
 from hotseat.agents.context import RunContext
-from hotseat.agents.limits import check_reply, limit_reached
+from hotseat.agents.limits import MAX_RETRIES, check_reply, limit_reached, send_back
 from hotseat.agents.model_call import call_model, record_preview
-from hotseat.agents.output import OutputSchema
 from hotseat.agents.request import RequestBuilder
 from hotseat.agents.result import Outcome
 from hotseat.agents.spec import AgentSpec
 from hotseat.agents.tool_calls import ToolExecutor
-from hotseat.core.errors import ContextOverflowError, HotseatError
+from hotseat.agents.validators import ValidatorContext, validate
+from hotseat.core.errors import ContextOverflowError, HotseatError, OutputError
 from hotseat.core.events import FinishReason, ReplyRepaired, TextDelta, ToolRequested
 from hotseat.core.model import ModelInfo, ToolChoice
 from hotseat.sessions.entries import RetryPrompt
@@ -61,11 +61,8 @@ async def _loop(builder: RequestBuilder, run_context: RunContext) -> Outcome:
             await ToolExecutor(builder, run_context, turn.open_calls).run()
             if turn.open_calls:  # they wait for a person
                 return Outcome(FinishReason.PAUSED)
-        match await _check_reply(turn, builder.output_schema) or check_limits():
+        match await _check_reply(builder, run_context) or check_limits():
             case Outcome() as outcome:
-                # Structured output has streamed only as a draft, since it was not yet validated.
-                if outcome.value and not run_context.constraints.quiet:
-                    run_context.emit(TextDelta(outcome.text))
                 return outcome
             case RetryPrompt() as retry:
                 run_context.append(retry)
@@ -102,11 +99,27 @@ async def _ask_model(
 
 
 async def _check_reply(
-    turn: TurnState, output_schema: OutputSchema | None
+    builder: RequestBuilder, run_context: RunContext
 ) -> Outcome | RetryPrompt | None:
-    if output_schema:  # checking one may take a second, which would block the event loop
-        return await asyncio.to_thread(check_reply, turn, output_schema)
-    return check_reply(turn, None)
+    """Decide what follows from the last reply. An answer must pass its schema and validators."""
+    turn, output_schema = run_context.conversation.turn_state, builder.output_schema
+    validators = run_context.validators(builder.agent)
+    if not (output_schema or validators):
+        return check_reply(turn, None)
+    # Checking a schema may take a second, which would block the event loop.
+    answer = await asyncio.to_thread(check_reply, turn, output_schema)
+    if not isinstance(answer, Outcome) or answer.error:
+        return answer
+    context = run_context.tool_context(builder.agent, ValidatorContext)
+    context.last_attempt = turn.retries >= MAX_RETRIES
+    try:
+        answer = await validate(answer, validators, output_schema, context)
+    except OutputError as error:
+        fault = f"was not accepted: {str(error).removesuffix('.')}"
+        return send_back(turn, fault, "Give the whole answer again.", final=False)
+    if not run_context.constraints.quiet:  # so far it has streamed only as a draft
+        run_context.emit(TextDelta(answer.text))
+    return answer
 
 
 def _check_limits(agent: AgentSpec, run_context: RunContext) -> Outcome | None:

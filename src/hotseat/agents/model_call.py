@@ -43,6 +43,7 @@ async def call_model(
     reply.
     """
     parts: list[str] = []
+    is_draft = request.schema is not None or run_context.validators(builder.agent)
 
     def forward(event: ModelEvent) -> None:
         if isinstance(event, TextDelta):
@@ -51,7 +52,7 @@ async def call_model(
             parts.clear()
         if isinstance(event, RunWarned):
             run_context.warn_once(event.text)
-        elif isinstance(event, TextDelta) and request.schema is not None:
+        elif isinstance(event, TextDelta) and is_draft:
             run_context.emit(DraftDelta(event.text))
         else:
             run_context.emit(event)

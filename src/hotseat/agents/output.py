@@ -54,6 +54,11 @@ class OutputSchema:
             raise ValueError(fault)
         return value
 
+    def write(self, value: object) -> str:
+        """A value as the JSON of an answer."""
+        adapter = self._adapter or TypeAdapter(Any)
+        return adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False).decode()
+
     def fits(self, text: str) -> bool:
         try:
             self.read(text)

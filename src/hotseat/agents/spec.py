@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.settings import AgentSettings
 from hotseat.agents.toolset import Toolset
+from hotseat.agents.validators import Validator
 from hotseat.agents.world_state import Facts
 from hotseat.core.model import Model, Sampling
 from hotseat.prompt.skills import Skill
@@ -31,6 +32,7 @@ class AgentSpec:
     skills: dict[str, Skill]
     facts: Facts | None
     output_schema: OutputSchema | None
+    validators: tuple[Validator, ...]
     toolset: Toolset
 
     def without_fallbacks(self) -> "AgentSpec":

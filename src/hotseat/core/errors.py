@@ -35,7 +35,10 @@ class ToolsUnsupportedError(InputError):
 
 
 class OutputError(HotseatError):
-    """The model kept replying with nothing, or with something that does not fit the schema."""
+    """The model kept replying with nothing, or with something that will not do.
+
+    Raised in a validator, it sends the answer back to the model with its message as the reason.
+    """
 
 
 class StoppedError(HotseatError):

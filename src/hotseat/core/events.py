@@ -168,7 +168,7 @@ class ReasoningDelta(_Envelope):
 
 @dataclass(frozen=True)
 class DraftDelta(_Envelope):
-    """More of a reply that has yet to pass its schema. If it does, it follows as a `TextDelta`."""
+    """More of a reply that has yet to be validated. If it passes, it follows as a `TextDelta`."""
 
     type = "draft_delta"
     text: str

@@ -269,7 +269,10 @@ class MemberTurns:
         )
         outer = self._run_context.constraints
         constraints = replace(
-            outer, quiet=step.aside, concurrent=outer.concurrent or len(self._tasks) > 1
+            outer,
+            quiet=step.aside,
+            decides=bool(step.aside or step.schema or (step.final and outer.decides)),
+            concurrent=outer.concurrent or len(self._tasks) > 1,
         )
         run_context = self._run_context.child(
             name, session, output_schema=output_schema, constraints=constraints

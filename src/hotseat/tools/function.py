@@ -152,6 +152,24 @@ class _Signature:
         return as_text(await result if inspect.isawaitable(result) else result)
 
 
+def with_context(function: Function, argument: object, context: ToolContext) -> Callable[[], Any]:
+    """The call of a user's function on an argument, and on the context too if it needs a second."""
+    return partial(function, *([argument] if accepts(function, 1) else [argument, context]))
+
+
+def accepts(function: object, count: int) -> bool:
+    """Whether something is a function that can be called with `count` arguments."""
+    if not callable(function):
+        return False
+    try:
+        inspect.signature(function).bind(*range(count))
+    except ValueError:  # some built-ins have no signature
+        return True
+    except TypeError:
+        return False
+    return True
+
+
 def as_text(result: object) -> str:
     """Convert a tool's return value to the text that the model reads."""
     if result is None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from hotseat.core.errors import InputError, ToolError
+from hotseat.core.errors import HotseatError, InputError, ToolError
 from hotseat.core.messages import Json
 from hotseat.sessions.session import Session
 from hotseat.tools.result_limits import ResultBudget, ResultLimit
@@ -122,6 +122,8 @@ class ToolContext:
         Until there is an answer the run pauses. The tool is later run again from its start, so ask
         before doing anything that must not happen twice.
         """
+        if self.run_id and not self.call_id:
+            raise HotseatError("only a tool can ask a person, since only a call can be paused")
         if not self._answers:
             raise Question(str(question))
         return self._answers.popleft()

@@ -1,0 +1,121 @@
+import threading
+
+import pytest
+from pydantic import BaseModel, Field
+
+from hotseat import (
+    Agent,
+    DraftDelta,
+    FinishReason,
+    InputError,
+    Moderated,
+    OutputError,
+    Team,
+    TextDelta,
+    ToolCall,
+    ValidatorContext,
+)
+from hotseat.testing import ScriptedModel
+
+
+class Price(BaseModel):
+    euros: int = Field(alias="EUR")
+
+
+def polite(answer: str) -> None:
+    if "please" not in answer:
+        raise OutputError("it must say please")
+
+
+async def affordable(price: Price) -> None:
+    if price.euros > 10:
+        raise OutputError(f"{price.euros} is over 10")
+
+
+async def test_a_text_is_sent_back_with_the_reason_and_streams_as_a_draft_until_it_passes():
+    events = []
+    with ScriptedModel("Go", "Go please") as model:
+        result = await Agent("a", model, validator=polite).run("Ask", on_event=events.append)
+    assert result.output == "Go please"
+    first, second = (request.messages for request in model.requests)
+    assert second[: len(first)] == first
+    assert "it must say please" in second[-1].content
+    assert [e.text for e in events if isinstance(e, TextDelta)] == ["Go please"]
+    assert "".join(e.text for e in events if isinstance(e, DraftDelta)) == "GoGo please"
+
+
+async def test_the_schema_and_the_validator_share_the_retries():
+    with ScriptedModel("cheap", '{"EUR": 50}', '{"EUR": 40}') as model:
+        result = await Agent("a", model, output=Price, validator=affordable).run("Price?")
+    assert (result.finish_reason, result.text) == (FinishReason.FAILED, "")
+    with pytest.raises(OutputError, match=r"after 3 attempts.*40 is over 10"):
+        _ = result.output
+
+
+async def test_a_validator_may_settle_for_a_changed_answer_on_the_last_attempt():
+    def marked(answer: str, context: ValidatorContext) -> str:
+        if not context.last_attempt:
+            raise OutputError("no source")
+        return f"{answer} (unchecked by {context.agent})"
+
+    with ScriptedModel("A", "B", "C") as model:
+        result = await Agent("a", model, validator=marked).run("Go")
+    assert result.output == result.text == "C (unchecked by a)"
+    assert result.session.messages[-1].content == "C"
+
+
+async def test_a_changed_value_reaches_a_team():
+    model = ScriptedModel('{"EUR": 50}')
+    agent = Agent("a", model, output=Price, validator=lambda price: Price(EUR=10))
+    assert (await Team("t", [agent]).run("Price?")).output == {"a": Price(EUR=10)}
+
+
+@pytest.mark.parametrize(("output", "reply"), [(None, "Go"), (Price, '{"EUR": 5}')])
+async def test_a_validator_that_returns_false_does_not_pass_the_answer(output, reply):
+    agent = Agent("a", ScriptedModel(reply), output=output, validator=lambda answer: False)
+    with pytest.raises(TypeError, match="raise OutputError to send it back"):
+        _ = (await agent.run("Go")).output
+
+
+async def test_a_validator_that_breaks_fails_the_run_and_a_resume_checks_the_same_answer():
+    faults = [ConnectionError("down")]
+
+    def check(answer):
+        assert threading.current_thread() is not threading.main_thread()
+        if faults:
+            raise faults.pop()
+
+    with ScriptedModel("Go") as model:
+        agent = Agent("a", model, validator=check)
+        failed = await agent.run("Ask")
+        assert isinstance(failed.error, ConnectionError)
+        assert (await agent.run(session=failed.session)).output == "Go"
+
+
+async def test_the_model_may_call_a_tool_to_mend_its_answer():
+    def manners() -> str:
+        return "Say please."
+
+    with ScriptedModel("Go", ToolCall("manners", {}), "Go please") as model:
+        result = await Agent("a", model, tools=[manners], validator=polite).run("Ask")
+    assert (result.output, model.requests[1].tool_choice) == ("Go please", "auto")
+
+
+async def test_a_moderators_choice_of_speaker_is_not_validated():
+    seen = []
+    chair = Agent("chair", ScriptedModel('{"next": "a"}', "Closed"), validator=seen.append)
+    members = [chair, Agent("a", ScriptedModel("Yes")), Agent("b", ScriptedModel())]
+    result = await Team("t", members, mode=Moderated("chair")).run("Talk", rounds=1)
+    assert [answer.speaker for answer in result.answers][:1] == ["a"]
+    assert '{"next": "a"}' not in seen and {"next": "a"} not in seen
+
+
+@pytest.mark.parametrize("validator", ["polite", lambda: None, lambda a, b, c: None])
+def test_what_cannot_be_called_with_an_answer_is_refused(validator):
+    with pytest.raises(InputError, match="`validator` must be a function"):
+        Agent("a", ScriptedModel(), validator=validator)
+
+
+async def test_a_validator_cannot_ask_a_person():
+    agent = Agent("a", ScriptedModel("Go"), validator=lambda answer, context: context.ask("OK?"))
+    assert "only a tool can ask" in str((await agent.run("Ask")).error)
