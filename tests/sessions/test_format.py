@@ -72,6 +72,8 @@ ADDED_IN_FORMAT_2 = {
     "ModelReply": {"model": ""},
     "CallStarted": {"read_only": False},
     "FilesRestored": {"redoes": ""},
+    "Passage": {"is_note": False},
+    "PassagesFound": {"call_id": ""},
 }
 WORDS = {
     "system user assistant tool",

@@ -11,6 +11,7 @@ from typing import Any, Literal, cast
 from hotseat.core.events import FinishReason, Usage
 from hotseat.core.messages import Json, Message
 from hotseat.prompt.attachments import Attachment
+from hotseat.prompt.passages import Passage
 
 Visibility = Literal["all", "last_step", "none"]
 Awaited = Literal["approval", "answer", "sub_agent"]
@@ -239,6 +240,18 @@ class WorldUpdate:
 
 
 @dataclass(frozen=True, slots=True)
+class PassagesFound:
+    """The passages that a search found, as the model got them.
+
+    With a `call_id` they are in that call's result. Otherwise they are shown before the turn's
+    prompt, and are no part of the history.
+    """
+
+    passages: tuple[Passage, ...]
+    call_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class CompactionPlan:
     """A model is now shown the `pinned` messages, a `summary`, and all from number `start`.
     Long results before number `shrunk` are only pointed to."""
@@ -325,6 +338,7 @@ Entry = (
     | MessagesAdded
     | HistoryReplaced
     | WorldUpdate
+    | PassagesFound
     | CompactionPlan
     | Artifact
     | StatePatch

@@ -11,6 +11,7 @@ from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
 from hotseat.core.settings import first_fault
 from hotseat.prompt.layout import closing_message
+from hotseat.prompt.passages import Passage
 from hotseat.sessions.entries import (
     Answer,
     CallResult,
@@ -21,6 +22,7 @@ from hotseat.sessions.entries import (
     MessagesAdded,
     ModelReply,
     PartialReply,
+    PassagesFound,
     RetryPrompt,
     StepStarted,
     UserInput,
@@ -54,7 +56,8 @@ class History:
     """A conversation's messages, built up entry by entry. A message's number is its index.
 
     `inputs` has the numbers of the messages that began turns, and `instructions` of those that give
-    a role. `notes` has world updates, by the number of the message that they go with.
+    a role. `notes` has world updates, by the number of the message that they go with, and
+    `passages` likewise has those that were supplied unasked.
 
     `interrupted` has the last turn's unfinished replies, by speaker. They join the messages only
     with the next input, since a resume asks for them again.
@@ -74,6 +77,7 @@ class History:
         self.unfinished: list[int] = []  # an earlier one that has had no answer since
         self.instructions: list[int] = []
         self.notes: dict[int, list[WorldUpdate]] = {}
+        self.passages: dict[int, list[Passage]] = {}
         self.closed: list[ClosedTurn] = []
         self.interrupted: dict[str, Message] = {}
         self.compacted = CompactionPlan()
@@ -106,6 +110,8 @@ class History:
                 self._record_input(entry.speaker, is_task=not entry.follows)
             case WorldUpdate():
                 self.notes.setdefault(self._last_number(), []).append(entry)
+            case PassagesFound(passages, call_id="") if passages:
+                self.passages.setdefault(self._last_number(), []).extend(passages)
             case CompactionPlan():
                 self.compacted = entry
             case ModelReply(message):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hotseat.core.messages import Message
-from hotseat.sessions.entries import CompactionPlan, WorldUpdate
+from hotseat.prompt.passages import passages_text
+from hotseat.sessions.entries import CompactionPlan
 from hotseat.sessions.history import History
 
 Strategy = Literal["auto", "none", "sliding_window", "drop_middle", "summarise"]
@@ -36,8 +37,10 @@ def visible_messages(
         message = messages[at]
         if at < plan.shrunk and message.role == "tool" and len(message.content) > _WORTH_ELIDING:
             message = replace(message, content=f"[Left out to save room: load_message {at}]")
+        if at in history.passages:
+            message = _led_by(message, passages_text(history.passages[at]))
         for note in history.notes.get(at, ()):
-            message = _with_note(message, note)
+            message = (_led_by if note.leads else _followed_by)(message, note.text)
         return _followed_by(message, insertions.after[at]) if at in insertions.after else message
 
     # A prompt that stays when the rest of its turn is left out must still be shown as closed.
@@ -99,12 +102,10 @@ def _gap(plan: CompactionPlan, can_load: bool) -> str:
     return f"[Earlier messages are left out to save room.{how}]{summary}"
 
 
-def _with_note(message: Message, note: WorldUpdate) -> Message:
-    """Add facts to a message. Those that lead go between the shared part and the prompt."""
-    if not note.leads:
-        return _followed_by(message, note.text)
+def _led_by(message: Message, text: str) -> Message:
+    """Put a text between the shared part of a message and its prompt."""
     at = max(message.breakpoints, default=0)
-    parts = message.content[:at], note.text, message.content[at:].lstrip("\n")
+    parts = message.content[:at], text, message.content[at:].lstrip("\n")
     return replace(message, content="\n\n".join(filter(None, parts)))
 
 
