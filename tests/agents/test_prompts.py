@@ -115,7 +115,7 @@ def skills(save):
     for name in ("old", "mid", "new"):
         about = f"description: >\n  For {name}\n  things."
         head = f"---\nname: {name}\n{about}\nallowed-tools: fetch\n---\n"
-        folder = save(f"skills/{name}/SKILL.md", head + f"BODY{name}\n" + "rule " * 50).parent
+        folder = save(f"skills/{name}/SKILL.md", head + f"BODY{name}\n" + "rule " * 35).parent
     save("skills/new/forms.md", "A form\n")
     return folder.parent
 
@@ -161,18 +161,12 @@ async def test_after_a_compaction_skills_come_back_newest_first_within_a_budget(
     assert bodies == back
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("No front matter", "must begin with"),
-        ("---\nname: a\n---\n", "needs a `description`"),
-        ("---\nname: a b\ndescription: c\n---\n", "`name` must be"),
-        ("---\ndescription: Use: when\n---\n", "quote a value"),
-    ],
-)
-def test_a_faulty_skill_is_an_error_at_start_up(save, text, message):
-    with pytest.raises(InputError, match=message):
-        Agent("a", ScriptedModel(), skills=save("s/SKILL.md", text).parent)
+async def test_a_skill_that_only_the_user_may_activate_is_not_offered(skills, save):
+    matter = "description: Ship it.\ndisable-model-invocation: true"
+    save("skills/deploy/SKILL.md", f"---\n{matter}\n---\nBODYdeploy")
+    request = await first_request(skills=[skills])
+    assert "deploy" not in repr(request)
+    assert "BODYdeploy" in text_of(await first_request(skills=[skills], active_skills="deploy"))
 
 
 async def recall(folder, query):

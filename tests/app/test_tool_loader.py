@@ -212,7 +212,8 @@ async def reaching(load, text, names, use, **files):
     return sorted({names[index // 2] for index, (ok, _) in enumerate(done) if ok})
 
 
-async def test_the_secrets_that_a_configuration_names_are_hidden(load):
+@pytest.mark.parametrize("root", ["servers", None])
+async def test_the_secrets_that_a_configuration_names_are_hidden(load, root):
     servers = {
         "on": {"command": "x", "envFile": "${workspaceFolder}/one"},
         "off": {"command": "x", "env_file": "two", "disabled": True},
@@ -227,7 +228,7 @@ async def test_the_secrets_that_a_configuration_names_are_hidden(load):
     """
     files = dict.fromkeys(["one", "two", "three", "four", "five", "cert", "tls"], "A=1")
     names = [*files, "servers.json", "hotseat.toml"]
-    files["servers_json"] = json.dumps({"servers": servers})
+    files["servers_json"] = json.dumps({root: servers} if root else servers)
     reached = await reaching(load, text, names, "read", **files)
     assert reached == ["cert", "four", "hotseat.toml", "servers.json"]
 

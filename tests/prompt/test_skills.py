@@ -1,8 +1,6 @@
-"""A skill's file may come from anyone: it is read or refused, within bounds."""
+"""A skill's file may come from anyone: it is read or skipped, within bounds."""
 
 import os
-import tracemalloc
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -48,7 +46,7 @@ def test_any_file_is_a_skill_that_can_be_sent_or_an_error_that_names_it(data):
         assert str(FILE) in str(error)
     else:
         assert b"\0" not in f"{skill.description}{skill.instructions}".encode()
-        assert 0 < len(skill.description.splitlines()[0]) == len(skill.description) <= 1024
+        assert 0 < len(skill.description.splitlines()[0]) == len(skill.description)
 
 
 @given(
@@ -63,45 +61,105 @@ def test_a_name_and_a_description_come_back_in_any_style(name, words, style):
     assert (skill.name, skill.description, skill.body) == (*fields.values(), "Body")
 
 
-def test_aliases_are_never_expanded():
-    levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 40)]
-    bomb = "\n".join(["l0: &l0 text", *levels, "? *l39\n: key"])
-    parse_skill(front("description: Loads the parser."), FILE)
-    tracemalloc.start()
-    try:
-        assert parse_skill(front(f"{bomb}\ndescription: *l0"), FILE).description == "text"
-        with suppress(InputError):
-            parse_skill(front(f"{bomb}\ndescription: *l39"), FILE)
-        assert tracemalloc.get_traced_memory()[1] < 1 << 20
-    finally:
-        tracemalloc.stop()
+@pytest.mark.parametrize(
+    ("matter", "description"),
+    [
+        ("description: " + "word " * 300, " ".join(["word"] * 300)),
+        ("description: Use when: asked", "Use when: asked"),
+        ("description: Fix issue #12 in C# code", "Fix issue #12 in C# code"),
+        ("description: One\n  two: three #4\n# why\nlicense: MIT", "One two: three #4"),
+        ("description: See\nhttps://example.org/a", "See https://example.org/a"),
+        ("description:\n  Begins below: here", "Begins below: here"),
+        ("description: [Beta] *Fast* & `sure`", "[Beta] *Fast* & `sure`"),
+        ('description: "Quoted: #1" # why', "Quoted: #1"),
+        ('description: "Say "hi" in C:\\dir"', 'Say "hi" in C:\\dir'),
+        ('description: "Review" or "audit" code: both', '"Review" or "audit" code: both'),
+        ("description: 'It's yours'", "It's yours"),
+        ("description: |\n\tBy\n\ttabs", "By tabs"),
+        ("description: >-\n  One\n  # two\n\n  name: three", "One # two name: three"),
+        ("argument-hint: [a] [b: c]\ndescription: d\nmetadata:\n  description: e", "d"),
+        ("  Description: Indented\n  version: 1", "Indented"),
+        ("a: &a [x, x]\nb: [*a, *a]\n" + "- " * 5000 + "\ndescription: d", "d"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_front_matter_that_other_clients_load_is_read_whole(matter, description):
+    assert parse_skill(front(matter), FILE).description == description
 
 
 @pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (front("- " * 5000 + "b"), "nested too deeply"),
-        (front("a: b\n" * 4000), "over 16,384 characters"),
-        (front("description: a\nDescription: b"), "`description` is set twice"),
-        (b"\n" + front("name: a\ndescription: Use: when"), "line 4: mapping values"),
-        (front("description: a").decode().encode("utf-16"), "not UTF-8"),
-    ],
-    ids=["deep", "long", "twice", "colon", "utf-16"],
+    ("typed", "name"),
+    [("Writing Rules", "Writing Rules"), ("kit:plan # why", "kit:plan"), ("", "folder")],
 )
-def test_a_refusal_says_why(data, message):
-    with pytest.raises(InputError, match=message):
-        parse_skill(data, FILE)
+def test_a_name_need_not_follow_the_specification(typed, name):
+    data = b"<!-- generated -->\n" + front(f"name: {typed}\ndescription: d")
+    assert parse_skill(data, FILE).name == name
 
 
-def test_a_huge_file_and_a_pipe_are_refused_without_being_read(tmp_path):
-    with (tmp_path / "SKILL.md").open("wb") as file:
-        file.truncate(1 << 40)
-    with pytest.raises(InputError, match="larger than 1 MiB"):
-        find_skills([tmp_path])
-    (tmp_path / "SKILL.md").unlink()
-    os.mkfifo(tmp_path / "SKILL.md")
-    with pytest.raises(InputError, match="not a file"):
-        find_skills([tmp_path])
+@pytest.mark.parametrize("start", ["", "---\n---\n", "---\nname: folder\ndescription:\n---\n"])
+def test_the_first_paragraph_stands_in_for_a_description(start, caplog):
+    skill = parse_skill(f"{start}# Title\n\nCount\nwords.\n\nMore".encode(), FILE)
+    assert (skill.name, skill.description) == ("folder", "Count words.")
+    assert "has no `description`" in caplog.text
+
+
+def put_skill(folder, matter="description: d"):
+    folder.mkdir(parents=True)
+    (folder / "SKILL.md").write_bytes(front(matter))
+    return folder / "SKILL.md"
+
+
+def make_huge(file):
+    with file.open("wb") as opened:
+        opened.truncate(1 << 40)
+
+
+def make_link_to_a_key(file):
+    (file.parent / "key").write_text("hunter2")
+    file.symlink_to("key")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "needs a `description`"),
+        (b"---\ndescription: d\nBody", "a line of --- at its end"),
+        (front("description: " + "a" * 20_000), "over 16,384 characters"),
+        (front("description: a\nDescription: b"), "`description` is set twice"),
+        (front("name: a\ndescription: d"), "has the name `a`, as"),
+        (b"\0\xff", "UTF-8"),
+        (make_huge, "larger than 1 MiB"),
+        (os.mkfifo, "not a file"),
+        (lambda file: file.symlink_to("gone"), "No such file"),
+        (make_link_to_a_key, "needs a `description`"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_skill_that_cannot_be_read_is_skipped_with_the_cause(tmp_path, caplog, content, cause):
+    _, bad, _ = (put_skill(tmp_path / name) for name in "abc")
+    bad.unlink()
+    content(bad) if callable(content) else bad.write_bytes(content)
+    assert [*find_skills([tmp_path])] == ["a", "c"]
+    [warning] = caplog.messages
+    assert "skipped" in warning
+    assert str(bad) in warning
+    assert cause in warning
+
+
+def test_skills_are_found_in_nested_and_linked_folders(tmp_path, caplog):
+    for path in ("all/a", "all/a/example", "all/.system/b", "all/node_modules/no", "other/c"):
+        put_skill(tmp_path / path)
+    for name, target in {"c": "../other/c", "loop": ".", "broken": "../gone"}.items():
+        (tmp_path / "all" / name).symlink_to(target)
+    assert [*find_skills([tmp_path / "all", tmp_path / "other"])] == ["a", "b", "c"]
+    assert ["all/broken" in warning for warning in caplog.messages] == [True]
+
+
+def test_the_variables_for_its_folders_are_filled_in(tmp_path):
+    file = put_skill(tmp_path / "skills/a")
+    (tmp_path / ".claude-plugin").mkdir()
+    data = front("description: d") + b" ${CLAUDE_SKILL_DIR} {baseDir} ${CLAUDE_PLUGIN_ROOT} ${A}"
+    assert parse_skill(data, file).body == f"Body {file.parent} {file.parent} {tmp_path} ${{A}}"
 
 
 def test_the_working_folder_can_be_a_skill_and_a_missing_one_is_named(tmp_path, monkeypatch):

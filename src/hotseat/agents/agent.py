@@ -82,7 +82,7 @@ class Agent(Runnable):
             raise InputError("`validator` must be a function of an answer, and perhaps a context")
         models = (model, *fallbacks)
         router = _router(models, own)
-        skills = find_skills(expanded(folder) for folder in own.skills)
+        skills = _usable_skills(own)
         role = _role(name, own)
         text = "\n\n".join(filter(None, (role, *_initial_skills(skills, own.active_skills))))
         notes = memory_tools(expanded(own.memory).absolute()) if own.memory else []
@@ -213,6 +213,16 @@ def _role(name: str, settings: AgentSettings) -> str:
     files = (expanded(file) for file in settings.prompt_files)
     rendered = render_templates(files, agent=name, description=settings.description)
     return "\n\n".join(filter(None, (*rendered, settings.instructions)))
+
+
+def _usable_skills(settings: AgentSettings) -> dict[str, Skill]:
+    """The skills that the model may activate, and those that the user has."""
+    found = find_skills(map(expanded, settings.skills))
+    return {
+        name: skill
+        for name, skill in found.items()
+        if skill.offered or name in settings.active_skills
+    }
 
 
 def _initial_skills(skills: dict[str, Skill], active: Sequence[str]) -> Iterator[str]:

@@ -52,6 +52,7 @@ class ToolExecutor:
     ) -> None:
         self._toolset = builder.agent.toolset
         self._settings = builder.agent.settings
+        self._skill_folders = [skill.folder for skill in builder.agent.skills.values()]
         self._toolbox = builder.toolbox
         self._run_context = run_context
         self._states = states
@@ -130,9 +131,10 @@ class ToolExecutor:
         if isolated := is_isolated(tool, self._settings.sandbox):
             check_isolable(tool)
             await self._toolset.workspace.check_sandbox()
+        workspace = self._toolset.workspace._with_skills(self._skill_folders)
         return tool, CallContext(
             self._toolbox.result_budget(len(self._states)),
-            self._toolset.workspace._with_protected(self._run_context.constraints.protected),
+            workspace._with_protected(self._run_context.constraints.protected),
             isolated=isolated or confines_commands(tool, self._settings.sandbox),
             session=self._run_context.session,
             call_id=call.id,

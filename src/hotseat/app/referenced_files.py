@@ -1,7 +1,6 @@
 """Finds the files that an mcp.json and a configuration's scripts refer to, without running them."""
 
 import ast
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -10,12 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import json5
-
 from hotseat.core.errors import InputError
 from hotseat.core.home import expanded
-from hotseat.core.text import read_file
-from hotseat.tools.mcp.variables import Variables
+from hotseat.tools.mcp.config import McpFile
 from hotseat.tools.sandbox.secrets import read_start
 
 _MAX_SCRIPT_BYTES = 1 << 20
@@ -32,19 +28,10 @@ class McpFiles:
     def __init__(self, file: Path, folder: Path) -> None:
         self.env_files: list[Path] = []
         self.modules: list[Path] = []  # those that `python -m` would take from a working folder
-        try:
-            document = json.loads(text := read_file(file))
-        except ValueError:
-            document = json5.loads(text)
-        defaults = {
-            str(one["id"]): str(one["default"])
-            for one in document.get("inputs") or ()
-            if one.get("default") is not None
-        }
-        self._variables = Variables(folder, defaults)
-        for table in (document.get(key, {}) for key in ("mcpServers", "servers")):
-            for entry in (entry for entry in table.values() if isinstance(entry, dict)):
-                self._add({re.sub("[-_$]", "", key.lower()): entry[key] for key in entry}, folder)
+        parsed = McpFile(file, folder)
+        self._variables = parsed.variables
+        for entry in parsed.entries.values():
+            self._add(entry, folder)
 
     def _add(self, entry: dict[str, Any], folder: Path) -> None:
         if name := self._expand(entry.get("envfile")):

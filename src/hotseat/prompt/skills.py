@@ -1,49 +1,72 @@
-"""Skills in the Agent Skills format: a folder with a SKILL.md that begins with YAML."""
+"""Skills in the Agent Skills format: a folder with a SKILL.md that begins with front matter."""
 
+# os.path's tests return False where Path's raise, as in a folder that cannot be entered.
+# ruff: noqa: PTH112, PTH113, PTH114
+
+import logging
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import dedent
 
 from hotseat.core.errors import InputError
 from hotseat.core.text import decode, one_line
 
+log = logging.getLogger(__name__)
+
 ACTIVATE = "activate_skill"
 
 _MAX_FILE_BYTES = 1 << 20
-_MAX_FRONT_MATTER = 16_384  # characters: the YAML parser is slow, and more so as it nests
+_MAX_NAME = 256
+_MAX_FIELD = 16_384  # characters: the YAML parser is slow
+_MAX_FIRST_PARAGRAPH = 1024
+_MAX_DEPTH = 4
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # YAML escapes can produce these
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)(.*)", re.DOTALL)
+_OPENING = re.compile(r"\s*+(?:<!--(?>.*?-->)\s*+)*+---[ \t]*\n", re.DOTALL)
+_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_KEY = re.compile(r"""^["']?([\w.-]++)["']?[ \t]*+:(?!//)""", re.MULTILINE)
+_OWN_FOLDER = re.compile(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}")
 
 
 @dataclass(frozen=True)
 class Skill:
     """A skill: instructions that a model can ask for by name, and a folder of files.
 
-    Only the name and description are read from its front matter, so `allowed-tools` allows nothing.
+    One that is not `offered` is never listed for the model, so only the user can activate it.
     """
 
     name: str
     description: str
     body: str
     folder: Path
+    offered: bool = True
 
     @property
     def instructions(self) -> str:
         """The text that is added to the prompt while the skill is active."""
-        return f"Instructions of the skill {self.name}:\n{self.body}"
+        return (
+            f"Instructions of the skill {self.name}. Its own files are in {self.folder}, which is "
+            f"read-only. Run its scripts by their full paths.\n{self.body}"
+        )
 
 
 def find_skills(folders: Iterable[Path]) -> dict[str, Skill]:
-    """Read the skills in these folders, sorted by name. Each folder is a skill, or holds some."""
+    """Read the skills in these folders, sorted by name. Each folder is a skill, or holds some.
+
+    A skill that cannot be read, or whose name an earlier one has, is skipped with a warning.
+    """
     skills: dict[str, Skill] = {}
-    for folder in folders:
-        for skill in map(_read, skill_files(folder)):
+    for file in [file for folder in folders for file in skill_files(folder)]:
+        try:
+            skill = _read(file)
             if (first := skills.setdefault(skill.name, skill)).folder != skill.folder:
-                raise InputError(
-                    f"{first.folder} and {skill.folder} are both the skill {skill.name}"
-                )
+                raise InputError(f"{file} has the name `{skill.name}`, as {first.folder} does")
+        except InputError as error:
+            log.warning("a skill is skipped: %s", error)
     return dict(sorted(skills.items()))
 
 
@@ -59,72 +82,110 @@ def parse_skill(data: bytes, file: Path) -> Skill:
     """Parse the bytes of a SKILL.md, whose path is `file`."""
     if len(data) > _MAX_FILE_BYTES:
         raise InputError(f"{file} is larger than 1 MiB: move the details to files beside it")
-    if not (parts := _FRONT_MATTER.match(text := decode(data, str(file)))):
-        raise InputError(f"{file} must begin with `name` and `description` between lines of ---")
-    if len(parts[1]) > _MAX_FRONT_MATTER:
-        raise InputError(f"{file}: the front matter is over {_MAX_FRONT_MATTER:,} characters")
-    fields = _fields(parts[1], file, text.count("\n", 0, parts.start(1)) + 1)
+    front_matter, body = _split(decode(data, str(file)), file)
     folder = file.parent.resolve()
-    name = fields.get("name", file.parent.name or folder.name)
-    description = one_line(fields.get("description", ""))
-    if not re.fullmatch(r"[\w-]{1,64}", name):
-        raise InputError(f"{file}: `name` must be up to 64 letters, digits and hyphens")
-    if not 0 < len(description) <= 1024 or _UNPRINTABLE.search(description):
-        raise InputError(f"{file} needs a `description` of up to 1,024 printable characters")
-    return Skill(name, description, parts[2].strip(), folder)
+    name = _field("name", front_matter, file).partition(" #")[0]
+    if len(name := name or _printable(file.parent.name or folder.name)) > _MAX_NAME:
+        raise InputError(f"{file}: `name` is over {_MAX_NAME} characters")
+    if not (description := _field("description", front_matter, file)):
+        # A link may lead to any file, such as a key, and only a description marks it as a skill.
+        if os.path.islink(file) or not (description := _first_paragraph(body)):
+            raise InputError(f"{file} needs a `description` between lines of ---")
+        log.warning("%s has no `description`, so its first paragraph is used", file)
+    manual = _field("disable-model-invocation", front_matter, file).lower().startswith("true")
+    return Skill(name, description, _with_folders(body, folder), folder, offered=not manual)
 
 
-def skill_files(folder: Path) -> list[Path]:
-    """The SKILL.md of a folder, or else those of the folders just inside it."""
-    try:
-        entries = sorted(folder.iterdir())
-        inside = (file for one in entries if one.is_dir() for file in sorted(one.iterdir()))
-        found = [*filter(_is_skill_file, entries)] or [*filter(_is_skill_file, inside)]
-    except OSError as error:
-        raise InputError(f"cannot list the skills in {error.filename}: {error.strerror}") from error
+def skill_files(root: Path) -> list[Path]:
+    """The SKILL.md of a folder, or else those of the folders below it, the nearest first."""
+    found, seen, queue = [], set(), deque([(root, 0)])
+    while queue:
+        folder, depth = queue.popleft()
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(folder.iterdir())
+        except OSError as error:
+            if not depth:
+                raise InputError(f"cannot list the skills in {root}: {error.strerror}") from error
+            entries = [folder / "SKILL.md"]  # reading it gives the warning
+        if files := [entry for entry in entries if entry.name.lower() == "skill.md"]:
+            found.append(files[0])
+        elif depth < _MAX_DEPTH:
+            queue += [(entry, depth + 1) for entry in entries if _may_hold_skills(entry)]
     if not found:
-        raise InputError(f"there is no SKILL.md in {folder}, or in a folder just inside it")
+        raise InputError(f"there is no SKILL.md in {root}, or up to {_MAX_DEPTH} folders below it")
     return found
 
 
-def _is_skill_file(file: Path) -> bool:
-    return file.name.lower() == "skill.md"
+def _may_hold_skills(entry: Path) -> bool:
+    is_broken_link = os.path.islink(entry) and not os.path.isfile(entry)
+    return (os.path.isdir(entry) or is_broken_link) and entry.name not in (".git", "node_modules")
 
 
 def _read(file: Path) -> Skill:
-    if not os.path.isfile(file):  # noqa: PTH113 (a pipe would block, and `Path`'s test can raise)
-        raise InputError(f"{file} is not a file that can be read")
     try:
+        file.stat()
+        if not os.path.isfile(file):  # a pipe would block
+            raise InputError(f"{file} is not a file that can be read")
         with file.open("rb") as opened:
             return parse_skill(opened.read(_MAX_FILE_BYTES + 1), file)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from error
 
 
-def _fields(front_matter: str, file: Path, first_line: int) -> dict[str, str]:
-    """The name and the description in the front matter. A value that is not text is read as empty.
+def _split(text: str, file: Path) -> tuple[str, str]:
+    """The front matter, which may be absent, and the body."""
+    if not (opening := _OPENING.match(text)):
+        return "", text.strip()
+    if not (closing := _CLOSING.search(text, opening.end())):
+        raise InputError(f"{file}: the front matter needs a line of --- at its end")
+    return dedent(text[opening.end() : closing.start()]), text[closing.end() :].strip()
 
-    No value is built from the nodes, so an alias is never expanded, and `no` stays a word.
+
+def _field(key: str, front_matter: str, file: Path) -> str:
+    """The value of one key of the front matter, on one line. Empty if there is none.
+
+    Much published front matter is not valid YAML, so each key is read alone. Only a quoted or a
+    block value is parsed. Any other is taken as typed, with its colons and `#`.
     """
+    _, *parts = _KEY.split(front_matter)
+    values = [
+        text for name, text in zip(parts[::2], parts[1::2], strict=True) if name.lower() == key
+    ]
+    if len(values) > 1:
+        raise InputError(f"{file}: `{key}` is set twice")
+    value = re.sub(r"\n#.*", "", "".join(values)).strip()
+    if len(value) > _MAX_FIELD:
+        raise InputError(f"{file}: `{key}` is over {_MAX_FIELD:,} characters")
+    return _printable(_unquoted(value) if value.startswith(("'", '"', "|", ">")) else value)
+
+
+def _unquoted(value: str) -> str:
+    """The text of a quoted or block scalar. One that is not valid YAML loses its delimiters."""
     import yaml
 
-    try:
-        root = yaml.compose(front_matter, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-        advice = "quote a value that holds a colon"
-        raise InputError(f"{file}, line {line}: {error.problem}; {advice}") from None
-    except RecursionError:
-        raise InputError(f"{file}: the front matter is nested too deeply") from None
-    except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two from a bad number
-        raise InputError(f"{file}: the front matter is not YAML: {one_line(str(error))}") from None
-    if not isinstance(root, yaml.MappingNode):
-        return {}
-    fields: dict[str, str] = {}
-    for key, value in root.value:
-        name = key.value.lower() if isinstance(key, yaml.ScalarNode) else ""
-        if name in fields:
-            raise InputError(f"{file}: `{name}` is set twice")
-        if name in ("name", "description"):
-            fields[name] = value.value if isinstance(value, yaml.ScalarNode) else ""
-    return fields
+    with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):  # from an escape
+        if isinstance(text := yaml.load(f"key: {value}", yaml.BaseLoader)["key"], str):
+            return text
+    return re.sub(r"""(?s)\A(?:[|>][-+]?[ \t]*\n|(["'])(.*)\1\Z)""", r"\2", value)
+
+
+def _first_paragraph(body: str) -> str:
+    """The start of a body's first paragraph of prose, or else of its first heading."""
+    prose = re.sub(r"(?m)^#.*", "", body).strip() or body.lstrip("# ")
+    return _printable(prose.partition("\n\n")[0][:_MAX_FIRST_PARAGRAPH])
+
+
+def _printable(text: str) -> str:
+    return one_line(_UNPRINTABLE.sub(" ", text))
+
+
+def _with_folders(body: str, folder: Path) -> str:
+    """A body with the variables filled in by which other clients name its folder, or a plugin's."""
+    body = _OWN_FOLDER.sub(lambda _: str(folder), body)
+    for plugin in (folder, *folder.parents):
+        if os.path.isdir(plugin / ".claude-plugin"):
+            return body.replace("${CLAUDE_PLUGIN_ROOT}", str(plugin))
+    return body

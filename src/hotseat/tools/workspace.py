@@ -163,6 +163,12 @@ class Workspace:
         wider._policy = self._policy.with_readable(paths)
         return wider
 
+    def _with_skills(self, folders: Sequence[Path]) -> Self:
+        """A workspace like this one, in whose sandbox the scripts of these skills can run."""
+        wider = copy.copy(self)
+        wider._policy = self._policy.with_skills(folders)
+        return wider
+
     def _in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> Self:
         """A workspace like this one in a copy of its folder, which links to some of its paths."""
         moved = copy.copy(self)

@@ -43,6 +43,67 @@ def test_files_of_all_clients_are_read(tmp_path, root, caplog):
     assert not caplog.records
 
 
+@pytest.mark.parametrize(
+    "document",
+    [
+        '{"a": ENTRY}',
+        '{"$schema": "s", "//": "why", "_meta": {"b": 1}, "inputs": [], "a": ENTRY}',
+        '{"mcp_servers": {"_comment": "why", "a": ENTRY}}',
+        '{"context_servers": {"a": ENTRY}, "theme": {"mode": "dark"}}',
+        '{"mcp": {"a": ENTRY}}',
+        '{"mcp": {"inputs": [], "servers": {"a": ENTRY}}}',
+        '{"mcp": {"allowed": ["a"]}, "mcpServers": {"a": ENTRY}, "recommendedCategories": []}',
+        '{"mcpServers": {"a": ENTRY}, "statusLine": {"type": "command", "command": "b"}}',
+    ],
+)
+def test_servers_are_found_wherever_clients_put_them(tmp_path, document, caplog):
+    entry = json.dumps({"command": "run", "title": "A", "note": "n", "_meta": {"b": 1}})
+    assert [server.name for server in load(tmp_path, document.replace("ENTRY", entry))] == ["a"]
+    assert not caplog.records
+
+
+def test_a_server_at_the_top_level_may_have_any_name(tmp_path):
+    servers = load(tmp_path, {"mcp": {"command": "a"}, "command": {"url": "http://127.0.0.1/"}})
+    assert [server.name for server in servers] == ["mcp", "command"]
+
+
+def test_a_server_that_cannot_be_used_is_left_out_with_a_warning(tmp_path, caplog):
+    servers = {"a": TINY, "b": {"type": "http", "url": ""}, "c": {"type": "ws", "url": "ws://c"}}
+    assert [server.name for server in load(tmp_path, {"servers": servers, "d": TINY})] == ["a"]
+    for cause in ("`b` is left out until", "`c` is left out, since", "`d` is ignored: move it"):
+        assert cause in caplog.text
+
+
+async def test_a_plugins_server_starts_from_its_own_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOTSEAT_INPUT_API_KEY", "typed")
+    monkeypatch.setenv("SET", "set")
+    words = ["${CLAUDE_PLUGIN_ROOT}/a", "${CLAUDE_PROJECT_DIR}", "${user_config.api_key}"]
+    entry = {
+        "type": "local",
+        "command": [TINY["command"], *TINY["args"], *words],
+        "environment": {"A": "{env:SET}"},
+        "env_vars": ["SET"],
+    }
+    [server] = load(tmp_path / "plugin", {"a": entry}, workspace=tmp_path)
+    seen = await about(server)
+    assert seen["args"] == [f"{tmp_path}/plugin/a", str(tmp_path), "typed"]
+    assert seen["env"]["A"] == seen["env"]["SET"] == "set"
+
+
+@pytest.mark.parametrize(
+    ("keys", "headers"),
+    [
+        ({"bearer_token_env_var": "SET"}, {"Authorization": "Bearer set"}),
+        ({"http_headers": {"A": "a"}, "env_http_headers": {"B": "SET"}}, {"A": "a", "B": "set"}),
+        ({"bearer_token_env_var": "UNSET", "headers": {"A": "${UNSET:-}"}}, {}),
+    ],
+)
+def test_headers_are_read_as_other_clients_write_them(tmp_path, monkeypatch, keys, headers):
+    monkeypatch.setenv("SET", "set")
+    [server] = load(tmp_path, {"a": {"type": "remote", "httpUrl": "http://127.0.0.1/", **keys}})
+    assert server._definition.target().headers == headers
+
+
 async def test_variables_are_filled_in(tmp_path, monkeypatch):
     monkeypatch.setenv("SET", "${kept}")
     monkeypatch.setenv("HOTSEAT_INPUT_API_KEY", "typed")
@@ -123,7 +184,9 @@ async def test_what_is_missing_matters_only_when_that_server_starts(tmp_path, en
         ('{\n"servers": {\n"a" {}}}', "line 3"),
         ("[]", "should hold an object"),
         ("[" * 100_000, "nested too deeply"),
-        ('{"a": {"command": "a"}}', "no `mcpServers` or `servers`"),
+        ('{"mcpServer": {"a": {"command": "a"}}}', "no servers: put them under `mcpServers`"),
+        ('{"a": {"command": "a"}, "b": {"comand": "b"}}', "server `b`: give either"),
+        ('{"a": {"command": "a", "env_vars": "A"}}', "in `env` or `headers`"),
         ('{"servers": []}', "`servers` should be an object"),
         ('{"servers": {"a": {}, "a": {}}}', "`a` is set twice"),
         ('{"servers": {"a": {"env": {"A": 1,\n/* "A": */ A: 2}}}}', "line 2: `A` is set twice"),
@@ -131,7 +194,7 @@ async def test_what_is_missing_matters_only_when_that_server_starts(tmp_path, en
         ('{"servers": {"a": {"command": "a", "args": "-y"}}}', "args: should be a list"),
         ('{"servers": {"a": {"command": "a", "env": ["A=1"]}}}', "env: should map names"),
         ('{"servers": {"a": {"command": "a", "type": "sse"}}}', "needs a `url`"),
-        ('{"servers": {"a": {"url": "ws://a", "type": "ws"}}}', "'stdio', 'http' or 'sse'"),
+        ('{"servers": {"a": {"url": "http://a", "type": "htp"}}}', "'stdio', 'http' or 'sse'"),
     ],
     ids=lambda value: value[:30],
 )

@@ -202,6 +202,38 @@ async def test_skills_and_notes_give_no_secret(root):
     assert Notes(root).recall(WORD) == "No note matches."
 
 
+@pytest.mark.parametrize("place", ["../elsewhere/skills", "skills"])
+async def test_a_skills_script_runs_with_its_folder_read_only_and_no_secret(root, place):
+    folder = (root / place / "count").resolve()
+    put(folder / "SKILL.md", "---\ndescription: d\n---\nRun scripts/count.sh")
+    put(folder / "scripts/count.sh", '#!/bin/sh\nwc -w < "$1"').chmod(0o755)
+    put(root / "text.txt", "one two three")
+    put(folder / ".env", WORD)
+    put(folder / "assets/deploy", KEY)
+    (folder / "link").symlink_to(put(root.parent / "elsewhere/private.txt", WORD))
+    commands = [
+        f"{folder}/scripts/count.sh text.txt",
+        f"cd {folder}; echo changed > scripts/count.sh; touch new; mv {folder} {folder}2",
+        f"cd {folder}; cat .env assets/deploy link ../../private.txt",
+    ]
+    calls = [call("shell", command=command) for command in commands]
+    model = ScriptedModel(call("activate_skill", name="count"), *calls, "Over", context=100_000)
+    agent = Agent("a", model, tools=["shell"], allow=["*"], skills=[root / place], workspace=root)
+    result = await agent.run("Go")
+    assert f"files are in {folder}," in repr(model.requests[1])
+    assert results(result.session)[1][1].split()[0] == "3"
+    assert "wc -w" in (folder / "scripts/count.sh").read_text()
+    assert not (folder / "new").exists()
+    assert WORD not in repr(model.requests)
+
+
+async def test_a_skill_does_not_bring_a_hidden_folder_into_view(root):
+    folder = put(root / "private/s/SKILL.md", f"---\ndescription: d\n---\n{WORD}").parent
+    workspace = Workspace(root, hide=["private"])._with_skills([folder, root / "gone", root])
+    assert WORD not in await sh(workspace, "cat private/s/SKILL.md; touch new")
+    assert (root / "new").exists()
+
+
 async def test_too_many_secrets_are_refused_with_the_remedy(root):
     for number in range(3000):
         put(root / f"fixtures/{number}.env")

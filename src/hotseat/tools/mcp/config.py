@@ -1,7 +1,8 @@
-"""A reader for mcp.json files, as Claude, Cursor or VS Code write them."""
+"""A reader for mcp.json files, as other clients and their plugins write them."""
 
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,68 +15,162 @@ from hotseat.tools.mcp.variables import Variables
 
 log = logging.getLogger(__name__)
 
-_ROOTS = ("mcpServers", "servers")
-_EDITOR_FOLDERS = (".vscode", ".cursor")
+_ROOTS = ("mcpservers", "servers", "contextservers", "mcp")
+_COMMENT = ("//", "_", "$")
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".claude-plugin")
 _FIELDS = {name.replace("_", ""): name for name in ServerSettings.model_fields} | {
     "type": "transport",
     "transporttype": "transport",
     "serverurl": "url",
+    "httpurl": "url",
+    "httpheaders": "headers",
+    "environment": "env",
+    "startuptimeoutsec": "start_timeout",
+    "tooltimeoutsec": "timeout",
     **dict.fromkeys(["allowedtools", "enabledtools", "tools"], "include_tools"),
     **dict.fromkeys(["blockedtools", "disabledtools"], "exclude_tools"),
 }
 # Other clients' keys that are safe to ignore silently. Any other is ignored with a warning.
 _HARMLESS = {"alwaysallow", "autoapprove", "comment", "description", "dev", "gallery", "name"}
-_HARMLESS |= {"source", "version"}
+_HARMLESS |= {"source", "version", "title", "displayname", "icon", "icons", "note", "notes", "meta"}
 
 
 def read(path: Path, workspace: Path | None) -> list[ServerDefinition]:
     """Read the enabled servers of a file, in the file's order."""
-    text = read_file(path)
-    if not isinstance(document := syntax.parse(text, path), dict):
-        raise InputError(f'{path} should hold an object, as in {{"mcpServers": {{...}}}}')
-    folder = workspace or path.parents[1 if path.parent.name in _EDITOR_FOLDERS else 0]
-    variables = Variables(folder, _input_defaults(document, path))
-    definitions = []
-    for name, entry in _entries(document, path).items():
-        where = f"{path}{syntax.line_of(name, text)}: server `{name}`"
-        settings = _settings(entry, where)
-        if settings.enabled and not settings.disabled:
-            definitions.append(ServerDefinition(name, settings, folder, variables))
-    return definitions
+    return McpFile(path, workspace).definitions()
 
 
-def _entries(document: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The servers' entries by name, from under `mcpServers` and `servers`."""
-    roots = [root for root in _ROOTS if root in document]
-    if document and not roots:
-        raise InputError(f"{path} has no `mcpServers` or `servers`: put the servers under either")
-    entries: dict[str, Any] = {}
-    for root in roots:
-        if not isinstance(table := document[root], dict):
-            raise InputError(f'{path}: `{root}` should be an object, as in {{"NAME": {{...}}}}')
-        for name, entry in table.items():
-            if not name.startswith("//") and entries.setdefault(name, entry) != entry:
-                raise InputError(f"{path}: `mcpServers` and `servers` differ on `{name}`: keep one")
-    return entries
+class McpFile:
+    """A parsed mcp.json: the `variables`, and each server's entry by name, disabled or not.
+
+    The `entries` have our names for the keys of other clients, and are not yet validated.
+    """
+
+    def __init__(self, path: Path, workspace: Path | None) -> None:
+        self._path, self._text = path, read_file(path)
+        if not isinstance(document := syntax.parse(self._text, path), dict):
+            raise InputError(f'{path} should hold an object, as in {{"mcpServers": {{...}}}}')
+        own_folder = path.parents[1 if path.parent.name in _CLIENT_FOLDERS else 0]
+        inputs = _input_defaults(document, path)
+        self.variables = Variables(workspace or own_folder, own_folder, inputs)
+        self._warnings: list[str] = []
+        self.entries = {
+            name: self._respelled(entry, self._where(name))
+            for name, entry in self._raw_entries(document).items()
+        }
+
+    def definitions(self) -> list[ServerDefinition]:
+        """Validate the entries, warn of whatever is ignored, and return the enabled servers."""
+        for warning in self._warnings:
+            log.warning("%s", warning)
+        definitions = []
+        for name, entry in self.entries.items():
+            settings = _settings(entry, self._where(name))
+            if settings and settings.enabled and not settings.disabled:
+                folder = self.variables.folder
+                definitions.append(ServerDefinition(name, settings, folder, self.variables))
+        return definitions
+
+    def _where(self, name: str) -> str:
+        return f"{self._path}{syntax.line_of(name, self._text)}: server `{name}`"
+
+    def _raw_entries(self, document: dict[str, Any]) -> dict[str, Any]:
+        """The entries under a key such as `mcpServers`, or else those at the top level."""
+        tables = dict(_tables(document, self._path))
+        outside = {name: entry for name, entry in document.items() if _is_server(entry)}
+        if not tables:
+            if document.keys() - {"$schema", "inputs"} and not outside:
+                raise InputError(f"{self._path} has no servers: put them under `mcpServers`")
+            objects = (name for name, entry in document.items() if isinstance(entry, dict))
+            return {name: document[name] for name in objects if not name.startswith(_COMMENT)}
+        for name, entry in outside.items():
+            if entry.get("type") != "command":  # as Claude's `statusLine` has
+                root = next(iter(tables))
+                self._warnings.append(f"{self._where(name)} is ignored: move it into `{root}`")
+        entries: dict[str, Any] = {}
+        for table in tables.values():
+            for name, entry in table.items():
+                is_comment = name.startswith("//") or _is_comment(name, entry)
+                if not is_comment and entries.setdefault(name, entry) != entry:
+                    roots = "` and `".join(tables)
+                    raise InputError(f"{self._path}: `{roots}` differ on `{name}`: keep one")
+        return entries
+
+    def _respelled(self, entry: object, where: str) -> dict[str, Any]:
+        """One server's entry, with our names and forms in place of other clients'."""
+        if not isinstance(entry, dict):
+            raise InputError(f"{where} should be an object with a `command` or a `url`")
+        values: dict[str, Any] = {}
+        by_variable: dict[str, Any] = {}
+        for key, value in entry.items():
+            name = _FIELDS.get(folded := _folded(key))
+            unset = value in (None, {}) or (value == [] and name != "include_tools")
+            if unset or folded in _HARMLESS or key.startswith("//"):
+                continue
+            if folded in ("bearertokenenvvar", "envhttpheaders", "envvars"):
+                by_variable[folded] = value
+            elif name is None:
+                self._warnings.append(f"{where}: {key!r} is ignored: {suggest(folded, _FIELDS)}")
+            elif name in values and values[name] != value:
+                raise InputError(f"{where}: `{key}` is set twice")
+            else:
+                values[name] = value
+        if isinstance(values.get("command"), list) and "args" not in values:
+            values["command"], *values["args"] = values["command"]
+        for key, value in by_variable.items():
+            name, table = _from_environment(key, value, where)
+            if isinstance(values.setdefault(name, {}), dict):
+                values[name] = table | values[name]
+        return values
 
 
-def _settings(entry: object, where: str) -> ServerSettings:
-    """Validate one server's entry, accepting other clients' names for its keys."""
-    if not isinstance(entry, dict):
-        raise InputError(f"{where} should be an object with a `command` or a `url`")
-    values: dict[str, object] = {}
-    for key, value in entry.items():
-        folded = re.sub(r"[-_$]", "", key.lower())
-        name = _FIELDS.get(folded)
-        unset = value in (None, {}) or (value == [] and name != "include_tools")
-        if unset or folded in _HARMLESS or key.startswith("//"):
-            continue
-        if name is None:
-            log.warning("%s: %r is ignored: %s", where, key, suggest(folded, _FIELDS))
-        elif name in values and values[name] != value:
-            raise InputError(f"{where}: `{key}` is set twice")
-        else:
-            values[name] = value
+def _folded(key: str) -> str:
+    return re.sub(r"[-_$]", "", key.lower())
+
+
+def _is_comment(name: str, entry: object) -> bool:
+    return name.startswith(_COMMENT) and not isinstance(entry, dict)
+
+
+def _is_server(entry: object) -> bool:
+    return isinstance(entry, dict) and any(
+        _FIELDS.get(_folded(key)) in ("command", "url") and not isinstance(value, dict)
+        for key, value in entry.items()
+    )
+
+
+def _tables(document: dict[str, Any], path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The objects that hold servers, each with its key. VS Code's settings nest one in `mcp`."""
+    roots = {key: table for key, table in document.items() if _folded(key) in _ROOTS}
+    if len(roots) > 1:  # beside `mcpServers`, Gemini CLI's `mcp` holds options
+        roots.pop("mcp", None)
+    for key, table in roots.items():
+        if not isinstance(table, dict):
+            raise InputError(f'{path}: `{key}` should be an object, as in {{"NAME": {{...}}}}')
+        if not _is_server(table):  # or that is a server's name
+            yield from (key == "mcp" and [*_tables(table, path)]) or [(key, table)]
+
+
+def _from_environment(key: str, value: object, where: str) -> tuple[str, dict[str, str]]:
+    """The `headers` or the `env` that stand for one of Codex's keys, which name variables."""
+    match key, value:
+        case "bearertokenenvvar", str():
+            return "headers", {"Authorization": f"Bearer ${{{value}:-}}"}
+        case "envhttpheaders", dict(names):
+            return "headers", {header: f"${{{name}:-}}" for header, name in names.items()}
+        case "envvars", list(names) if all(isinstance(name, str) for name in names):
+            return "env", {name: f"${{{name}:-}}" for name in names}
+    raise InputError(f"{where}: name its environment variables in `env` or `headers`, as ${{NAME}}")
+
+
+def _settings(values: dict[str, Any], where: str) -> ServerSettings | None:
+    """Validate one server's entry. One that cannot be used gives a warning, and no settings."""
+    if values.get("url") == "" and not values.get("command"):
+        log.warning("%s is left out until its `url` is filled in", where)
+        return None
+    if values.get("transport") in ("ws", "websocket"):
+        log.warning("%s is left out, since Hotseat has no WebSocket transport", where)
+        return None
     inapplicable = ("args", "env", "envfile", "cwd") if "url" in values else ("headers",)
     if unused := [key for key in inapplicable if key in values]:
         log.warning("%s: its transport has no use for %s", where, ", ".join(unused))

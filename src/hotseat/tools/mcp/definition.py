@@ -76,7 +76,10 @@ class ServerSettings(Settings):
     @field_validator("transport", mode="before")
     @classmethod
     def _normalize_transport(cls, value: object) -> object:
-        return re.sub(r"^streamable[-_]?", "", value.lower()) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        name = re.sub(r"^streamable[-_]?", "", value.lower())
+        return {"local": "stdio", "remote": None}.get(name, name)
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -166,9 +169,11 @@ class ServerDefinition:
     def _remote(self) -> Target:
         settings, found = self.settings, dict[str, str]()
         url = self._expand(settings.url, found).strip()
-        headers = {
+        filled = {
             name: self._expand(text, found).strip() for name, text in settings.headers.items()
         }
+        # As `Bearer ${TOKEN:-}` gives, for a token that is optional.
+        headers = {name: value for name, value in filled.items() if value not in ("", "Bearer")}
         credentials = credentials_in([*found.items(), *headers.items(), ("", url)])
         secrets = {*found.values(), *credentials}
         for name, value in headers.items():

@@ -81,6 +81,25 @@ class SandboxPolicy:
         wider._read = [*self._read, *paths]
         return wider
 
+    def with_skills(self, folders: Sequence[Path]) -> Self:
+        """A copy that shows these real paths of skills, read-only, and hides the secrets in them.
+
+        It leaves out a folder that has gone, lies in one of `hide`, holds the user's home, or is
+        the workspace itself.
+        """
+        hidden = {Path(os.path.realpath(path)) for path in self._hide}
+        return self.with_readable(
+            [
+                folder
+                for folder in folders
+                if os.path.isdir(folder)
+                and os.path.realpath(folder) == str(folder)  # or a link has taken its place
+                and hidden.isdisjoint([folder, *folder.parents])
+                and not self.user_home.is_relative_to(folder)
+                and folder != self.root
+            ]
+        )
+
     def in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> "SandboxPolicy":
         """The same rules for a copy of the workspace at `root`, in which only that is writable.
 

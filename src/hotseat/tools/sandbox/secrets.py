@@ -68,7 +68,7 @@ _TOKEN = re.compile(
       | (token|secret|password|passwd|api[-_]?key|access[-_]?key|key-data|auth|authorization)
         ["']?[ \t]*[:=,][ \t]*["']?(bearer[ ])?(?!bearer\b)[\w+/~.-]{4}
       | --[\w-]*(token|secret|password|key)",\s*"[^"-]
-      | "(env|headers)"\s*:\s*\{[^{}]*:\s*"(?!(bearer|basic|token)?\s*")
+      | "(env|environment|headers|http_headers)"\s*:\s*\{[^{}]*:\s*"(?!(bearer|basic|token)?\s*")
     """,
     re.VERBOSE | re.IGNORECASE,
 )
