@@ -56,6 +56,11 @@ def dense(models):
     return models["dense"]
 
 
+@pytest.fixture(scope="session")
+def embedder(models):
+    return tiny.write_embedder(models["dense"].with_name("embedder.gguf"))
+
+
 @pytest.fixture(params=tiny.KINDS)
 def kind(request):
     return request.param

@@ -12,6 +12,9 @@ from .checkpoints.checkpoints import Checkpoints as Checkpoints
 from .checkpoints.checkpoints import Restored as Restored
 from .checkpoints.diff import ChangedFile as ChangedFile
 from .checkpoints.diff import Diff as Diff
+from .core.embedding import EmbeddingInfo as EmbeddingInfo
+from .core.embedding import EmbeddingModel as EmbeddingModel
+from .core.embedding import Embeddings as Embeddings
 from .core.errors import BusyError as BusyError
 from .core.errors import ClosedError as ClosedError
 from .core.errors import ConflictError as ConflictError
@@ -25,6 +28,7 @@ from .core.errors import OutputError as OutputError
 from .core.errors import ProviderError as ProviderError
 from .core.errors import StoppedError as StoppedError
 from .core.errors import StoreError as StoreError
+from .core.errors import TextTooLongError as TextTooLongError
 from .core.errors import ToolError as ToolError
 from .core.errors import ToolsUnsupportedError as ToolsUnsupportedError
 from .core.errors import UnsuitableModelError as UnsuitableModelError

@@ -110,6 +110,26 @@ def write_model(
     return writer.format_shard_names(path)[0]
 
 
+def write_embedder(path, kind="encoder", *, pooling="MEAN", context=512, seed=0):
+    """An embedding model: a BERT `encoder`, or one of the `KINDS` with a pooling."""
+    encoder, layers = kind == "encoder", 2
+    writer = begin(path, "bert" if encoder else KINDS[kind], layers, context=context)
+    if pooling:
+        writer.add_pooling_type(gguf.PoolingType[pooling])
+    writer.add_add_eos_token(True)
+    if encoder:
+        writer.add_causal_attention(False)
+        writer.add_layer_norm_eps(1e-12)
+        writer.add_token_type_count(2)
+        shapes = dict(_encoder_shapes(layers, context))
+    else:
+        writer.add_head_count_kv(KV_HEADS)
+        parts = _shapes(kind, [KV_HEADS] * layers, len(TOKENS))
+        shapes = {f"{name}.weight": shape for name, shape in parts}
+    finish(writer, shapes, seed, bias=0)
+    return path
+
+
 def begin(path, architecture, layers, *, template=CHATML, context=8192, split=0, tokens=TOKENS):
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split)
     writer.add_block_count(layers)
@@ -130,16 +150,28 @@ def begin(path, architecture, layers, *, template=CHATML, context=8192, split=0,
     return writer
 
 
-def finish(writer, shapes, seed=0):
+def finish(writer, shapes, seed=0, bias=1):
     generator = np.random.default_rng(seed)
     for name, shape in shapes.items():
         values = np.ones(shape) if len(shape) == 1 else generator.normal(0, 0.2, shape)
+        values = values * bias if name.endswith(".bias") else values
         values = -values if name.endswith("ssm_a") else values  # a rate of decay
         writer.add_tensor(name, values.astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def _encoder_shapes(layers, context):
+    yield "token_embd.weight", (len(TOKENS), WIDTH)
+    yield "position_embd.weight", (context, WIDTH)
+    norms = ["token_embd_norm"]
+    for layer in range(layers):
+        norms += [f"blk.{layer}.attn_output_norm", f"blk.{layer}.layer_output_norm"]
+        for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"):
+            yield f"blk.{layer}.{name}.weight", (WIDTH, WIDTH)
+    yield from ((f"{name}.{part}", (WIDTH,)) for name in norms for part in ("weight", "bias"))
 
 
 def _shapes(kind, kv_heads, vocabulary):

@@ -26,6 +26,24 @@ class ContextOverflowError(InputError):
         return type(self), (self.tokens, self.context), {**vars(self), "args": self.args}
 
 
+class TextTooLongError(ContextOverflowError):
+    """The text at `index`, among those to embed, has more `tokens` than the model's `context`.
+
+    `most` is the largest `context` that the model can be given.
+    """
+
+    def __init__(
+        self, tokens: int, context: int, *, index: int = 0, exact: bool = True, most: int = 0
+    ) -> None:
+        super().__init__(tokens, context)
+        self.index = index
+        other = f", or raise `context`, up to {most:,}" if most > context else ""
+        self.args = (
+            f"input {index} is {'' if exact else 'at least '}{tokens:,} tokens, and the model "
+            f"embeds at most {context:,}: split it into shorter texts{other}",
+        )
+
+
 class NotFoundError(InputError):
     """A session or snapshot does not exist, or belongs to another tenant."""
 
@@ -76,7 +94,7 @@ class ProviderError(HotseatError):
 
 
 class UnsuitableModelError(InputError):
-    """This model cannot be sent the conversation, though another might."""
+    """This model cannot be sent the conversation or the texts, though another might."""
 
 
 class StoreError(HotseatError):

@@ -3,10 +3,12 @@
 The host uses three groups of its routes. `render` and `tokenize` give a request's exact tokens.
 `chat` and `prefill` evaluate a prompt in a chosen slot, where the engine reuses the KV of whatever
 prefix that slot holds already. `save`, `restore` and `erase` move a slot's KV to and from files.
+An embedding model needs only `tokenize` and `embed`.
 """
 
 import asyncio
 import json
+from base64 import b64decode
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -114,10 +116,22 @@ class EngineClient:
             raise InputError(f"the model's chat template rejects the messages: {error}") from error
         return str(reply["prompt"])
 
-    async def tokenize(self, text: str, *, add_special: bool = True) -> list[int]:
-        """Tokenise a text. `add_special` adds the tokens that open a prompt, such as BOS."""
-        reply = await self._call("/tokenize", {"content": text, "add_special": add_special})
-        return list(reply["tokens"])
+    async def tokenize(
+        self, text: str, *, add_special: bool = True, parse_special: bool = True
+    ) -> list[int]:
+        """Tokenise a text. `add_special` adds the tokens that open a prompt, such as BOS.
+
+        Without `parse_special`, the spelling of a control token is only text.
+        """
+        options = {"add_special": add_special, "parse_special": parse_special}
+        return list((await self._call("/tokenize", {"content": text} | options))["tokens"])
+
+    async def embed(self, inputs: Sequence[Sequence[int]]) -> list[bytes]:
+        """The vector of each list of tokens, as 32-bit floats, scaled to length 1."""
+        body = {"input": inputs, "encoding_format": "base64", "embd_normalize": 2}
+        reply = await self._slot_call("/v1/embeddings", body)
+        self.replies += 1
+        return [b64decode(row["embedding"]) for row in reply["data"]]
 
     async def count(self, request: Request) -> int:
         """Count a prompt's tokens, including its images'. Older engines refuse."""

@@ -135,7 +135,7 @@ class SlotConfig:
     """The engine's slots, set up so that only the host changes what they hold."""
 
     count: int
-    folder: Path  # where the engine saves and restores them
+    folder: Path | None  # where the engine saves and restores them, if it does
     batch: int  # tokens evaluated between two chances to cancel
     checkpoints: int  # per slot, on models that cannot rewind
 
@@ -167,6 +167,7 @@ class Launch:
     gpu_margin: int | None = None
     gpu_shares: tuple[int, ...] = ()
     layers: int = 0  # of the model
+    embeds: bool = False  # whether that is an embedding model
 
     @property
     def follows_offload(self) -> bool:
@@ -187,7 +188,7 @@ class Launch:
         wanted = self.options.speculation
         if wanted is None and self.offload:
             on_gpu = self.offload.is_whole(self.layers)
-            wanted = on_gpu and not self.binary and not self.options.has_draft
+            wanted = on_gpu and not (self.binary or self.options.has_draft or self.embeds)
         if not wanted or not self.slots or self.slots.max_guess < MATCH_TOKENS:
             return 0
         return min(self.options.speculation_tokens, self.slots.max_guess)
@@ -237,6 +238,8 @@ class Launch:
                 Option("--kv-unified", "kv_unified", True),
                 Option("--ctx-size", "n_ctx", self.context),
             ]
+        if self.embeds:
+            return [*options, *self._embedding_options(self.slots)]
         if self.slots.batch > _MICRO_BATCH:
             options.append(Option("--ubatch-size", "n_ubatch", self.slots.batch))
         return [
@@ -252,6 +255,21 @@ class Launch:
             Option("--cache-ram", "cache_ram_mib", 0),
             Option("--no-cache-idle-slots", "cache_idle_slots", False),
             Option("--no-context-shift", "ctx_shift", False),
+        ]
+
+    def _embedding_options(self, slots: SlotConfig) -> list[Option]:
+        return [
+            Option("--embeddings", "embedding", True),
+            Option("--parallel", "n_parallel", slots.count),
+            Option("--ctx-size", "n_ctx", (self.context + 1) * slots.count),
+            # Tokens are pooled within one micro-batch. Without unified KV, the engine would cut a
+            # batch's texts to the length of the shortest, and pool only the last piece of each.
+            Option("--batch-size", "n_batch", slots.batch),
+            Option("--ubatch-size", "n_ubatch", slots.batch),
+            Option("--kv-unified", "kv_unified", True),
+            Option("--ctx-checkpoints", "n_ctx_checkpoints", 0),
+            Option("--cache-ram", "cache_ram_mib", 0),
+            Option("--no-cache-idle-slots", "cache_idle_slots", False),
         ]
 
     def _speculation_options(self, slots: SlotConfig) -> list[Option]:

@@ -1,16 +1,17 @@
 """`Backend`, the side of a `ModelHost` that runs on the background loop.
 
-`runtime.Lifecycle` runs the model in this process. `resident.client.ResidentBackend` passes each
+`lifecycle.Lifecycle` runs the model in this process. `resident.client.ResidentBackend` passes each
 call to a `Lifecycle` in the resident process, which is how a command's model outlasts the command.
 """
 
 import asyncio
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from hotseat.core.embedding import EmbeddingInfo, EmbeddingInput, Embeddings
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import EngineHealth, LoadProgress, OnProgress, Request, Sampling
 from hotseat.host.events import EventBroadcast
@@ -31,7 +32,8 @@ class LoadedModel:
 
     `cpu_experts` layers keep their experts in RAM. If lack of memory has lowered the slots, the
     context or the offload, `reason` gives the figures. `speculation` says whether it guesses tokens
-    from the prompt, and `tuned` names the keys whose values `hotseat tune` chose.
+    from the prompt, and `tuned` names the keys whose values `hotseat tune` chose. Only an embedding
+    model has `dimensions`, and its `context` is per text.
     """
 
     source: str
@@ -47,6 +49,7 @@ class LoadedModel:
     tiny: bool = False  # whether it needs examples of JSON calls
     speculation: bool = False
     tuned: tuple[str, ...] = ()
+    dimensions: int = 0
 
     @property
     def total_context(self) -> int:
@@ -106,6 +109,12 @@ class Backend(ABC):
 
     @abstractmethod
     async def count_text(self, text: str) -> int: ...
+
+    @abstractmethod
+    async def embed(self, texts: Sequence[EmbeddingInput]) -> Embeddings: ...
+
+    @abstractmethod
+    async def embedding_info(self) -> EmbeddingInfo: ...
 
     @abstractmethod
     async def traits(self) -> TemplateTraits: ...

@@ -15,7 +15,7 @@ a `Backend`, and awaits the result. A request takes this path, of which a comman
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +23,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from hotseat.core import background
-from hotseat.core.errors import ClosedError
+from hotseat.core.embedding import EmbeddingInfo, EmbeddingInput, Embeddings
+from hotseat.core.errors import ClosedError, InputError
 from hotseat.core.events import Delta, ModelEvent
 from hotseat.core.home import Home
 from hotseat.core.model import EngineHealth, OnProgress, Request, Sampling, ignore_progress
@@ -56,6 +57,7 @@ class ModelHost:
     returns a `MemoryReading`. It and `on_progress` are called from another thread.
 
     The model loads on entering, on `open()` or on first use. Any thread or event loop may use it.
+    If its file is that of an embedding model, it has `embed` in place of `stream`.
     """
 
     counts_exactly = True
@@ -75,7 +77,7 @@ class ModelHost:
         on_progress: OnProgress = ignore_progress,
         **options: object,
     ) -> None:
-        from hotseat.host.runtime import Lifecycle  # slow to import, and a command may need none
+        from hotseat.host.lifecycle import Lifecycle  # slow to import, and a command may need none
 
         sizes = {"slots": slots, "context": context, "stash": stash, "disk_cache": disk_cache}
         settings = HostSettings().changed({"source": source, "binary": binary, **sizes, **options})
@@ -141,8 +143,18 @@ class ModelHost:
         return await self._call(partial(self._backend.count, request))
 
     async def count_text(self, text: str) -> int:
-        """The number of tokens in a text alone, without the chat template."""
+        """The number of tokens in a text without the chat template, or as `embed` reads it."""
         return await self._call(partial(self._backend.count_text, text))
+
+    async def embed(self, texts: Sequence[EmbeddingInput]) -> Embeddings:
+        """Turn texts into vectors. If one is too long, `TextTooLongError` says which."""
+        if isinstance(texts, str | bytes):
+            raise InputError("`embed` takes a list of texts: write `embed([text])`")
+        return await self._call(partial(self._backend.embed, list(texts)))
+
+    async def embedding_info(self) -> EmbeddingInfo:
+        """The identity, dimensions and input limit of an embedding model. It loads the model."""
+        return await self._call(self._backend.embedding_info)
 
     @property
     def name(self) -> str:

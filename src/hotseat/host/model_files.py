@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hotseat.core.checksum import checksum
-from hotseat.core.errors import InputError
+from hotseat.core.errors import InputError, UnsuitableModelError
 from hotseat.core.model import OnProgress
 from hotseat.core.text import read_file
 from hotseat.engine.launch import EngineOptions, absolute_args
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _TEMPLATE = "tokenizer.chat_template"
 _AS_GIVEN = {"mtp", "draft_tokens", "speculation", "speculation_tokens"}
 _AS_GIVEN |= {"gpu_layers", "kv_type", "flash_attention", "threads"}
+_FOR_CHAT = ("projector", "adapters", "draft", "mtp", "speculation", "template", "thinking")
 _VOCABULARY_SLACK = 128  # the engine's own, for tokens that only pad an embedding
 
 
@@ -61,6 +62,27 @@ class ModelFiles:
         window = self.model.get("attention.sliding_window")
         return window if isinstance(window, int) else 0
 
+    @property
+    def max_context(self) -> int | None:
+        """The most tokens that the model was trained for, if its header says."""
+        trained = self.model.get("context_length")
+        if not isinstance(trained, int) or trained < 1:
+            return None
+        # The engine refuses a text that fills its slot, unless that text is a single batch.
+        return trained - 1 if self.model.embeds and not self.model.needs_one_batch else trained
+
+    def require(self, name: str, *, embeds: bool) -> None:
+        """Refuse to chat with an embedding model, or to embed with a chat model."""
+        if embeds and not self.model.embeds:
+            raise UnsuitableModelError(
+                f"{name} is a chat model, and cannot embed: use an embedding model, such as "
+                "`minilm`"
+            )
+        if self.model.embeds and not embeds:
+            raise UnsuitableModelError(
+                f"{name} is an embedding model, and cannot chat: name a chat model instead"
+            )
+
     def with_settings(self, settings: HostSettings) -> Self:
         """A copy with the engine options of settings that name the same files, or set more."""
         return replace(self, options=replace(self.options, **_as_given(settings)))
@@ -81,11 +103,12 @@ class ModelFiles:
             return header
 
         model = get(settings.source)
+        _check_kind(settings, model)
         draft = get(settings.draft) if settings.draft else None
         projector = get(settings.projector, "projector") if settings.projector else None
         adapters = {name: get(source, "adapter") for name, source in settings.adapters.items()}
         _check(settings, model, draft, adapters)
-        template, formats = _template(settings, model)
+        template, formats = (None, ()) if model.embeds else _template(settings, model)
         options = EngineOptions(
             projector=projector.files[0] if projector else None,
             adapters=tuple(adapter.files[0] for adapter in adapters.values()),
@@ -114,6 +137,17 @@ class ModelFiles:
 
 def _as_given(settings: HostSettings) -> dict[str, Any]:
     return settings.model_dump(include=_AS_GIVEN, exclude_none=True)
+
+
+def _check_kind(settings: HostSettings, model: Header) -> None:
+    """Refuse a model that can neither chat nor embed, and settings that are for the other kind."""
+    if not (model.chats or model.embeds):
+        raise InputError(
+            f"{settings.name} can neither chat nor embed: it is a reranker, or an encoder whose "
+            "GGUF names no pooling. Use a GGUF that was made from the whole of an embedding model"
+        )
+    if model.embeds and (keys := [key for key in _FOR_CHAT if getattr(settings, key)]):
+        raise InputError(f"{settings.name} is an embedding model: remove `{keys[0]}`")
 
 
 def _check(

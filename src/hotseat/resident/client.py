@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from hotseat.core.embedding import EmbeddingInfo, EmbeddingInput, Embeddings
 from hotseat.core.errors import EngineError, InputError
 from hotseat.core.home import Home
 from hotseat.core.model import LoadProgress, OnProgress, Request, Sampling
@@ -119,6 +120,14 @@ class ResidentBackend(Backend):
 
     async def count_text(self, text: str) -> int:
         return int(await self._call("count_text", text))
+
+    async def embed(self, texts: Sequence[EmbeddingInput]) -> Embeddings:
+        embeddings: Embeddings = await self._call("embed", texts)
+        return embeddings
+
+    async def embedding_info(self) -> EmbeddingInfo:
+        info: EmbeddingInfo = await self._call("embedding_info")
+        return info
 
     async def traits(self) -> TemplateTraits:
         traits: TemplateTraits = await self._call("traits")

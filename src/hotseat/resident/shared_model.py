@@ -11,8 +11,8 @@ from hotseat.core.errors import HotseatError
 from hotseat.core.residents import ResidentModel
 from hotseat.core.tasks import alongside
 from hotseat.host.host import EventBridge
+from hotseat.host.lifecycle import Lifecycle
 from hotseat.host.memory.system import system_memory
-from hotseat.host.runtime import Lifecycle
 from hotseat.resident.link import (
     Attach,
     Call,
@@ -51,7 +51,8 @@ class SharedModel:
         """Whether a later command could use it as it is, and nothing else needs the memory."""
         if not (runtime := self.lifecycle.runtime) or not runtime.supervisor.current:
             return False
-        return self.spec.is_current and not runtime.resizer.plan.is_under_pressure(system_memory())
+        plan = runtime.launch_plan.memory_plan
+        return self.spec.is_current and not plan.is_under_pressure(system_memory())
 
     async def status(self) -> ResidentModel | None:
         """What other processes are told of it, or None if it has no memory to give up."""
@@ -62,7 +63,7 @@ class SharedModel:
             model=self.spec.settings.name,
             commands=len(self.links),
             until=None if self.links else self.until,
-            footprint=asdict(runtime.resizer.footprint),
+            footprint=asdict(runtime.footprint),
             cache=asdict(cache),
         )
 

@@ -18,6 +18,7 @@ _LENGTH = struct.Struct("<Q")
 # Real lists are vocabularies, of well under a million, and a real text may be a whole tokenizer.
 _MAX_ITEMS, _MAX_BYTES = 1 << 22, 1 << 26
 _MAX_ARCHITECTURE_LENGTH = 256
+_MEAN_POOLING, _FIRST_POOLING, _LAST_POOLING = 1, 2, 3
 _TOKENS, _TOKEN_KINDS = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 
 
@@ -39,6 +40,26 @@ class Header:
         if self.architecture == "clip":
             return "projector"
         return "adapter" if self.metadata.get("general.type") == "adapter" else "model"
+
+    @property
+    def embeds(self) -> bool:
+        """Whether it is an embedding model, which pools its tokens' vectors into one."""
+        return self.get("pooling_type") in (_MEAN_POOLING, _FIRST_POOLING, _LAST_POOLING)
+
+    @property
+    def chats(self) -> bool:
+        """Whether it can write text. A reranker or a bare encoder neither chats nor embeds."""
+        return self.is_causal and not self.get("pooling_type")
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether each token attends only to those before it. An encoder's attend to all."""
+        return self.get("attention.causal") is not False
+
+    @property
+    def needs_one_batch(self) -> bool:
+        """Whether the engine must evaluate all the tokens of a text at once."""
+        return self.embeds and not (self.is_causal and self.get("pooling_type") == _LAST_POOLING)
 
     @property
     def tokens(self) -> list[str]:

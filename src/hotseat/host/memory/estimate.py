@@ -14,6 +14,7 @@ CELL_ALIGNMENT = 256  # the engine rounds a cache's cells up to this
 MAX_LAYERS = 4096  # a header that says more is damaged
 _PROGRAM = _IMAGE_BUFFERS = 256 << 20
 _F32 = 4
+_ENCODER_MASKS = 3
 _BYTES_IN_32 = {"f32": 128, "f16": 64, "bf16": 64, "q8_0": 34, "q5_1": 24, "q5_0": 22, "q4_1": 20}
 _BYTES_IN_32 |= {"q4_0": 18, "iq4_nl": 18}
 # Where a header gives a window and no pattern, every nth layer attends to the whole context.
@@ -60,7 +61,8 @@ def estimate(
     models = [model, *filter(None, [draft])]
     figures = {"weights": sum(header.size for header in [*models, *others])}
     try:
-        layers = [*_layers(model, options, batch)]
+        # An encoder has no KV.
+        layers = [*_layers(model, options, batch)] if model.is_causal else [(0, 0, 0)]
         if draft:
             layers += _layers(draft, EngineOptions(mtp=options.mtp), batch)
         per_token, window, state = (sum(column) for column in zip(*layers, strict=True))
@@ -81,7 +83,7 @@ def estimate(
         figures["buffers"] = 2 * _PROGRAM
     if override:
         figures |= override.model_dump(exclude_unset=True)
-    known = figures.get("per_token") or figures.get("per_slot")
+    known = figures.get("per_token") or figures.get("per_slot") or not model.is_causal
     return validated(MemoryEstimate, figures) if known and min(figures.values()) >= 0 else None
 
 
@@ -183,7 +185,11 @@ def _state(header: Header) -> int:
 def _buffers(header: Header, options: EngineOptions, batch: int, context: int) -> int:
     """The bytes to compute a batch: logits, activations and, without flash attention, scores."""
     count, width = _number(header, "block_count"), _number(header, "embedding_length")
-    row = len(header.tokens) + 4 * max(width, *_each(header.get("feed_forward_length", 0), count))
+    row = 4 * max(width, *_each(header.get("feed_forward_length", 0), count))
+    if not header.is_causal:  # it has no logits, and masks each pair of a batch's tokens
+        row += _ENCODER_MASKS * batch
+    else:  # when it embeds, every token's logits are also copied out
+        row += len(header.tokens) * (2 if header.embeds else 1)
     if options.flash_attention is False:
         row += context * max(_each(header.get("attention.head_count", 0), count))
     return _F32 * batch * row

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _CPU_BATCH, _GPU_BATCH = 256, 512
 # Each can take 150 MiB, in the engine and in every file. One request makes up to three.
 CHECKPOINTS = 4
+_EMBEDDING_CONTEXT = 2048  # by default, since an encoder's memory grows as the square of this
 _BINARY_MARGIN = 1 << 30  # what llama.cpp leaves free on each GPU, unless it is told otherwise
 
 
@@ -111,14 +112,18 @@ class LaunchPlan:
         settings = settings.model_copy(update=tuned | {"slots": settings.slots})
         model_files = model_files.with_settings(settings)
         batch = _batch(settings, on_gpu=bool(gpus))
-        limit = context_limit(settings, model_files)
+        limit, policy, stash = context_limit(settings, model_files), settings.memory, settings.stash
+        if model_files.model.needs_one_batch:
+            batch = max(batch, limit)
+        if embeds := model_files.model.embeds:  # its context never gives way, and it saves no KV
+            policy, stash = policy.model_copy(update={"min_context": limit}), ByteSize(0)
         need = estimate(
             model_files.model,
             model_files.draft,
             model_files.others,
             model_files.options,
             batch=batch,
-            checkpoints=CHECKPOINTS,
+            checkpoints=0 if embeds else CHECKPOINTS,
             context=limit,
             override=settings.estimate,
             may_speculate=bool(gpus) if settings.speculation is None else settings.speculation,
@@ -133,9 +138,9 @@ class LaunchPlan:
             need = need.model_copy(update={"buffers": in_all})
         plan = MemoryPlan(
             need,
-            settings.memory,
+            policy,
             limit,
-            settings.stash,
+            stash,
             wanted=settings.context or TARGET_CONTEXT,
             most_slots=tuned.get("slots"),
         )
@@ -211,7 +216,7 @@ class LaunchPlan:
         """Choose the size of a load, warn of what it lacks, and record the slot count."""
         memory = self.less_other_models(memory)
         size = self.size_within(memory)
-        if not self.settings.slots:
+        if not self.settings.slots and self.model_files.model.chats:
             self._save_slot_count(size.slots)
         self._warn(memory, size)
         return size
@@ -222,7 +227,16 @@ class LaunchPlan:
         context = self.memory_plan.context(memory, slots)
         return LaunchSize(slots, context, self.memory_plan.split(memory, slots, context))
 
-    def launch(self, size: LaunchSize, folder: Path, temporary: tuple[Path, ...] = ()) -> Launch:
+    def footprint(self, split: Split, slots: int, context: int) -> Footprint:
+        """The memory that the model takes when it is loaded at that size."""
+        mapped = self.memory_plan.in_ram(split).weights
+        return Footprint(
+            self.model_files.weights_digest, mapped, split.on_gpu.total(slots, context)
+        )
+
+    def launch(
+        self, size: LaunchSize, folder: Path | None = None, temporary: tuple[Path, ...] = ()
+    ) -> Launch:
         """The launch of an engine of that size, which saves its slots in `folder`."""
         return Launch(
             self.model_files.model.files[0],
@@ -236,6 +250,7 @@ class LaunchPlan:
             gpu_margin=self.gpu_margin,
             gpu_shares=self.gpu_shares,
             layers=self.model_files.layers,
+            embeds=self.model_files.model.embeds,
         )
 
     def _slots(self, memory: MemoryReading) -> int:
@@ -290,9 +305,9 @@ class LaunchPlan:
 
 def context_limit(settings: HostSettings, model_files: ModelFiles) -> int:
     """The most tokens per agent: what the settings ask, within what the model was trained for."""
-    wanted = settings.context or settings.memory.max_context
-    trained = model_files.model.get("context_length")
-    return min(wanted, trained) if isinstance(trained, int) and trained > 0 else wanted
+    usual = _EMBEDDING_CONTEXT if model_files.model.embeds else settings.memory.max_context
+    wanted = settings.context or usual
+    return min(wanted, model_files.max_context or wanted)
 
 
 def _batch(settings: HostSettings, *, on_gpu: bool) -> int:

@@ -73,8 +73,8 @@ class ContextResizer:
 
     @property
     def footprint(self) -> Footprint:
-        digest = self._launch_plan.model_files.weights_digest
-        return Footprint(digest, self.plan.in_ram(self.split).weights, self.gpu_bytes)
+        slots = len(self._scheduler.slots)
+        return self._launch_plan.footprint(self.split, slots, self._supervisor.context)
 
     async def make_room(self, prompt: int, reply: int | None) -> None:
         """Note what a request needs, and grow for it if that is due."""

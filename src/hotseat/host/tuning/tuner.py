@@ -83,6 +83,7 @@ class Tuner:
         files = await asyncio.to_thread(
             ModelFiles.fetch, settings, self._library, self._on_progress
         )
+        files.require(settings.name, embeds=False)
         gpus = await usable_gpus(settings)
         return files, gpus, await asyncio.to_thread(TuningFile, self._home, settings, files, gpus)
 
