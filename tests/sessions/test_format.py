@@ -64,7 +64,7 @@ LEFT_OUT = {
 }
 ADDED_IN_FORMAT_2 = {
     "Answer": {"calls": []},
-    "UserInput": {"closes": None, "calls": []},
+    "UserInput": {"closes": None, "calls": [], "has_deps": False},
     "SessionCopied": {"stored": False},
     "RunEnded": {"keeps_input": False},
     "PartialReply": {"speaker": "", "round": 0},

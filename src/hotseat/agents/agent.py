@@ -3,42 +3,44 @@
 import copy
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, overload
+
+from typing_extensions import TypeForm
 
 from hotseat.agents.context import RunContext, describe
 from hotseat.agents.loop import run_loop
-from hotseat.agents.result import Outcome
+from hotseat.agents.overrides import AgentChange
+from hotseat.agents.result import Outcome, OutputT
 from hotseat.agents.runnable import Runnable
 from hotseat.agents.settings import AgentSettings
-from hotseat.agents.spec import AgentSpec
+from hotseat.agents.spec import AgentSpec, router_for
 from hotseat.agents.toolset import ToolLike, Toolset
+from hotseat.agents.typed import DepsT, TypedRunnable
 from hotseat.agents.validators import Validator
 from hotseat.agents.world_state import Facts
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.events import FinishReason
 from hotseat.core.home import expanded
 from hotseat.core.messages import Json, Message
-from hotseat.core.model import Model, Sampling
+from hotseat.core.model import Model
 from hotseat.core.settings import suggest, validated
 from hotseat.prompt.layout import calls_already_made, first_sentence, with_schema
 from hotseat.prompt.skills import Skill, find_skills, list_skills
 from hotseat.prompt.templates import render_templates
 from hotseat.resilience.context_budget import check_size
-from hotseat.resilience.failover import Failover
 from hotseat.sessions.entries import UserInput
 from hotseat.tools.approval import Gate
 from hotseat.tools.builtin.memory import memory_tools
 from hotseat.tools.builtin.skills import skill_tool
-from hotseat.tools.function import accepts
+from hotseat.tools.context_parameters import accepts
 from hotseat.tools.tool import InternalTool, Question, Tool, ToolContext
 from hotseat.tools.workspace import Workspace
-from hotseat.wire.model_adapter import ModelAdapter
 
 
-class Agent(Runnable):
+class Agent(TypedRunnable[OutputT, DepsT]):
     """Answers prompts with a model. Further keywords are the keys of `[agents]` in hotseat.toml.
 
     `tools` may hold functions, `McpServer`s, agents, teams, `"files"` and `"shell"`; the last two
@@ -46,8 +48,64 @@ class Agent(Runnable):
     With `output`, a type or a JSON schema, every answer is a value of that shape. `validator` is
     given each answer, and raises `OutputError` to send it back. `fallbacks` are the models that
     answer, in order, when `model` cannot.
+
+    In an annotation, `Agent[Output, Deps]` has the types of its output and of a run's `deps`.
     """
 
+    @overload
+    def __init__(
+        self: "Agent[str, DepsT]",
+        name: str,
+        model: Model,
+        *,
+        fallbacks: Iterable[Model] = (),
+        instructions: str = "",
+        tools: Iterable[ToolLike | Runnable] = (),
+        output: None = None,
+        validator: Validator[str, DepsT] | None = None,
+        gate: Gate[DepsT] | None = None,
+        facts: Facts[DepsT] | None = None,
+        workspace: Workspace | str | Path = ".",
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        **settings: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        *,
+        fallbacks: Iterable[Model] = (),
+        instructions: str = "",
+        tools: Iterable[ToolLike | Runnable] = (),
+        output: TypeForm[OutputT],
+        validator: Validator[OutputT, DepsT] | None = None,
+        gate: Gate[DepsT] | None = None,
+        facts: Facts[DepsT] | None = None,
+        workspace: Workspace | str | Path = ".",
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        **settings: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Agent[Any, DepsT]",
+        name: str,
+        model: Model,
+        *,
+        fallbacks: Iterable[Model] = (),
+        instructions: str = "",
+        tools: Iterable[ToolLike | Runnable] = (),
+        output: Json | None,
+        validator: Validator[Any, DepsT] | None = None,
+        gate: Gate[DepsT] | None = None,
+        facts: Facts[DepsT] | None = None,
+        workspace: Workspace | str | Path = ".",
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        **settings: Any,
+    ) -> None: ...
     def __init__(
         self,
         name: str,
@@ -81,8 +139,8 @@ class Agent(Runnable):
         if not (validator is None or accepts(validator, 1) or accepts(validator, 2)):
             raise InputError("`validator` must be a function of an answer, and perhaps a context")
         models = (model, *fallbacks)
-        router = _router(models, own)
         skills = _usable_skills(own)
+        router = router_for(models, own)
         role = _role(name, own)
         text = "\n\n".join(filter(None, (role, *_initial_skills(skills, own.active_skills))))
         notes = memory_tools(expanded(own.memory).absolute()) if own.memory else []
@@ -95,7 +153,6 @@ class Agent(Runnable):
             fallbacks=models[1:],
             router=router,
             settings=own,
-            sampling=validated(Sampling, own.model_dump(include=set(Sampling.model_fields))),
             instructions=with_schema(
                 text, self._output_schema.schema if self._output_schema else None
             ),
@@ -142,11 +199,12 @@ class Agent(Runnable):
     def _agents(self) -> list[AgentSpec]:
         return [self._spec, *super()._agents()]
 
-    def _with_toolsets(self, change: Callable[[Toolset], Toolset]) -> Self:
+    def _with_agents(self, change: AgentChange) -> Self:
         changed = copy.copy(self)
-        changed._sub_agents = [one._with_toolsets(change) for one in self._sub_agents]
-        toolset = change(self._spec.toolset).with_tools(map(_as_tool, changed._sub_agents))
-        changed._spec = replace(self._spec, toolset=toolset)
+        changed._sub_agents = [one._with_agents(change) for one in self._sub_agents]
+        spec = change(self._spec)
+        toolset = spec.toolset.with_tools(map(_as_tool, changed._sub_agents))
+        changed._spec = replace(spec, toolset=toolset)
         return changed
 
     async def _check_size(self, prompt: Message, margin: int = 1) -> None:
@@ -199,14 +257,6 @@ def _as_tool(worker: Runnable) -> Tool:
         idempotent=True,
         timeout=math.inf,
     )
-
-
-def _router(models: Sequence[Model], settings: AgentSettings) -> Failover:
-    """Wrap the models so that any can call tools, and requests retry and fail over."""
-    for model in models:
-        if not isinstance(model, Model):
-            raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
-    return Failover([ModelAdapter(one, settings.tool_call_mode) for one in models], settings)
 
 
 def _role(name: str, settings: AgentSettings) -> str:

@@ -127,7 +127,7 @@ class RunContext:
     takes it from start to end.
 
     A member or a sub-agent runs in a `child` context. A sub-agent's has the `call_id` that it
-    answers.
+    answers. `deps` is the caller's object for the user's functions, which a child inherits.
     """
 
     def __init__(
@@ -137,6 +137,7 @@ class RunContext:
         tree: RunTree,
         *,
         output_schema: OutputSchema | None = None,
+        deps: object = None,
         constraints: RunConstraints | None = None,
         parent: "RunContext | None" = None,
         call_id: str | None = None,
@@ -145,6 +146,7 @@ class RunContext:
         self.name = name
         self.session = session
         self.tree = tree
+        self.deps = deps
         self.constraints = constraints or RunConstraints()
         self.id = id or uuid.uuid4().hex[:16]
         # The ids of the sessions that will go on when this run ends, soonest first.
@@ -213,6 +215,7 @@ class RunContext:
         session: Session,
         *,
         output_schema: OutputSchema | None = None,
+        deps: object = None,
         constraints: RunConstraints | None = None,
         call_id: str | None = None,
     ) -> "RunContext":
@@ -222,6 +225,7 @@ class RunContext:
             session,
             self.tree,
             output_schema=output_schema,
+            deps=self.deps if deps is None else deps,
             constraints=constraints or self.constraints,
             parent=self,
             call_id=call_id,
@@ -241,6 +245,7 @@ class RunContext:
             session=self.session,
             run_id=self.id,
             agent=self.name,
+            deps=self.deps,
         )
 
     def with_constraints(self, constraints: RunConstraints) -> Self:
@@ -303,8 +308,13 @@ class RunContext:
             has_system = any(message.role == "system" for message in turn_input.earlier[:1])
             if has_system and self.conversation.active:
                 raise InputError("a system message can only begin a session, not continue one")
-            self.session._begin_turn(turn_input)
+            self.session._begin_turn(replace(turn_input, has_deps=self.deps is not None))
         elif last_input := self.conversation.last_input:
+            if last_input.has_deps and self.deps is None:
+                raise InputError(
+                    f"the last turn of session {self.session.id} was given `deps`, which are never "
+                    "stored: resume it from Python, and pass `deps=` again"
+                )
             self.session._record_decisions(turn_input or ())
             self.resumes = True
             await self._restore_schema(last_input)

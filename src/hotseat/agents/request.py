@@ -23,6 +23,7 @@ from hotseat.sessions.entries import CompactionPlan, WorldUpdate
 from hotseat.sessions.session import Session
 from hotseat.sessions.turn_state import Step
 from hotseat.sessions.window import Insertions, visible_messages
+from hotseat.tools.tool import ToolContext
 from hotseat.tools.toolbox import Toolbox
 
 
@@ -43,6 +44,7 @@ class RequestBuilder:
     native: bool
     next_speakers: tuple[str, ...]
     world: WorldState | None  # facts that the model is told, such as the date
+    tool_context: ToolContext  # for the agent's own `facts`
     _token_counts: dict[str, int]
 
     @classmethod
@@ -88,6 +90,7 @@ class RequestBuilder:
             native,
             next_speakers,
             world,
+            run_context.tool_context(agent, ToolContext),
             {},
         )
 
@@ -177,7 +180,7 @@ class RequestBuilder:
         if self.world:
             facts |= await self.world.facts(told, self._files_just_read())
         if self.agent.facts:
-            facts |= await facts_from(self.agent.facts, self.session)
+            facts |= await facts_from(self.agent.facts, self.tool_context)
         return changed_facts(facts, told)
 
     def _files_just_read(self) -> list[str]:

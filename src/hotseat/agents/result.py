@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from hotseat.core.errors import StoppedError
 from hotseat.core.events import FinishReason, ModelFinished, Usage
@@ -21,6 +23,8 @@ from hotseat.sessions.log import SessionLog
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import SnapshotStatus, status_after
 from hotseat.sessions.state import SessionState, state_of
+
+OutputT = TypeVar("OutputT", covariant=True, default=Any)
 
 _GOOD = (SnapshotStatus.COMPLETED, SnapshotStatus.PAUSED)
 
@@ -42,7 +46,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Generic[OutputT]):
     """The end of a run. A failure is a result too, but one whose `output` raises.
 
     `model_calls` has the end of every call, members' and sub-agents' included. `answers` and
@@ -74,7 +78,7 @@ class Result:
         return self._outcome.text
 
     @property
-    def output(self) -> Any:
+    def output(self) -> OutputT:
         """The answer: a text, or the value that `output` asked for. It raises if there is none."""
         if self.error:
             raise self.error
@@ -83,7 +87,7 @@ class Result:
             raise StoppedError(f"the run is paused at {names}: decide about `result.pending`")
         if self.finish_reason is FinishReason.ABORTED:
             raise StoppedError("the run was aborted before it had an answer")
-        return self._outcome.value[0] if self._outcome.value else self.text
+        return cast(OutputT, self._outcome.value[0] if self._outcome.value else self.text)
 
     @property
     def rounds(self) -> int:

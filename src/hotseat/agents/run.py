@@ -8,11 +8,11 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 from hotseat.agents.context import DryRun, RunContext, RunTree, SizeCheck, TurnInput, Work
 from hotseat.agents.output import OutputSchema
-from hotseat.agents.result import Result
+from hotseat.agents.result import OutputT, Result
 from hotseat.core.errors import InputError, StoppedError
 from hotseat.core.events import Event
 from hotseat.core.tasks import run_scope
@@ -36,7 +36,7 @@ class RunHooks:
     on_detach: Hook[str] | None = None
 
 
-class Run:
+class Run(Generic[OutputT]):
     """The events of one run, which begins when the first is awaited.
 
     Leaving an `async with` block, or dropping the run, aborts it unless it has finished or has
@@ -52,6 +52,7 @@ class Run:
         work: Work,
         *,
         output_schema: OutputSchema | None = None,
+        deps: object = None,
         check_size: SizeCheck | None = None,
         hooks: RunHooks | None = None,
         dry_run: DryRun | None = None,
@@ -78,13 +79,13 @@ class Run:
 
         tree = RunTree(deliver, dry_run)
         self._context = context = RunContext(
-            name, session, tree, output_schema=output_schema, id=id
+            name, session, tree, output_schema=output_schema, deps=deps, id=id
         )
         self._start = start
         self._events = _read_events(start, queue, tree)
 
     @property
-    def result(self) -> Result:
+    def result(self) -> Result[OutputT]:
         """How the run ended, once its `run_finished` has been sent."""
         if not self._context.result:
             raise RuntimeError("the run has not finished: read its events first")
@@ -136,7 +137,7 @@ class Run:
         await self.aclose()
 
 
-async def collect(run: Run) -> Result:
+async def collect(run: Run[OutputT]) -> Result[OutputT]:
     """Take a run to its end, for only its result."""
     async with run:
         async for _ in run:

@@ -2,23 +2,24 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, Unpack
 from weakref import WeakSet
 
 from hotseat.agents.context import DryRun, Preview, RunContext, TurnInput
 from hotseat.agents.output import OutputSchema
+from hotseat.agents.overrides import AgentChange, Overrides, overriding
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.run import Listener, Run, RunHooks, collect
 from hotseat.agents.spec import AgentSpec
-from hotseat.agents.toolset import Toolset
 from hotseat.agents.warm import QUESTION, read_ahead
 from hotseat.core import background
 from hotseat.core.errors import InputError, NotFoundError
 from hotseat.core.events import FinishReason, Usage
 from hotseat.core.messages import Message
+from hotseat.core.settings import suggest
 from hotseat.core.text import one_line
 from hotseat.prompt.attachments import Attachment
 from hotseat.prompt.layout import task_message, with_schema
@@ -39,18 +40,22 @@ class TeamOptions:
     in_parts: bool = False
 
 
-class TurnOptions(TypedDict, total=False):
-    """The keyword arguments of `stream` that describe one turn."""
-
+class _CommonOptions(Overrides, total=False):
     attachments: Attachments
-    output: Any
     rounds: int | None
     to: str | None
     in_parts: bool
 
 
-class RunOptions(TurnOptions, total=False):
-    """All of the keyword arguments of `stream`."""
+class TurnOptions(_CommonOptions, total=False):
+    """The keyword arguments of `stream` that describe one turn."""
+
+    output: Any
+    deps: object
+
+
+class RunOptions(_CommonOptions, total=False):
+    """The keyword arguments of `stream`, but for the two whose types depend on the agent."""
 
     session: Session | None
     on_event: Listener | None
@@ -97,10 +102,12 @@ class Runnable(ABC):
         attachments: Attachments = (),
         session: Session | None = None,
         output: Any = None,
+        deps: object = None,
         rounds: int | None = None,
         to: str | None = None,
         in_parts: bool = False,
         on_event: Listener | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Run:
         """Answer a prompt, as events. Attachments may be paths of text, PDF and image files.
 
@@ -109,21 +116,47 @@ class Runnable(ABC):
         JSON schema that this answer must fit. `on_event` is called with each event as it happens,
         even once the run is detached.
 
+        `deps` is any object, which the user's functions get as `context.deps`. It is never stored,
+        so a resume needs it again. The `overrides`, which are `model` and sampling settings such as
+        `temperature`, apply to every agent in this run and to no other run.
+
         A team may be given other `rounds` than its mode's, put the prompt `to` one member, or read
         attachments that are longer than the window `in_parts`.
         """
         options = TurnOptions(
-            attachments=attachments, output=output, rounds=rounds, to=to, in_parts=in_parts
+            attachments=attachments,
+            output=output,
+            rounds=rounds,
+            to=to,
+            in_parts=in_parts,
+            deps=deps,
+            **overrides,
         )
         return self._new_run(prompt, session, options, RunHooks(on_event))
 
-    async def run(self, prompt: Input = None, **options: Unpack[RunOptions]) -> Result:
+    async def run(
+        self,
+        prompt: Input = None,
+        *,
+        output: Any = None,
+        deps: object = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
         """Like `stream`, but return only the result."""
-        return await collect(self.stream(prompt, **options))
+        return await collect(self.stream(prompt, output=output, deps=deps, **options))
 
-    def run_sync(self, prompt: Input = None, **options: Unpack[RunOptions]) -> Result:
+    def run_sync(
+        self,
+        prompt: Input = None,
+        *,
+        output: Any = None,
+        deps: object = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
         """Like `run`, for code that is not async. It also works where a loop is running."""
-        return background.block_on(collect(self.stream(prompt, **options)))
+        return background.block_on(
+            collect(self.stream(prompt, output=output, deps=deps, **options))
+        )
 
     async def explain(
         self, prompt: str, *, session: Session | None = None, **options: Unpack[TurnOptions]
@@ -140,18 +173,23 @@ class Runnable(ABC):
         *,
         attachments: Attachments = (),
         session: Session | None = None,
+        deps: object = None,
         on_event: Listener | None = None,
     ) -> Usage:
         """Have a local model read now all that will come before the next prompt: the instructions,
         the tools, the session's history and the attachments. No tool runs, and nothing is stored in
         the session. The result's `evaluated_tokens` are those that were read."""
-        result = await collect(self._warming(attachments, session, on_event))
+        result = await collect(self._warming(attachments, session, on_event, deps))
         if result.error:
             raise result.error
         return result.usage
 
     def _warming(
-        self, attachments: Attachments, session: Session | None, on_event: Listener | None = None
+        self,
+        attachments: Attachments,
+        session: Session | None,
+        on_event: Listener | None = None,
+        deps: object = None,
     ) -> Run:
         """Make the run that does the work of `warm`. Its own session is empty, and is dropped."""
         _check_session(session)
@@ -161,20 +199,20 @@ class Runnable(ABC):
         async def work(run_context: RunContext) -> Outcome:
             if session:
                 await session.load()
-            return await read_ahead(self._next_requests(files, session), session, run_context)
+            return await read_ahead(self._next_requests(files, session, deps), session, run_context)
 
         stand_in = Session(session.id if session else None)
         return Run(self.name, stand_in, None, work, hooks=RunHooks(on_event))
 
     async def _next_requests(
-        self, files: Sequence[Attachment], session: Session | None
+        self, files: Sequence[Attachment], session: Session | None, deps: object
     ) -> AsyncGenerator[Preview, None]:
         """Preview each speaker's next request to a local model, the first speakers first."""
         previewed: set[str] = set()
         stored = session if session and session.snapshot_id else None
         for to in (None, *self._addressees(session)):
             if to not in previewed:
-                options = TurnOptions(attachments=files, to=to)
+                options = TurnOptions(attachments=files, to=to, deps=deps)
                 for one in await self._preview(QUESTION, session, options, DryRun(local_only=True)):
                     # A preview may wait minutes for a load, and holds no lease against a deletion.
                     if stored and not (await stored.load()).snapshot_id:
@@ -208,6 +246,7 @@ class Runnable(ABC):
         """Check a caller's arguments, and make the run that they ask for."""
         _check_session(session)
         _check_listener(hooks.on_event)
+        runnable = self._overridden(options)
         turn_input, output_schema = self._parse_input(prompt, **options)
         if not session and not isinstance(turn_input, UserInput):
             raise InputError("give a prompt, or the `session` that is to go on")
@@ -215,12 +254,21 @@ class Runnable(ABC):
             self.name,
             session or Session(),
             turn_input or self._without_input,
-            self._start,
+            runnable._start,
             output_schema=output_schema,
-            check_size=None if dry_run and dry_run.local_only else self._check_size,
+            deps=options.get("deps"),
+            check_size=None if dry_run and dry_run.local_only else runnable._check_size,
             hooks=hooks,
             dry_run=dry_run,
         )
+
+    def _overridden(self, options: TurnOptions) -> Self:
+        """This runnable, or a copy for one run if its options have a model or sampling settings."""
+        known = TurnOptions.__annotations__
+        for unknown in options.keys() - known.keys():
+            hint = suggest(unknown, known | RunOptions.__annotations__)
+            raise InputError(f"a run has no option `{unknown}`: {hint}")
+        return self._with_agents(change) if (change := overriding(options)) else self
 
     def _parse_input(
         self,
@@ -230,6 +278,7 @@ class Runnable(ABC):
         rounds: int | None = None,
         to: str | None = None,
         in_parts: bool = False,
+        **_: object,
     ) -> tuple[TurnInput, OutputSchema | None]:
         """Turn a caller's prompt and options into a turn's input and its output schema."""
         output_schema = None if output is None else OutputSchema(output)
@@ -256,9 +305,11 @@ class Runnable(ABC):
         of every model that might answer it."""
 
     async def _start(self, run_context: RunContext) -> Outcome:
-        """Start the MCP servers and check the sandbox of every agent inside, and then do the
-        work."""
+        """Check the `deps` and the sandbox and start the MCP servers of every agent inside, and
+        then do the work."""
         for agent in self._agents():
+            if run_context.deps is None:
+                agent.check_runs_without_deps()
             await agent.toolset.preflight(run_context.tree.mcp_tools, run_context.warn)
         return await self._work(run_context)
 
@@ -283,9 +334,9 @@ class Runnable(ABC):
         """Every agent that may take part in a run of this."""
         return list(dict.fromkeys(agent for sub in self._children() for agent in sub._agents()))
 
-    def _with_toolsets(self, change: Callable[[Toolset], Toolset]) -> Self:
-        """A copy in which each of its `_agents` has what `change` makes of its toolset."""
-        return self
+    @abstractmethod
+    def _with_agents(self, change: AgentChange) -> Self:
+        """A copy in which each of its `_agents` is what `change` makes of it."""
 
     def _confine(self, sandboxed: "Runnable") -> None:
         """Refuse to work for a sandboxed agent unless every agent inside this is sandboxed too.

@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, cast
 from weakref import WeakSet
 
 from hotseat.agents.context import RunContext
 from hotseat.agents.output import OutputSchema
+from hotseat.agents.overrides import AgentChange, Overrides
 from hotseat.agents.result import Outcome, Result
-from hotseat.agents.run import Hook, Listener, Run, RunHooks
+from hotseat.agents.run import Hook, Listener, Run, RunHooks, T
 from hotseat.agents.runnable import Input, Runnable, TurnOptions
 from hotseat.core.errors import (
     ContextOverflowError,
@@ -32,6 +33,7 @@ from hotseat.sessions.log import Conversation
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import SnapshotStatus, status_after
 from hotseat.sessions.state import SessionState
+from hotseat.tools.tool import DepsT
 
 if TYPE_CHECKING:
     from hotseat.sessions.store.store import Store
@@ -79,18 +81,19 @@ async def _each(inputs: Inputs) -> AsyncGenerator[Input, None]:
             yield input
 
 
-class TurnContext:
+class TurnContext(Generic[DepsT]):
     """The turn that a handler is to answer. Its `session` has the artifacts and custom state.
 
     `input` is the message to answer, and already ends the history; it is None if the session has
     had none. `index` counts the inputs before it. A turn that is `resumed` has been begun before,
-    and all that it changed is kept.
+    and all that it changed is kept. `deps` is the runner's, or this turn's own.
     """
 
-    def __init__(self, run_context: RunContext) -> None:
+    def __init__(self, run_context: RunContext, override: AgentChange | None) -> None:
         log = run_context.conversation
         self.session = run_context.session
         self.input = copy.deepcopy(log.last_input.message) if log.last_input else None
+        self.deps = cast(DepsT, run_context.deps)
         self.index = max(log.inputs - 1, 0)
         self.resumed = run_context.resumes
         self.parent_snapshot_id = self.session._writer.parent_id
@@ -98,6 +101,7 @@ class TurnContext:
         place = next(iter(log.turn)) if log.last_input else len(log.entries)
         self._side_run_names = (f"{place}.{number}" for number in itertools.count())
         self._has_run = False
+        self._override = override
 
     @property
     def cancelled(self) -> bool:
@@ -136,14 +140,18 @@ class TurnContext:
     ) -> Result:
         """Have an agent or a team answer a prompt on the side or, once a turn, the history.
 
-        The `options` are those of `Agent.stream`, and go with a prompt. When the turn is resumed,
-        the same calls in the same order carry on where they were.
+        The `options` are those of `Agent.stream`, and go with a prompt, except for `deps`, `model`
+        and sampling settings, which are otherwise the turn's. When the turn is resumed, the same
+        calls in the same order carry on where they were.
         """
+        agent = (agent._with_agents(self._override) if self._override else agent)._overridden(
+            options
+        )
         if prompt is not None:
             turn_input, output_schema = agent._parse_input(prompt, **options)
             session = self._run_context.session.child(next(self._side_run_names))
-        elif options:
-            raise InputError(f"`{next(iter(options))}` can go only with a prompt")
+        elif for_prompt := options.keys() - {"deps", *Overrides.__annotations__}:
+            raise InputError(f"`{min(for_prompt)}` can go only with a prompt")
         elif self._has_run:
             raise InputError("the history is answered once a turn: give other runs a prompt")
         else:
@@ -153,7 +161,9 @@ class TurnContext:
                 self._run_context.session,
             )
             self._has_run = True
-        run_context = self._run_context.child(agent.name, session, output_schema=output_schema)
+        run_context = self._run_context.child(
+            agent.name, session, output_schema=output_schema, deps=options.get("deps")
+        )
         return await run_context.execute(
             () if session._conversation.last_input else turn_input, agent._start
         )
@@ -168,7 +178,7 @@ class TurnContext:
             )
 
 
-Handler = Callable[[TurnContext], Awaitable[str | Result | FinishReason | None]]
+Handler = Callable[[TurnContext[DepsT]], Awaitable[str | Result | FinishReason | None]]
 
 
 class HandlerRunnable(Runnable):
@@ -183,10 +193,17 @@ class HandlerRunnable(Runnable):
     def __init__(self, handler: Handler) -> None:
         super().__init__(getattr(handler, "__name__", type(handler).__name__))
         self._handler = handler
+        self._override: AgentChange | None = None
 
     @property
     def _structured(self) -> bool:
         return False
+
+    def _with_agents(self, change: AgentChange) -> Self:
+        """Its agents are not known yet, so each is changed when the handler runs it."""
+        changed = copy.copy(self)
+        changed._override = change
+        return changed
 
     async def _work(self, run_context: RunContext) -> Outcome:
         log = run_context.conversation
@@ -198,7 +215,7 @@ class HandlerRunnable(Runnable):
                 )
         try:
             if not inspect.isawaitable(
-                answering := self._handler(turn := TurnContext(run_context))
+                answering := self._handler(turn := TurnContext(run_context, self._override))
             ):
                 raise InputError(f"the handler {self.name} must be an async function")
             returned = await answering
@@ -257,13 +274,14 @@ class SessionRunner:
     `session_id`, or else begins a session. With none, the caller keeps `session.state` and passes
     it back. `custom_type` is that of the custom state. `on_turn_end` is given each turn's `Result`,
     a detached one's too, and `on_detach` the id of the pending snapshot. Either may be async.
-    `on_event` is as for `Agent.stream`.
+    `on_event` and `deps` are as for `Agent.stream`, and serve every turn.
     """
 
     def __init__(
         self,
-        target: Runnable | Handler,
+        target: Runnable | Handler[T],
         *,
+        deps: T | None = None,
         store: "Store | None" = None,
         session_id: str | None = None,
         snapshot_id: str | None = None,
@@ -280,6 +298,7 @@ class SessionRunner:
         self.session = Session(
             session_id, store=store, snapshot_id=snapshot_id, state=state, custom_type=custom_type
         )
+        self._deps = deps
         self._result: Result | None = None
         self._target = target if isinstance(target, Runnable) else HandlerRunnable(target)
         self._on_turn_end = on_turn_end
@@ -295,6 +314,8 @@ class SessionRunner:
 
     def turn(self, input: Input = None, /, **options: Unpack[TurnOptions]) -> Run:
         """Make the run of one turn. The `options` are as for `Agent.stream`."""
+        if options.get("deps") is None:
+            options["deps"] = self._deps
         run = self._target._new_run(input, self.session, options, self._hooks)
         self._unfinished = [*(one for one in self._unfinished if not one.result), run._context]
         return run

@@ -1,16 +1,22 @@
 """`AgentSpec`: an agent's resolved configuration, which the loop works from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.settings import AgentSettings
 from hotseat.agents.toolset import Toolset
 from hotseat.agents.validators import Validator
 from hotseat.agents.world_state import Facts
+from hotseat.core.errors import InputError
 from hotseat.core.model import Model, Sampling
 from hotseat.prompt.skills import Skill
 from hotseat.resilience.context_budget import ContextBudget
 from hotseat.resilience.failover import Failover
+from hotseat.tools.context_parameters import needs_deps
+from hotseat.tools.function import PythonTool
+from hotseat.wire.model_adapter import ModelAdapter
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,7 +32,6 @@ class AgentSpec:
     fallbacks: tuple[Model, ...]
     router: Failover
     settings: AgentSettings
-    sampling: Sampling
     instructions: str
     has_role: bool
     skills: dict[str, Skill]
@@ -34,6 +39,29 @@ class AgentSpec:
     output_schema: OutputSchema | None
     validators: tuple[Validator, ...]
     toolset: Toolset
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return Sampling(**{key: getattr(self.settings, key) for key in Sampling.model_fields})
+
+    def check_runs_without_deps(self) -> None:
+        """Raise `InputError` if one of the agent's functions is annotated as needing `deps`."""
+        functions = [
+            *(
+                (f"tool {t.name}", t.function)
+                for t in self.toolset.tools
+                if isinstance(t, PythonTool)
+            ),
+            *(("validator", validator) for validator in self.validators),
+            ("gate", self.toolset.approval.gate),
+            ("`facts`", self.facts),
+        ]
+        for name, function in functions:
+            if function and needs_deps(function):
+                raise InputError(
+                    f"the {name} of {self.name} needs `deps`, and this run has none: pass `deps=` "
+                    "from Python, or allow None, as in `ToolContext[MyDeps | None]`"
+                )
 
     def without_fallbacks(self) -> "AgentSpec":
         return replace(self, fallbacks=(), router=Failover([self.router.primary], self.settings))
@@ -51,3 +79,11 @@ class AgentSpec:
             filter(None, (budget.window, narrowed, self.max_context(team_limit))), default=0
         )
         return ContextBudget.of(window, reply, exact=True) if window < budget.window else budget
+
+
+def router_for(models: Sequence[Model], settings: AgentSettings) -> Failover:
+    """Wrap the models so that any can call tools, and requests retry and fail over."""
+    for model in models:
+        if not isinstance(model, Model):
+            raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
+    return Failover([ModelAdapter(one, settings.tool_call_mode) for one in models], settings)

@@ -141,6 +141,7 @@ class ToolExecutor:
             run_id=self._run_context.id,
             agent=self._run_context.name,
             answers=deepcopy(state.answers),
+            deps=self._run_context.deps,
         )
 
     async def _run_together(self, jobs: Sequence[tuple[CallState, CallJob]]) -> None:

@@ -14,7 +14,8 @@ from hotseat.core.settings import suggest
 from hotseat.tools.approval import ApprovalPolicy, Gate
 from hotseat.tools.builtin.files import FILES
 from hotseat.tools.builtin.shell import SHELL
-from hotseat.tools.function import Function, tool
+from hotseat.tools.context_parameters import Function
+from hotseat.tools.function import tool
 from hotseat.tools.mcp.source import ToolSource, tool_prefix
 from hotseat.tools.result_limits import ResultLimit
 from hotseat.tools.tool import Tool, check_isolable, is_isolated

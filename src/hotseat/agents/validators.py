@@ -2,25 +2,33 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from typing_extensions import TypeVar
+
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.result import Outcome
-from hotseat.tools.function import with_context
-from hotseat.tools.tool import ToolContext
+from hotseat.tools.context_parameters import with_context
+from hotseat.tools.tool import DepsT, ToolContext
 
-Validator = Callable[..., Any]
+T = TypeVar("T", default=Any)
 
 
-class ValidatorContext(ToolContext):
+class ValidatorContext(ToolContext[DepsT]):
     """What a validator is given after the answer, if it has a second parameter.
 
     On the `last_attempt`, an answer that is sent back fails the run.
     """
 
     last_attempt = False
+
+
+Validator = (
+    Callable[[T], T | Awaitable[T | None] | None]
+    | Callable[[T, ValidatorContext[DepsT]], T | Awaitable[T | None] | None]
+)
 
 
 async def validate(

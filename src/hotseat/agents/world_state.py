@@ -13,8 +13,9 @@ from hotseat.core.text import fenced, read_file
 from hotseat.sessions.session import Session
 from hotseat.tools.builtin.files import FILES
 from hotseat.tools.builtin.shell import SHELL
+from hotseat.tools.context_parameters import with_context
 from hotseat.tools.sandbox.secrets import version
-from hotseat.tools.tool import is_isolated
+from hotseat.tools.tool import DepsT, ToolContext, is_isolated
 from hotseat.tools.toolbox import RESERVED, Toolbox
 
 GUIDE = "AGENTS.md"
@@ -22,12 +23,14 @@ _NAMED = 12  # tools that need approval
 _AT_ONCE = 2  # new guides in one step; the rest follow, so that a compaction can come between
 _LARGEST_GUIDE = 1 << 20
 
-Facts = Callable[[Session], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+_Sentences = Mapping[str, str] | Awaitable[Mapping[str, str]]
+Facts = Callable[[Session], _Sentences] | Callable[[Session, ToolContext[DepsT]], _Sentences]
 
 
-async def facts_from(source: Facts, session: Session) -> Mapping[str, str]:
+async def facts_from(source: Facts, context: ToolContext) -> Mapping[str, str]:
     """Call the user's `facts` function, and check what it returns."""
-    facts = await parts if inspect.isawaitable(parts := source(session)) else parts
+    returned = with_context(source, context.session, context)()
+    facts = await returned if inspect.isawaitable(returned) else returned
     if not isinstance(facts, Mapping) or not all(
         isinstance(text, str) for text in (*facts, *facts.values())
     ):

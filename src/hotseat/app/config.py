@@ -172,6 +172,7 @@ class AgentConfig(AgentSettings):
     answer_schema: str | Json | None = Field(default=None, alias="schema")
     gate: str | None = None
     facts: str | None = None
+    validator: str | None = None
 
 
 class SandboxConfig(SandboxSettings):

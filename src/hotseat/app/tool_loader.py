@@ -34,7 +34,7 @@ from hotseat.tools.workspace import Workspace
 from hotseat.wire.json import loads
 
 _added_folders: set[str] = set()  # the folders that loaded files have added to `sys.path`
-_HOOKS = ("gate", "facts")
+_HOOKS = ("gate", "facts", "validator")
 
 
 class ToolLoader:

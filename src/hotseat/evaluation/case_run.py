@@ -46,7 +46,7 @@ _OUTAGES = {
 
 
 async def run_case(
-    runnable: Runnable, case: Case, attempt: int, on_event: Listener | None
+    runnable: Runnable, case: Case, attempt: int, on_event: Listener | None, deps: object
 ) -> CaseResult:
     """Run a case on an `isolated` runnable. Raise the error of a run that could not be made."""
     workspace = workspace_for_checks({runnable.name: runnable})
@@ -58,6 +58,7 @@ async def run_case(
         attachments=case.files,
         in_parts=case.in_parts,
         session=session,
+        deps=deps,
         on_event=on_event,
     )
     try:

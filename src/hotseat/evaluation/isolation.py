@@ -1,11 +1,11 @@
 """Makes the copy of an agent or a team that runs a case, and changes nothing of the user's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 
 from hotseat.agents.runnable import Runnable
-from hotseat.agents.toolset import Toolset
+from hotseat.agents.spec import AgentSpec
 from hotseat.core.home import expanded
 from hotseat.core.messages import ToolCall
 from hotseat.evaluation.cases import Case
@@ -53,7 +53,8 @@ async def isolated(
     checked = bool(case.check) or has_checks(runnable)
     copy_workspace, copy_folder = cache(scratch.workspace), cache(scratch.folder)
 
-    def isolate(original: Toolset) -> Toolset:
+    def isolate(agent: AgentSpec) -> AgentSpec:
+        original = agent.toolset
         workspace, rules, note_tools = original.workspace, original.approval, []
         if checked or any(isinstance(tool, FileTool) or tool.sandbox for tool in original.tools):
             workspace = copy_workspace(workspace)
@@ -72,9 +73,9 @@ async def isolated(
             approved=allow,
             holds_calls=case.calls is not None,
         )
-        return toolset
+        return replace(agent, toolset=toolset)
 
-    return await in_thread(lambda _: runnable._with_toolsets(isolate))
+    return await in_thread(lambda _: runnable._with_agents(isolate))
 
 
 def has_checks(runnable: Runnable) -> bool:

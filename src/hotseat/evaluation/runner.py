@@ -37,6 +37,7 @@ async def evaluate(
     *,
     repeat: int = 1,
     allow: Iterable[str] = (),
+    deps: object = None,
     journal: str | Path | None = None,
     on_result: Callable[[CaseResult], object] | None = None,
     on_event: Listener | None = None,
@@ -45,7 +46,7 @@ async def evaluate(
 
     Each run has a fresh session that is not stored, and a fresh copy of the workspace. A call that
     needs approval, or could act outside that copy, fails its case unless a pattern in `allow`
-    matches the tool's name.
+    matches the tool's name. Every run is given the same `deps`.
 
     Results are added to the file `journal` as they come. Those that it has already are used again,
     if neither the case nor the agent's definition has changed. `on_result` is called with every
@@ -72,6 +73,7 @@ async def evaluate(
         journal=None if journal is None else expanded(journal),
         on_result=on_result,
         on_event=on_event,
+        deps=deps,
     )
 
 
@@ -85,6 +87,7 @@ async def run_cases(
     journal: Path | None,
     on_result: Callable[[CaseResult], object] | None,
     on_event: Listener | None,
+    deps: object = None,
 ) -> Evaluation:
     """`evaluate`, for cases that have been read, from the file `source` if any, and checked."""
     kept = journal and Journal(journal)
@@ -101,7 +104,7 @@ async def run_cases(
                 if len(results) == resumed:
                     await _load_models(runnable)
                 stand_in = await isolated(runnable, case, scratch, allow)
-                result = await run_case(stand_in, case, attempt, on_event)
+                result = await run_case(stand_in, case, attempt, on_event, deps)
                 if kept:
                     await asyncio.to_thread(kept.add, key, result)
             results.append(result)

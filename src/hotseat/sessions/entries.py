@@ -29,6 +29,8 @@ class UserInput:
 
     If the turn before it was left unfinished, it `closes` that one, and says how it had ended.
     `calls` has a line for each call that its unfinished members and sub-agents had made.
+
+    A turn that `has_deps` was given an object that is not stored, and that a resume needs again.
     """
 
     message: Message
@@ -42,6 +44,7 @@ class UserInput:
     documents: tuple[Attachment, ...] = ()
     closes: FinishReason | None = None
     calls: tuple[str, ...] = ()
+    has_deps: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,16 @@
 import copy
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 from typing import Any, Self
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.context import RunConstraints, RunContext, TurnInput
 from hotseat.agents.output import OutputSchema
+from hotseat.agents.overrides import AgentChange
 from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Input, Runnable, TeamOptions, turn_input_for
-from hotseat.agents.toolset import Toolset
 from hotseat.core.errors import ContextOverflowError, InputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
@@ -141,9 +141,9 @@ class Team(Runnable):
     def _children(self) -> Sequence[Runnable]:
         return self.members
 
-    def _with_toolsets(self, change: Callable[[Toolset], Toolset]) -> Self:
+    def _with_agents(self, change: AgentChange) -> Self:
         changed = copy.copy(self)
-        changed._members = {name: one._with_toolsets(change) for name, one in self._members.items()}
+        changed._members = {name: one._with_agents(change) for name, one in self._members.items()}
         return changed
 
     def _addressees(self, session: Session | None) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Literal, Self
 from hotseat.core.errors import InputError
 from hotseat.core.messages import ToolCall
 from hotseat.core.settings import suggest
-from hotseat.tools.tool import Question, Tool, ToolContext
+from hotseat.tools.tool import DepsT, Question, Tool, ToolContext
 from hotseat.tools.toolbox import RESERVED
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class GateVerdict:
         return cls("ask")
 
 
-Gate = Callable[[ToolCall, ToolContext], GateVerdict | Awaitable[GateVerdict | None] | None]
+Gate = Callable[[ToolCall, ToolContext[DepsT]], GateVerdict | Awaitable[GateVerdict | None] | None]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any, Literal, TypedDict, Unpack, get_args, get_type_hints, overload
+from typing import Annotated, Any, Literal, TypedDict, Unpack, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_jsonable_python
@@ -26,6 +26,7 @@ from pydantic_core import to_jsonable_python
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.messages import Json
 from hotseat.core.settings import suggest
+from hotseat.tools.context_parameters import Function, is_context
 from hotseat.tools.schemas import PydanticSchema, describe_errors
 from hotseat.tools.tool import Tool, ToolContext
 from hotseat.wire.json import dumps
@@ -34,8 +35,6 @@ log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 5
 _POLL_SECONDS = 0.02
-
-Function = Callable[..., Any]
 
 
 class _Options(TypedDict, total=False):
@@ -118,9 +117,7 @@ class _Signature:
         hints = get_type_hints(source, include_extras=True)
         fixed = function.keywords if isinstance(function, partial) else {}
         self.summary = (docstring.description or "").strip()
-        self.context_parameters = [
-            n for n, hint in hints.items() if ToolContext in (hint, *get_args(hint))
-        ]
+        self.context_parameters = [name for name, hint in hints.items() if is_context(hint)]
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         for name, parameter in self._signature.parameters.items():
@@ -150,24 +147,6 @@ class _Signature:
         else:
             result = await _run_in_thread(work, self._function, name, repeatable=repeatable)
         return as_text(await result if inspect.isawaitable(result) else result)
-
-
-def with_context(function: Function, argument: object, context: ToolContext) -> Callable[[], Any]:
-    """The call of a user's function on an argument, and on the context too if it needs a second."""
-    return partial(function, *([argument] if accepts(function, 1) else [argument, context]))
-
-
-def accepts(function: object, count: int) -> bool:
-    """Whether something is a function that can be called with `count` arguments."""
-    if not callable(function):
-        return False
-    try:
-        inspect.signature(function).bind(*range(count))
-    except ValueError:  # some built-ins have no signature
-        return True
-    except TypeError:
-        return False
-    return True
 
 
 def as_text(result: object) -> str:

@@ -4,7 +4,9 @@ import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal, cast
+
+from typing_extensions import TypeVar
 
 from hotseat.core.errors import HotseatError, InputError, ToolError
 from hotseat.core.messages import Json
@@ -15,6 +17,7 @@ from hotseat.tools.schemas import PydanticSchema, check_schema
 from hotseat.tools.workspace import Workspace
 
 SandboxMode = Literal["direct", "auto", "sandboxed"]
+DepsT = TypeVar("DepsT", covariant=True, default=Any)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +88,12 @@ class FileTool(Tool):
     """
 
 
-class ToolContext:
-    """A tool call's access to its workspace, its session and the user.
+class ToolContext(Generic[DepsT]):
+    """A tool call's access to its workspace, its session, the user, and the run's `deps`.
 
-    A tool gets one by having a parameter of this type, which the model does not see. A test can
-    make its own, with the `answers` that `ask` is to return.
+    A tool gets one by having a parameter of this type, which the model does not see. In
+    `ToolContext[X]`, X is the type of `deps`. A test can make its own, with the `answers` that
+    `ask` is to return.
     """
 
     def __init__(
@@ -102,7 +106,9 @@ class ToolContext:
         run_id: str = "",
         agent: str = "",
         answers: Iterable[Any] = (),
+        deps: DepsT | None = None,
     ) -> None:
+        self.deps = cast(DepsT, deps)
         self.workspace = workspace
         self.isolated = isolated
         self.session = session or Session()
