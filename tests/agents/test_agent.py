@@ -8,6 +8,7 @@ from hotseat import (
     BusyError,
     EngineError,
     InputError,
+    McpServer,
     Message,
     Sampling,
     Session,
@@ -163,3 +164,9 @@ async def test_a_script_complains_of_missing_and_unused_steps(steps):
     with pytest.raises(AssertionError, match=f"{steps} steps, but 1"):  # noqa: SIM117
         with ScriptedModel(*["ok"] * steps) as model:
             await Agent("a", model).run("Hi")
+
+
+def test_an_agent_lists_its_mcp_servers_apart_from_its_tools():
+    server = McpServer("git", command="never-started")
+    agent = Agent("a", ScriptedModel(), tools=[server, "read_file"])
+    assert (agent.mcp_servers, [one.name for one in agent.tools]) == ((server,), ["read_file"])

@@ -15,11 +15,13 @@ from hotseat import (
     Message,
     ModelFinished,
     ModelHost,
+    OutputError,
     Request,
     ToolSpec,
     ToolsUnsupportedError,
     tool,
 )
+from hotseat.testing import ScriptedModel
 from hotseat.tools.tool import McpTool
 from tests.support import tiny
 from tests.support.running import call, results
@@ -262,3 +264,18 @@ async def test_a_strict_template_renders_a_history_with_a_denial_and_an_unanswer
         result = await agent.run(paused.pending[0].deny(), session=paused.session)
     assert not any(one.finish_reason in ("rejected", "failed") for one in result.model_calls)
     assert [ok for ok, _ in results(result.session)[:2]] == [False, False]
+
+
+async def test_a_retry_for_a_validator_and_a_turn_with_other_settings_are_warm(native):
+    def twice(answer, context):
+        context.deps.append(answer)
+        if len(context.deps) == 1:
+            raise OutputError("try once more")
+
+    agent = Agent("checked", ScriptedModel(), validator=twice)
+    options = {"model": native, "deps": [], "max_tokens": 8, **IN_WORDS}
+    first = await agent.run(words(200), **options)
+    second = await agent.run("Go on", session=first.session, **options | {"temperature": 1})
+    calls = [*first.model_calls, *second.model_calls]
+    assert [call.usage.output_tokens for call in calls] == [8] * 3
+    assert all(b.usage.cached_tokens >= a.usage.input_tokens for a, b in pairwise(calls))

@@ -45,6 +45,22 @@ async def test_reasoning_settings_reach_another_worker_and_its_warning_comes_bac
     assert [event.text for event in warnings] == ["y cannot honour `low 9`: no"]
 
 
+async def test_a_worker_runs_a_validator_and_rejects_an_agent_that_needs_deps(cluster):
+    Path("rules.py").write_text(
+        "from hotseat import ToolContext\n"
+        "def sign(answer): return f'checked on {answer}'\n"
+        "def pay(context: ToolContext[int]): ..."
+    )
+    cluster.configure(
+        agents="""models.one.source = "one.gguf"
+        agents = {a = {validator = "rules.py:sign"}, b = {tools = ["rules.py:pay"]}}"""
+    )
+    cluster.hire(x="one")
+    assert (await cluster.run("a", "hello"))[-1].output == "checked on x"
+    refused = (await cluster.run("b", "hello", "t"))[-1]
+    assert (refused.finish_reason, "needs `deps`" in refused.error) == ("rejected", True)
+
+
 async def test_a_worker_knows_which_files_were_read_on_another(cluster):
     async def results(prompt):
         return [event.content for event in of_type(await cluster.run("a", prompt), "tool_finished")]

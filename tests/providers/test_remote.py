@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import socket
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -207,6 +208,18 @@ async def test_pings_are_not_progress(connect, api, server, reply, sent, limit):
     fault = await failure(connect(api, **{limit: 0.3}))
     assert fault.transient
     assert limit in str(fault)
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
+async def test_a_server_that_takes_no_connection_is_given_up_at_connect_timeout(connect, api):
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as listener,
+        socket.create_connection(listener.getsockname()),  # which fills its queue
+    ):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        fault = await failure(connect(api, base_url=url, connect_timeout=0.1, start_timeout=5))
+    assert fault.transient
+    assert "no answer within `connect_timeout`" in str(fault)
 
 
 async def test_closing_a_stream_hangs_up(model, server, reply):

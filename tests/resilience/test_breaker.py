@@ -1,8 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hotseat.resilience.breaker import COOLDOWN, FAILURE_THRESHOLD, Breaker
+from hotseat.resilience.breaker import Breaker
+from hotseat.resilience.settings import ResilienceSettings
 
+FAILURE_THRESHOLD, COOLDOWN = 3, 60  # the defaults
 STEPS = st.lists(st.sampled_from(["fail", "trip", "probe"]) | st.integers(0, 90), max_size=40)
 
 
@@ -18,7 +20,7 @@ class Life:
             if isinstance(step, int):
                 self.now += step
             elif step != "probe":
-                self.breaker.fail(trip=step == "trip")
+                self.breaker.fail(ResilienceSettings(), trip=step == "trip")
                 last = self.now
             elif self.breaker.take_probe():
                 self.rests.append(self.now - last)

@@ -91,6 +91,24 @@ async def test_a_lone_model_gets_three_retries_though_its_breaker_opens_on_the_w
     assert events[-1].output == "Yes"
 
 
+@pytest.mark.parametrize("threshold", [1, 5])
+async def test_a_breaker_opens_at_an_agents_threshold(threshold):
+    main, spare = ScriptedModel(*[DENIED] * 8), ScriptedModel(*["Spare"] * 8)
+    for _ in range(8):
+        assert (await agent(main, spare, breaker_threshold=threshold).run("Go")).output == "Spare"
+    assert len(main.requests) == threshold
+
+
+async def test_an_open_breaker_waits_its_cooldown_before_each_probe():
+    main, now, tried_at = ScriptedModel(*[DENIED] * 9), 0, []
+    settings = ResilienceSettings(breaker_threshold=1, breaker_cooldown=5)
+    model = Failover([main, ScriptedModel(*["Spare"] * 12)], settings, ModelBreakers(lambda: now))
+    for now in range(12):
+        await collect(model.stream(HELLO))
+        tried_at += [now] * (len(main.requests) - len(tried_at))
+    assert tried_at == [0, 5, 10]
+
+
 async def test_a_lone_model_with_an_open_breaker_gets_one_attempt_a_call_until_it_answers():
     with ScriptedModel(*[BUSY] * 5, "Back", BUSY, "Again") as model:
         assert (await agent(model).run("Go")).error is BUSY

@@ -4,6 +4,7 @@ from hotseat import Agent, EngineError, ModelHost, Session, Store, TextDelta
 from hotseat.core.home import Home
 from hotseat.resilience.breaker import BREAKERS
 from hotseat.resilience.health import Report
+from hotseat.resilience.settings import ResilienceSettings
 from hotseat.testing import ScriptedModel
 from tests.support.running import collect, of_type
 from tests.support.talking import engines, eventually
@@ -40,7 +41,9 @@ async def test_a_restart_closes_the_breaker_of_a_host_and_of_its_handles(dense):
 
     async with ModelHost(dense) as host:
         agent = Agent("a", host.register("a"), fallbacks=[ScriptedModel("spare")], max_tokens=1)
-        BREAKERS.health(host).failed("global", host.name, "it hangs", trip=True)
+        BREAKERS.health(host).failed(
+            "global", host.name, "it hangs", ResilienceSettings(), trip=True
+        )
         assert (await agent.run("Go")).output == "spare"
         assert states() == ([("running", 0)], ["open"])
         engines()[0].kill()

@@ -36,6 +36,7 @@ from hotseat.tools.approval import Gate
 from hotseat.tools.builtin.memory import memory_tools
 from hotseat.tools.builtin.skills import skill_tool
 from hotseat.tools.context_parameters import accepts
+from hotseat.tools.mcp.source import ToolSource
 from hotseat.tools.tool import InternalTool, Question, Tool, ToolContext
 from hotseat.tools.workspace import Workspace
 
@@ -181,8 +182,13 @@ class Agent(TypedRunnable[OutputT, DepsT]):
 
     @property
     def tools(self) -> tuple[Tool, ...]:
-        """The agent's tools, excluding MCP tools, which `McpServer.tools` lists."""
+        """The agent's tools, excluding MCP tools, which its `mcp_servers` list."""
         return tuple(self._spec.toolset.tools)
+
+    @property
+    def mcp_servers(self) -> tuple[ToolSource, ...]:
+        """The MCP servers among its `tools`, each with a `name` and `await tools()`."""
+        return tuple(self._spec.toolset.sources)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -45,7 +45,8 @@ class AnthropicModel(RemoteModel):
     """The model `name` at Anthropic, or at a `base_url` that speaks its format.
 
     The key is in the environment variable `api_key_env`. The `options` are `base_url`, `cache`,
-    `cache_ttl`, `thinking_budget`, `start_timeout`, `stall_timeout` and `extra_body`.
+    `cache_ttl`, `thinking_budget`, `connect_timeout`, `start_timeout`, `stall_timeout` and
+    `extra_body`.
     """
 
     _settings: AnthropicSettings
@@ -99,7 +100,9 @@ class AnthropicModel(RemoteModel):
         if key:  # some gateways read only this one
             headers["x-api-key"] = key
         reader = MessageReader(self._label)
-        async with aclosing(stream_json(url, headers, body)) as stream:
+        async with aclosing(
+            stream_json(url, headers, body, self._settings.connect_timeout)
+        ) as stream:
             async for event in stream:
                 for delta in reader.read(event):
                     yield delta

@@ -77,23 +77,24 @@ _NO_IMAGES = (
     r"|not a multi-?modal"
 )
 _NO_QUOTA = r"insufficient_quota|credit balance|billing_error|billing_hard_limit|usage limits"
-_CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.05
 _ERROR_BYTES = 64 << 10
 _EVENT_BYTES = 16 << 20
 
 
-async def fetch_json(url: str, headers: Mapping[str, str], body: Json | None = None) -> Any:
+async def fetch_json(
+    url: str, headers: Mapping[str, str], body: Json | None, connect_timeout: float
+) -> Any:
     """GET a URL, or POST `body` to it, and return the response's JSON."""
-    async with _request(url, headers, body) as response:
+    async with _request(url, headers, body, connect_timeout) as response:
         return json.loads(await response.aread())
 
 
 async def stream_json(
-    url: str, headers: Mapping[str, str], body: Json
+    url: str, headers: Mapping[str, str], body: Json, connect_timeout: float
 ) -> AsyncGenerator[Json, None]:
     """POST `body`, and yield the JSON of each server-sent event."""
-    async with _request(url, headers, body) as response:
+    async with _request(url, headers, body, connect_timeout) as response:
         if "text/event-stream" not in response.headers.get("content-type", "").lower():
             raise ProviderFailure(
                 f"not an event stream: {await _error_body(response)}", response.status_code
@@ -119,7 +120,7 @@ async def stream_json(
 
 @asynccontextmanager
 async def _request(
-    url: str, headers: Mapping[str, str], body: Json | None
+    url: str, headers: Mapping[str, str], body: Json | None, connect_timeout: float
 ) -> AsyncIterator[httpx2.Response]:
     """Yield a successful response. An error status or a lost connection is a `ProviderFailure`."""
     method, content = ("GET", None) if body is None else ("POST", _encoded(body))
@@ -127,7 +128,7 @@ async def _request(
     try:
         async with (
             run_scoped(_RunClient) as client,
-            aclosing(await client.send(method, url, headers, content)) as response,
+            aclosing(await client.send(method, url, headers, content, connect_timeout)) as response,
         ):
             if not response.is_success:
                 redirect = "a redirect, which is not followed" if response.is_redirect else ""
@@ -137,9 +138,8 @@ async def _request(
     except httpx2.InvalidURL as error:
         raise ProviderError(f"`base_url` cannot be used: {error}") from None
     except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-        raise ProviderFailure(
-            f"cannot connect ({error or 'timed out'}): is the server up?"
-        ) from None
+        cause = str(error) or "no answer within `connect_timeout`"
+        raise ProviderFailure(f"cannot connect ({cause}): is the server up?") from None
     except (httpx2.HTTPError, OSError) as error:
         raise ProviderFailure(f"the connection was lost ({type(error).__name__})") from None
 
@@ -152,7 +152,12 @@ class _RunClient:
         self._origins: set[tuple[str, str]] = set()  # those that may have an idle connection
 
     async def send(
-        self, method: str, url: str, headers: Mapping[str, str], content: bytes | None
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        content: bytes | None,
+        connect_timeout: float,
     ) -> httpx2.Response:
         """Send a request, and once more if the server closed an idle connection as it was reused.
 
@@ -160,7 +165,10 @@ class _RunClient:
         """
         origin = urlsplit(url)[:2]
         may_reuse = origin in self._origins
-        request = self._client.build_request(method, url, headers=headers, content=content)
+        timeout = httpx2.Timeout(None, connect=connect_timeout)
+        request = self._client.build_request(
+            method, url, headers=headers, content=content, timeout=timeout
+        )
         try:
             return await self._client.send(request, stream=True)
         except (httpx2.RemoteProtocolError, httpx2.ReadError):
@@ -174,12 +182,12 @@ class _RunClient:
         await self._client.aclose()
 
 
-def new_client() -> httpx2.AsyncClient:
+def new_client(connect_timeout: float | None = None) -> httpx2.AsyncClient:
     """An HTTP client that ignores redirects, proxy variables and .netrc.
 
     Each of those could send a prompt or a key somewhere else.
     """
-    timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
+    timeout = httpx2.Timeout(None, connect=connect_timeout)
     limits = httpx2.Limits(max_connections=None)  # a team's members must not queue here
     return httpx2.AsyncClient(
         verify=_ssl_context(),

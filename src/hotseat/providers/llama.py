@@ -155,9 +155,8 @@ class LlamaServer:
             return await self._fetch(path, body)
 
     async def _fetch(self, path: str, body: Json | None) -> Any:
-        return await fetch_json(
-            self._root + path, bearer(read_key(self._settings.api_key_env)), body
-        )
+        headers = bearer(read_key(self._settings.api_key_env))
+        return await fetch_json(self._root + path, headers, body, self._settings.connect_timeout)
 
 
 def _timeout_for(characters: int) -> float:

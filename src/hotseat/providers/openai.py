@@ -39,7 +39,8 @@ class OpenAIModel(RemoteModel):
     """The model `name` on an OpenAI-compatible server, such as llama-server, Ollama or vLLM.
 
     `base_url` usually ends in /v1. The key, if one is needed, is in the environment variable
-    `api_key_env`. The `options` are `start_timeout`, `stall_timeout` and `extra_body`.
+    `api_key_env`. The `options` are `connect_timeout`, `start_timeout`, `stall_timeout` and
+    `extra_body`.
     """
 
     _settings: OpenAISettings
@@ -122,7 +123,8 @@ class OpenAIModel(RemoteModel):
 
     def _chunks(self, body: Json, key: str) -> AsyncGenerator[Json, None]:
         body = {"stream": True, "stream_options": {"include_usage": True}} | body
-        return stream_json(f"{self._settings.base_url}/chat/completions", bearer(key), body)
+        url = f"{self._settings.base_url}/chat/completions"
+        return stream_json(url, bearer(key), body, self._settings.connect_timeout)
 
     def _check_capabilities(self, request: Request, llama: Capabilities) -> None:
         if request.involves_tools and not llama.tools:  # it would just ignore them

@@ -19,7 +19,7 @@ class PydanticAIModel(RemoteModel):
     """The model `name` of one of pydantic-ai's providers. It needs the `providers` extra.
 
     The key is in the environment variable `api_key_env`. The `options` are `base_url`,
-    `start_timeout`, `stall_timeout` and `extra_body`.
+    `connect_timeout`, `start_timeout`, `stall_timeout` and `extra_body`.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class PydanticAIModel(RemoteModel):
         options: dict[str, Any] = {"api_key": key or "no-api-key"}
         if settings.base_url:
             options["base_url"] = settings.base_url
-        async with new_client() as client:
+        async with new_client(settings.connect_timeout) as client:
             wanted = self._provider_parameters.get("http_client")
             if wanted and "httpx.AsyncClient" not in str(wanted.annotation):  # ours is httpx2's
                 options["http_client"] = client

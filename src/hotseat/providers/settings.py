@@ -32,6 +32,7 @@ class RemoteSettings(Settings):
     context: int = Field(ge=256)
     base_url: Url | None = None
     api_key_env: Variable | None = None
+    connect_timeout: float = Field(default=10, gt=0)
     start_timeout: float = Field(default=600, gt=0)  # a CPU may read a prompt for minutes
     stall_timeout: float = Field(default=180, gt=0)  # some servers hold back a whole tool call
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)

@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from hotseat.core.home import Home
 from hotseat.core.model import EngineHealth, Model, ModelInfo
 from hotseat.core.status_files import StatusFile
-
-FAILURE_THRESHOLD = 3  # failures in a row
-COOLDOWN = 60.0  # seconds
+from hotseat.resilience.settings import ResilienceSettings
 
 
 @dataclass
 class Breaker:
     """A circuit breaker, which counts the failures since a model last answered.
 
-    It has no method to close it: a success discards it.
+    Agents that share it may differ in their settings, so each failure brings its own. It has no
+    method to close it: a success discards it.
     """
 
     clock: Callable[[], float]
     failures: int = 0
     _probe_at: float | None = None
+    _cooldown: float = 0
 
     @property
     def closed(self) -> bool:
@@ -34,11 +34,12 @@ class Breaker:
         """Seconds until a probe is due, or None while it is closed."""
         return None if self._probe_at is None else max(self._probe_at - self.clock(), 0)
 
-    def fail(self, *, trip: bool = False) -> None:
+    def fail(self, settings: ResilienceSettings, *, trip: bool = False) -> None:
         """Count a failure. The breaker opens at the threshold, or at once with `trip`."""
         self.failures += 1
-        if trip or self.failures >= FAILURE_THRESHOLD or not self.closed:
-            self._probe_at = self.clock() + COOLDOWN
+        if trip or self.failures >= settings.breaker_threshold or not self.closed:
+            self._cooldown = settings.breaker_cooldown
+            self._probe_at = self.clock() + self._cooldown
 
     def take_probe(self) -> bool:
         """Claim the trial call that an open breaker allows after its cooldown, if one is due.
@@ -47,7 +48,7 @@ class Breaker:
         """
         if self.probe_in != 0:
             return False
-        self._probe_at = self.clock() + COOLDOWN
+        self._probe_at = self.clock() + self._cooldown
         return True
 
 
@@ -74,10 +75,12 @@ class ModelHealth:
                 self._publish()
             return taken
 
-    def failed(self, key: str, name: str, cause: str, *, trip: bool) -> None:
+    def failed(
+        self, key: str, name: str, cause: str, settings: ResilienceSettings, *, trip: bool
+    ) -> None:
         """Record a failure of the model called `name`."""
         with self._lock:
-            self._breakers.setdefault(key, Breaker(self._clock)).fail(trip=trip)
+            self._breakers.setdefault(key, Breaker(self._clock)).fail(settings, trip=trip)
             self._last_failures[key] = name, cause
             self._publish()
 

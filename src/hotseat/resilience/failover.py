@@ -187,7 +187,7 @@ class Route:
         if not isinstance(error, InputError):
             own_name = ModelInfo.of(self.current.model).name
             trip = (retry_after or 0) > _MAX_WAIT_WITH_FALLBACK
-            self.current.health.failed(self._key, own_name, cause, trip=trip)
+            self.current.health.failed(self._key, own_name, cause, self._settings, trip=trip)
         elif self.current is self._primary and not (
             self._errors or isinstance(error, _MODEL_SPECIFIC)
         ):
