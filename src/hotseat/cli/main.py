@@ -8,12 +8,17 @@ import sys
 
 import click
 
-from hotseat.cli import agent_commands, model_commands, session_commands
+from hotseat.cli import agent_commands, mcp_commands, model_commands, session_commands
 from hotseat.core.errors import HotseatError, InputError
 
 
 @click.group(
-    commands=[*agent_commands.ALL, *model_commands.ALL, session_commands.sessions],
+    commands=[
+        *agent_commands.ALL,
+        *model_commands.ALL,
+        session_commands.sessions,
+        mcp_commands.mcp,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     invoke_without_command=True,
 )

@@ -30,6 +30,7 @@ _Folder = Literal[
     "tuning",
     "evals",
     "sandbox",
+    "oauth",
 ]
 
 

@@ -170,16 +170,14 @@ class Toolbox:
         )
 
 
+def tool_spec(tool: Tool) -> ToolSpec:
+    """A tool as a request describes it."""
+    description = tool.description.encode(errors="replace").decode()
+    return ToolSpec(tool.name, description, tool.parameters, cue=_CUES.get(tool.name, ""))
+
+
 def _specs(tools: Iterable[Tool], with_call_tool: bool) -> tuple[ToolSpec, ...]:
-    specs = [
-        ToolSpec(
-            tool.name,
-            tool.description.encode(errors="replace").decode(),
-            tool.parameters,
-            cue=_CUES.get(tool.name, ""),
-        )
-        for tool in tools
-    ]
+    specs = [*map(tool_spec, tools)]
     if with_call_tool:
         specs.append(CALL_TOOL)
     return tuple(sorted(specs, key=lambda spec: spec.name))

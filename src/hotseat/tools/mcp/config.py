@@ -10,7 +10,7 @@ from hotseat.core.errors import InputError
 from hotseat.core.settings import suggest, validated
 from hotseat.core.text import read_file
 from hotseat.tools.mcp import syntax
-from hotseat.tools.mcp.definition import ServerDefinition, ServerSettings
+from hotseat.tools.mcp.definition import OAuthSettings, ServerDefinition, ServerSettings
 from hotseat.tools.mcp.variables import Variables
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,11 @@ _FIELDS = {name.replace("_", ""): name for name in ServerSettings.model_fields} 
     "tooltimeoutsec": "timeout",
     **dict.fromkeys(["allowedtools", "enabledtools", "tools"], "include_tools"),
     **dict.fromkeys(["blockedtools", "disabledtools"], "exclude_tools"),
+}
+_OAUTH_FIELDS = {name.replace("_", ""): name for name in OAuthSettings.model_fields} | {
+    "scope": "scopes",
+    "oauthresource": "resource",
+    "enabled": "enabled",
 }
 # Other clients' keys that are safe to ignore silently. Any other is ignored with a warning.
 _HARMLESS = {"alwaysallow", "autoapprove", "comment", "description", "dev", "gallery", "name"}
@@ -102,6 +107,7 @@ class McpFile:
             raise InputError(f"{where} should be an object with a `command` or a `url`")
         values: dict[str, Any] = {}
         by_variable: dict[str, Any] = {}
+        oauth: dict[str, Any] = {}
         for key, value in entry.items():
             name = _FIELDS.get(folded := _folded(key))
             unset = value in (None, {}) or (value == [] and name != "include_tools")
@@ -109,6 +115,10 @@ class McpFile:
                 continue
             if folded in ("bearertokenenvvar", "envhttpheaders", "envvars"):
                 by_variable[folded] = value
+            elif folded in ("oauth", "auth"):  # which may also be `false`, or just "oauth"
+                oauth |= value if isinstance(value, dict) else {"enabled": value is not False}
+            elif folded in ("scopes", "oauthresource"):
+                oauth[key] = value
             elif name is None:
                 self._warnings.append(f"{where}: {key!r} is ignored: {suggest(folded, _FIELDS)}")
             elif name in values and values[name] != value:
@@ -121,7 +131,17 @@ class McpFile:
             name, table = _from_environment(key, value, where)
             if isinstance(values.setdefault(name, {}), dict):
                 values[name] = table | values[name]
-        return values
+        return values | {"oauth": self._respelled_oauth(oauth, where)}
+
+    def _respelled_oauth(self, given: dict[str, Any], where: str) -> dict[str, Any] | None:
+        values = {}
+        for key, value in given.items():
+            if not (name := _OAUTH_FIELDS.get(folded := _folded(key))):
+                hint = suggest(folded, _OAUTH_FIELDS)
+                self._warnings.append(f"{where}: {key!r} in `oauth` is ignored: {hint}")
+            elif value is not None:
+                values[name] = value
+        return values if values.pop("enabled", True) else None
 
 
 def _folded(key: str) -> str:

@@ -29,7 +29,7 @@ def masked(text: str, secrets: Iterable[str]) -> str:
     """The text with `***` for each secret, also where JSON or a URL has escaped it."""
     forms = {
         form
-        for secret in secrets
+        for secret in tuple(secrets)  # another thread may add a refreshed token
         if len(secret) >= _MIN_SECRET_LENGTH
         for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace"))
     }

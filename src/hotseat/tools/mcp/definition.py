@@ -14,10 +14,10 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from dotenv.parser import Binding, parse_stream
-from pydantic import BeforeValidator, PositiveFloat, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from hotseat.core.errors import InputError
 from hotseat.core.home import expanded
@@ -49,6 +49,22 @@ _Text = Annotated[str, BeforeValidator(_text)]
 _Table = Annotated[dict[str, _Text], BeforeValidator(_table)]
 
 
+def _words(value: object) -> object:
+    return value.split() if isinstance(value, str) else value
+
+
+class OAuthSettings(Settings):
+    """The `oauth` settings of a remote server. Most servers need none."""
+
+    client_id: _Text = ""
+    client_secret: _Text = Field(default="", repr=False)
+    callback_port: int = Field(default=0, ge=0, le=65535)
+    redirect_uri: str = ""
+    scopes: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    issuer: str = ""
+    resource: str = ""
+
+
 class ServerSettings(Settings):
     """The settings of one MCP server, as they were written, with variables not yet filled in."""
 
@@ -59,6 +75,7 @@ class ServerSettings(Settings):
     cwd: _Text = ""
     url: str = ""
     headers: _Table = {}  # noqa: RUF012
+    oauth: OAuthSettings | None = OAuthSettings()
     transport: Transport | None = None
     enabled: bool = True
     disabled: bool = False
@@ -98,7 +115,8 @@ class Target:
     """A program to run or a URL to open, with nothing left to fill in.
 
     `secrets` are all values that may be private, and are kept out of errors and logs. Of those, the
-    `credentials` are kept out of tools' results too.
+    `credentials` are kept out of tools' results too. A login adds its tokens to both. `oauth` is
+    None for a server that uses no login.
     """
 
     command: list[str] = field(default_factory=list)
@@ -108,6 +126,8 @@ class Target:
     headers: dict[str, str] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
     credentials: set[str] = field(default_factory=set)
+    oauth: OAuthSettings | None = None
+    login_command: str = ""
 
     def redact(self, text: str) -> str:
         """Remove secrets and control characters from the text of a server or a library."""
@@ -126,6 +146,12 @@ class ServerDefinition:
     settings: ServerSettings
     folder: Path
     variables: Variables | None = None
+
+    @property
+    def login_command(self) -> str:
+        """The command that logs in. It knows a server that is defined in Python only by its URL."""
+        name = shlex.quote(self.name) if self.variables else "SERVER_URL"
+        return f"hotseat mcp login {name}"
 
     def target(self) -> Target:
         """Resolve the settings, with the environment and the `envFile` as they are now."""
@@ -174,20 +200,34 @@ class ServerDefinition:
         }
         # As `Bearer ${TOKEN:-}` gives, for a token that is optional.
         headers = {name: value for name, value in filled.items() if value not in ("", "Bearer")}
-        credentials = credentials_in([*found.items(), *headers.items(), ("", url)])
-        secrets = {*found.values(), *credentials}
         for name, value in headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise InputError(f"the header `{name}` should be one line of ASCII")
-            secrets |= {value, value.rpartition(" ")[2]}
-        with suppress(ValueError):
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-                pieces = [parts.username or "", parts.password or "", *parts.path.split("/")]
-                pieces += [pair.split("=", 1)[-1] for pair in parts.query.split("&")]
-                secrets |= {url, *pieces, *map(unquote, pieces)}
-                return Target(url=url, headers=headers, secrets=secrets, credentials=credentials)
-        raise InputError("`url` should look like https://HOST/PATH or http://HOST:PORT/PATH")
+        parts = _split_url(url)
+        has_own_token = "authorization" in map(str.lower, headers) or "@" in parts.netloc
+        oauth = None if has_own_token else self._oauth(found)
+        client_secret = ("secret", oauth.client_secret if oauth else "")
+        credentials = credentials_in([*found.items(), *headers.items(), ("", url), client_secret])
+        pieces = [parts.username or "", parts.password or "", *parts.path.split("/")]
+        pieces += [pair.split("=", 1)[-1] for pair in parts.query.split("&")]
+        secrets = {url, *found.values(), *credentials, *pieces, *map(unquote, pieces)}
+        secrets |= {
+            part for value in headers.values() for part in (value, value.rpartition(" ")[2])
+        }
+        return Target(
+            url=url,
+            headers=headers,
+            secrets={secret for secret in secrets if secret not in self.login_command},
+            credentials=credentials,
+            oauth=oauth,
+            login_command=self.login_command,
+        )
+
+    def _oauth(self, found: dict[str, str]) -> OAuthSettings | None:
+        if not (oauth := self.settings.oauth):
+            return None
+        filled = {key: self._expand(text, found) for key, text in oauth if isinstance(text, str)}
+        return oauth.model_copy(update=filled)
 
     def _command(self, fill: Callable[[str], str]) -> list[str]:
         """The program and its arguments. Without `args`, Cursor takes a whole command line."""
@@ -205,6 +245,14 @@ class ServerDefinition:
 
     def _path(self, text: str) -> Path:
         return self.folder / expanded(text)
+
+
+def _split_url(url: str) -> SplitResult:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    raise InputError("`url` should look like https://HOST/PATH or http://HOST:PORT/PATH")
 
 
 def _split(line: str) -> list[str]:

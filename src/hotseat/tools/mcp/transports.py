@@ -1,7 +1,6 @@
 """The transports to an MCP server: streamable HTTP, SSE, and the stdio of a child process."""
 
 import asyncio
-import ipaddress
 import logging
 import os
 import shutil
@@ -13,13 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
+from mcp.client.oauth import OAuthError, OAuthUnavailableError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
-from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+from mcp.client.streamable_http import LAST_EVENT_ID, MCP_SESSION_ID, streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
 
 from hotseat.core.tether import tethered
 from hotseat.tools.mcp.credentials import masked
 from hotseat.tools.mcp.definition import Target
+from hotseat.tools.mcp.oauth import Login, is_loopback
 
 _EVENT_BYTES = 256 << 20  # 16 MiB of text, escaped at worst, and repeated as structured content
 # Variables passed on besides the library's few. Others may hold keys that are not for the server.
@@ -41,14 +43,15 @@ class BadStatus(httpx2.RequestError):
     its own.
     """
 
-    def __init__(self, status: int) -> None:
-        advice = {
-            401: ": put a valid token in `headers` (Hotseat does not log in through OAuth)",
-            403: ": check the token in `headers`",
-            404: ": check `url`",
-            405: ": check `url` and `type`",
+    def __init__(self, status: int, advice: str = "") -> None:
+        advice = advice or {
+            401: "put a valid token in `headers`",
+            403: "check the token in `headers`, or the account that is logged in",
+            404: "check `url`",
+            405: "check `url` and `type`",
         }.get(status, "")
-        super().__init__(f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip() + advice)
+        reason = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
+        super().__init__(f"{reason}: {advice}" if advice else reason)
         self.status = status
 
 
@@ -90,12 +93,13 @@ class _Http(httpx2.AsyncClient):
     def __init__(
         self, target: Target, on_error: Callable[[Exception], None], *, passes_errors: bool = True
     ) -> None:
-        local = _is_loopback(httpx2.URL(target.url).host)
+        self._login = Login(target, target.oauth) if target.oauth else None
         super().__init__(
             headers=target.headers,
             timeout=httpx2.Timeout(None, connect=30),  # callers time their own calls
             limits=httpx2.Limits(max_connections=None),  # or a cancel could queue behind its call
-            trust_env=not local,
+            trust_env=not is_loopback(target.url),
+            event_hooks={"request": [self._login.mask_tokens] if self._login else []},
         )
         self._on_error = on_error
         self._passes_errors = passes_errors
@@ -110,7 +114,7 @@ class _Http(httpx2.AsyncClient):
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         try:
-            response = await super().send(request, **options)
+            response = await self._send_logged_in(request, options)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             if request.method != "POST":  # a GET resumes a call that was delivered
                 raise
@@ -121,6 +125,31 @@ class _Http(httpx2.AsyncClient):
             raise BadStatus(response.status_code)
         return response
 
+    async def _send_logged_in(
+        self, request: httpx2.Request, options: dict[str, Any]
+    ) -> httpx2.Response:
+        """Send a request with the login's token, if there is one by now. No browser is opened."""
+        if not (login := self._login):
+            return await super().send(request, **options)
+        if login.exists:
+            options = {**options, "auth": login.auth}
+        failure: httpx2.RequestError
+        try:
+            response = await super().send(request, **options)
+        except SessionNotFoundError:  # the login's word for a 404
+            failure = BadStatus(404)
+        except OAuthUnavailableError as error:
+            failure = Unreachable(f"its login is unavailable: {login.describe(error)}")
+        except OAuthError as error:
+            failure = BadStatus(401, login.describe(error))
+        else:
+            if response.status_code != 401:
+                return response
+            await response.aclose()
+            failure = BadStatus(401, login.advice)
+        resumes_a_call = LAST_EVENT_ID in request.headers  # which was delivered, then
+        raise httpx2.RequestError(str(failure)) if resumes_a_call else failure
+
     def _is_reply(self, response: httpx2.Response) -> bool:
         """Whether an error response is a JSON-RPC error, as protocols without sessions send it."""
         return (
@@ -129,14 +158,6 @@ class _Http(httpx2.AsyncClient):
             and MCP_SESSION_ID not in response.request.headers
             and "json" in response.headers.get("content-type", "")
         )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified
 
 
 class Program:

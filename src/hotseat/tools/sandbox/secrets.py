@@ -31,6 +31,7 @@ _SECRET = _names(rf"""
       | [._]netrc | \.(git-credentials|pgpass|pypirc|htpasswd|vault-token|s3cfg|boto|my\.cnf)
       | \.?credentials(\.(json|toml|ya?ml|ini|csv))? | \.?secrets\.(json|toml|ya?ml|ini)
       | \.secrets? | client_secret.*\.json | (.*\.)?kubeconfig | .*\.tfstate
+      | oauth\.sqlite3(-journal)?
     ) {_BACKUP}
 """)
 _HARMLESS = _names(r"""
