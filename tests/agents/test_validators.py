@@ -59,8 +59,10 @@ async def test_a_validator_may_settle_for_a_changed_answer_on_the_last_attempt()
         return f"{answer} (unchecked by {context.agent})"
 
     with ScriptedModel("A", "B", "C") as model:
-        result = await Agent("a", model, validator=marked).run("Go")
-    assert result.output == result.text == "C (unchecked by a)"
+        agent = Agent("a", model, validator=marked)
+        result = await agent.run("Go")
+        resumed = await agent.run(session=result.session)
+    assert result.output == result.text == resumed.output == "C (unchecked by a)"
     assert result.session.messages[-1].content == "C"
 
 

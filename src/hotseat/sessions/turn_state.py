@@ -69,7 +69,7 @@ class TurnState:
 
     The counts start again after a run that stopped for any reason but a pause. `counted` has the
     steps since then, `tokens` what has been spent, and `retries` the retry prompts since then and
-    since the last call.
+    since the last call. An answer keeps its `retries`, so that a resume judges it as before.
     """
 
     last: Step | RetryPrompt | None = None
@@ -107,6 +107,8 @@ class TurnState:
                     state.inherited = state.inherited or stored or state.approved
                     state.approved = False
             case HistoryReplaced(restarts=True):
-                self.last = None
+                self.last, self.retries = None, 0
+            case RunEnded(FinishReason.COMPLETED | FinishReason.LENGTH):
+                self.counted, self.tokens = [], 0
             case RunEnded(reason) if reason is not FinishReason.PAUSED:
                 self.counted, self.tokens, self.retries = [], 0, 0
