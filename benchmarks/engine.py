@@ -21,7 +21,7 @@ from hotseat.core.model import Request
 from hotseat.engine.client import NO_OVERRIDES
 from hotseat.engine.launch import EngineOptions, Launch, SlotConfig
 from hotseat.engine.process import run_engine
-from hotseat.weights.importer import Quant, import_llama
+from hotseat.weights.importer import Quant, import_checkpoint
 
 TURNS = 3
 TEXT = (Path(__file__).parents[1] / "examples/review/agreement.md").read_text()
@@ -34,7 +34,7 @@ def variants(folder):
     )
     weights = {kind: folder / f"{kind.name}.gguf" for kind in (Quant.Q8_0, Quant.Q4_0, Quant.F16)}
     for kind, file in weights.items():
-        import_llama(Path(source), file, "smol", lambda _: None, kind)
+        import_checkpoint(Path(source), file, "smol", lambda _: None, kind)
     slots = SlotConfig(4, folder, batch=256, checkpoints=0)
     usual = Launch(weights[Quant.Q8_0], 2048, slots, gpu=False)
     return {

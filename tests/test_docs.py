@@ -149,6 +149,7 @@ async def test_the_python_page_runs_on_the_example_configuration(tmp_path, monke
     ("page", "printed"),
     [
         ("checkpoints", "('notes.txt',)"),
+        ("embeddings", "pets"),
         ("evaluation", "2 passed"),
         ("tools", "555-0142"),
         ("sessions", "completed 2"),

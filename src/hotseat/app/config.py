@@ -12,6 +12,7 @@ from pydantic import (
     ByteSize,
     Field,
     PlainValidator,
+    PrivateAttr,
     StringConstraints,
     model_validator,
 )
@@ -19,7 +20,7 @@ from pydantic import (
 from hotseat.agents.settings import AgentSettings
 from hotseat.agents.toolset import BUILT_IN
 from hotseat.core.errors import InputError
-from hotseat.core.home import expanded
+from hotseat.core.home import Home, expanded
 from hotseat.core.messages import Json
 from hotseat.core.settings import ONE_OR_MANY, Settings, Variable, suggest, validated
 from hotseat.core.text import read_file
@@ -28,6 +29,7 @@ from hotseat.providers.settings import RemoteSettings, settings_of
 from hotseat.sessions.store.address import locate
 from hotseat.teams.settings import TeamSettings
 from hotseat.tools.workspace import SandboxSettings
+from hotseat.weights.library import Library
 from hotseat.weights.sources import DEFAULT_SOURCE, no_such_model, parse_source
 
 _FILE_KEYS = ("source", "projector", "draft", "template")
@@ -194,19 +196,27 @@ class Config(Settings):
     models: dict[str, ModelEntry] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
+    _embedding_entries: frozenset[str] = PrivateAttr(
+        frozenset()
+    )  # by their files, when it was read
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """Parse and validate a file, or raise an `InputError` that says what is wrong."""
         text = read_file(path)
         try:
-            return validated(cls, tomllib.loads(text))
+            config = validated(cls, tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             at = re.search(r"at line (\d+)", str(error))
             line = ": " + text.split("\n")[int(at[1]) - 1].strip()[:200] if at else ""
             raise InputError(f"{path} is not valid TOML: {error}{line}") from error
         except (RecursionError, InputError) as error:
             raise InputError(f"{path}: {error}") from error
+        library, entries = Library(Home.find()), config.local_models.items()
+        config._embedding_entries = frozenset(
+            name for name, entry in entries if library.embeds(entry.source, path.parent)
+        )
+        return config
 
     @classmethod
     def find(cls, path: Path | None, model: str | None = None) -> tuple[Self, Path]:
@@ -233,8 +243,13 @@ class Config(Settings):
 
     @property
     def default_model(self) -> str:
-        """The value of `model`, or else the first [models] entry, or else the default source."""
-        return self.model or next(iter(self.models), DEFAULT_SOURCE)
+        """The value of `model`, or else the first chat model in [models], or the default source."""
+        chat = (name for name in self.models if not self.embeds(name))
+        return self.model or next(chat, DEFAULT_SOURCE)
+
+    def embeds(self, name: str) -> bool:
+        """Whether a model is known to be an embedding model, which takes no download."""
+        return name in self._embedding_entries
 
     @property
     def local_models(self) -> dict[str, ModelConfig]:
@@ -270,7 +285,9 @@ class Config(Settings):
         """The names of the [models] entries, and the sources that are used in place of one."""
         agents = self.agents.values()
         named = (name for a in agents for name in (a.model or self.default_model, *a.fallbacks))
-        default = [self.default_model] if self.model or not agents else []
+        # A file with only embedding models has no use for the built-in default.
+        is_wanted = not agents and (self.default_model in self.models or not self.models)
+        default = [self.default_model] if self.model or is_wanted else []
         return [*dict.fromkeys([*default, *self.models, *named])]
 
     def first_model(self, name: str | None) -> str:

@@ -109,6 +109,9 @@ async def _check_model(
         async with ModelHost(**dict(settings), on_progress=on_progress) as host:
             model = await host.open()
             yield _check_memory(f"{label} memory", model, memory, shared)
+            if model.dimensions:
+                yield _check_embedding(f"{label} embeddings", model, name, config)
+                return
             traits = await host._template_traits()
             yield _check_template(f"{label} template", model, _wants_native_calls(name, config))
             yield _check_reasoning(f"{label} reasoning", traits)
@@ -163,6 +166,16 @@ def _check_memory(subject: str, model: LoadedModel, memory: MemoryReading, share
     if partial and model.reason:
         remedy = "for more speed, free some of the GPU's memory, or use a smaller quantisation"
         return Finding(subject, "note", detail, remedy)
+    return Finding(subject, "ok", detail)
+
+
+def _check_embedding(subject: str, model: LoadedModel, name: str, config: Config) -> Finding:
+    """Check that nothing would chat with an embedding model. Loading it has embedded a text."""
+    agents = config.agents.values()
+    if name == config.default_model or any(name in (a.model, *a.fallbacks) for a in agents):
+        remedy = "name a chat model as `model`, and in `fallbacks`"
+        return Finding(subject, "fault", "it is an embedding model, and cannot chat", remedy)
+    detail = f"{model.dimensions:,} dimensions, for texts of up to {model.context:,} tokens"
     return Finding(subject, "ok", detail)
 
 

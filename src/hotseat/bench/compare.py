@@ -201,6 +201,7 @@ async def _stock_offload(
     """
     settings = HostSettings(source=header.files[0], binary=binary)
     files = await asyncio.to_thread(ModelFiles.fetch, settings, Library(home), ignore_progress)
+    files.require(settings.name, embeds=False)
     launch_plan = await LaunchPlan.create(settings, files, system_memory, home)
     if not launch_plan.gpus:
         return None

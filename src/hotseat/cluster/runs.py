@@ -55,7 +55,7 @@ class ClusterRuns:
         local.models = {  # for a gateway, which would otherwise load them here
             name: ClusterModel(self._cluster, name, configured_context(config, name))
             for name in (config.default_model, *config.model_names)
-            if not isinstance(config.models.get(name), RemoteSettings)
+            if not (isinstance(config.models.get(name), RemoteSettings) or config.embeds(name))
         }
 
     async def start(self, request: RunRequest) -> RunStarted:

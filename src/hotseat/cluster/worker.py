@@ -248,12 +248,15 @@ class Worker:
             models = {
                 name: self._model(config, name)
                 for name in (config.default_model, *config.model_names)
+                if name in self._hosted or not config.embeds(name)  # or the app loads it, here
             }
             self._apps[model] = App(config, self._file, models=models)
         return self._apps[model]
 
     def _model(self, config: Config, name: str) -> Model:
         local = self._hosted[name].model if name in self._hosted else None
+        if local and config.embeds(name):
+            return local
         return ClusterModel(
             self._cluster, name, configured_context(config, name), local, self._name
         )

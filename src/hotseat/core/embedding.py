@@ -59,8 +59,7 @@ def as_embedding_model(model: Model | EmbeddingModel) -> EmbeddingModel:
     """The model, unless it is of a class that never embeds. Then the error says why."""
     if not isinstance(model, EmbeddingModel):
         raise UnsuitableModelError(
-            f"{ModelInfo.of(model).name} does not run on this machine, and Hotseat embeds only "
-            "with a model that does, since another server may cut a long text without saying so: "
-            "use a local embedding model, such as `minilm`"
+            f"{ModelInfo.of(model).name} runs on another server, which may cut a long text "
+            "without saying so: embed with a local model, such as `minilm`"
         )
     return model

@@ -41,7 +41,7 @@ CONSOLE_FILES = {"/": _CONSOLE_FOLDER / "index.html"} | {
     if file.suffix in _MEDIA_TYPES.keys() - {".html"}
 }
 # The gateway's prefix, and the paths that an OpenAI client uses if its base URL lacks /v1.
-_GATEWAY_PREFIXES = ("/v1/", "/chat/", "/models", "/responses")
+_GATEWAY_PREFIXES = ("/v1/", "/chat/", "/embeddings", "/models", "/responses")
 
 
 def create_app(service: Service, keys: Keys) -> FastAPI:

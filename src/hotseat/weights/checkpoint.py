@@ -1,4 +1,4 @@
-"""A reader for the configuration and tokenizer of a Hugging Face checkpoint.
+"""A reader for the configuration and tokenizer of a Hugging Face Llama checkpoint.
 
 It refuses a checkpoint that cannot be imported faithfully.
 """
@@ -10,7 +10,6 @@ from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
-from hotseat.core.errors import InputError
 from hotseat.core.text import decode
 
 # llama.cpp builds in each way of splitting text before BPE and picks one by name, so a tokenizer
@@ -31,7 +30,9 @@ _PRE_TOKENIZERS: dict[str, list[dict[str, Any]]] = {
 # The largest of each size. Some decide the memory that an import takes, and all must fit a GGUF.
 _MAX_SIZES = {"vocab_size": 1 << 22, "num_hidden_layers": 4096, "max_position_embeddings": 1 << 31}
 _MAX_SIZES |= dict.fromkeys(["hidden_size", "intermediate_size", "head_dim"], 1 << 20)
-_MAX_SIZES |= dict.fromkeys(["num_attention_heads", "num_key_value_heads"], 1 << 20)
+_MAX_SIZES |= dict.fromkeys(
+    ["num_attention_heads", "num_key_value_heads", "type_vocab_size"], 1 << 20
+)
 # The largest of each sampling default that a GGUF can hold and the engine applies.
 _MAX_SAMPLING = {"temperature": 100, "top_k": 1 << 22, "top_p": 1, "min_p": 1}
 _MAX_SAMPLING |= {"repetition_penalty": 100}
@@ -68,7 +69,7 @@ class Vocabulary:
         bos = token_id(options["bos_token"]) if options.get("bos_token") else None
         adds_bos = any(
             "SpecialToken" in step["single"][0]
-            for step in _steps(tokenizer.get("post_processor"), "processors")
+            for step in tokenizer_steps(tokenizer.get("post_processor"), "processors")
             if step["type"] == "TemplateProcessing"
         )
         return cls(
@@ -88,7 +89,7 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class LlamaCheckpoint:
     """Everything that an import needs from a Llama checkpoint, apart from its tensors."""
 
     config: dict[str, Any]
@@ -99,29 +100,19 @@ class Checkpoint:
     sampling: dict[str, float]  # its defaults, under the names that transformers gives them
 
     @classmethod
-    def read(cls, folder: Path, name: str) -> "Checkpoint":
-        """Read and check the files in a folder. `name` is the model's name for errors."""
-        try:
-            config = _json(folder / "config.json")
-            rope = _rope(config)
-            _check_architecture(config, rope)
-            _check_sizes(config)
-            options = _json(folder / "tokenizer_config.json")
-            tokenizer = _json(folder / "tokenizer.json")
-            vocabulary = Vocabulary.read(tokenizer, options, config["vocab_size"])
-            template, files = _template(folder, options), _weight_files(folder)
-            return cls(config, rope, vocabulary, template, files, _sampling(folder))
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise import_error(name, error) from error
+    def read(cls, folder: Path, config: dict[str, Any]) -> "LlamaCheckpoint":
+        """Read and check the files in a folder, whose config.json has been read."""
+        rope = _rope(config)
+        _check_architecture(config, rope)
+        check_sizes(config)
+        options = read_json(folder / "tokenizer_config.json")
+        tokenizer = read_json(folder / "tokenizer.json")
+        vocabulary = Vocabulary.read(tokenizer, options, config["vocab_size"])
+        template, files = _template(folder, options), weight_files(folder)
+        return cls(config, rope, vocabulary, template, files, _sampling(folder))
 
 
-def import_error(name: str, error: Exception) -> InputError:
-    """The error for a model that cannot be imported."""
-    cause = f"its description lacks {error}" if isinstance(error, KeyError) else error
-    return InputError(f"cannot import {name}: {cause}. Use a GGUF of this model instead")
-
-
-def _json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     if not path.is_file():
         raise ValueError(f"it has no {path.name}")
     try:
@@ -139,17 +130,13 @@ def _rope(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_architecture(config: dict[str, Any], rope: dict[str, Any]) -> None:
-    if (kind := config.get("model_type")) != "llama":
-        raise ValueError(f"its architecture is `{kind}`, and only `llama` is imported")
-    if "quantization_config" in config:
-        raise ValueError("its weights are already quantised")
     if (activation := config.get("hidden_act", "silu")) != "silu":
         raise ValueError(f"its activation is `{activation}`, not `silu`")
     if rope["rope_type"] not in ("default", "llama3") or config.get("rope_interleaved"):
         raise ValueError(f"its kind of RoPE (`{rope['rope_type']}`) is not imported")
 
 
-def _check_sizes(config: dict[str, Any]) -> None:
+def check_sizes(config: dict[str, Any]) -> None:
     for key, most in _MAX_SIZES.items():
         size = config.get(key)
         least = 0 if key == "num_hidden_layers" else 1  # the tensors' names check the layer count
@@ -172,7 +159,7 @@ def _sampling(folder: Path) -> dict[str, float]:
     """The sampling defaults in generation_config.json."""
     if not (file := folder / "generation_config.json").is_file():
         return {}
-    stated = _json(file)
+    stated = read_json(file)
     sampling = {key: stated[key] for key in _MAX_SAMPLING if stated.get(key) is not None}
     if sampling.get("top_k") == -1:  # vLLM's way to say that there is no limit
         sampling["top_k"] = 0
@@ -186,15 +173,15 @@ def _sampling(folder: Path) -> dict[str, float]:
     return sampling
 
 
-def _weight_files(folder: Path) -> list[str]:
+def weight_files(folder: Path) -> list[str]:
     if not (index := folder / "model.safetensors.index.json").is_file():
         return ["model.safetensors"]
-    return sorted({Path(name).name for name in _json(index)["weight_map"].values()})
+    return sorted({Path(name).name for name in read_json(index)["weight_map"].values()})
 
 
 def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
     """llama.cpp's name for the way in which this tokenizer splits text before BPE."""
-    steps = _steps(tokenizer.get("pre_tokenizer"), "pretokenizers")
+    steps = tokenizer_steps(tokenizer.get("pre_tokenizer"), "pretokenizers")
     if tokenizer["model"].get("type") == "BPE" and not tokenizer.get("normalizer"):
         for name, known in _PRE_TOKENIZERS.items():
             if len(steps) == len(known) and all(
@@ -204,6 +191,6 @@ def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
     raise ValueError("its tokenizer is not the byte-level BPE of GPT-2, SmolLM or Llama 3")
 
 
-def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+def tokenizer_steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     """The steps of a tokenizer's stage, which is either one step or a sequence under `key`."""
     return list(stage.get(key, [stage])) if stage else []

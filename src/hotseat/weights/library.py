@@ -19,6 +19,7 @@ from hotseat.weights.header import Header, read_header, shard_names
 from hotseat.weights.hub import Downloader, HubDownloader
 from hotseat.weights.sources import (
     ALIASES,
+    EMBEDDING_ALIASES,
     HubSource,
     OllamaSource,
     Part,
@@ -26,6 +27,7 @@ from hotseat.weights.sources import (
     parse_source,
 )
 
+_POOLING_FILE = "1_Pooling/config.json"
 _DESCRIPTION_FILES = (
     "config.json",
     "generation_config.json",
@@ -33,6 +35,10 @@ _DESCRIPTION_FILES = (
     "tokenizer_config.json",
     "chat_template.jinja",
     "model.safetensors.index.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    _POOLING_FILE,
 )
 
 
@@ -87,10 +93,10 @@ class Library:
                 leftover.unlink()
             path = origin if isinstance(origin, Path) else self._download(origin, part, report)
             if path.is_dir():
-                from hotseat.weights.importer import import_llama
+                from hotseat.weights.importer import import_checkpoint
 
                 with replacing(record.with_suffix(".gguf")) as partial:
-                    import_llama(path, partial, str(source), report)
+                    import_checkpoint(path, partial, str(source), report)
                 path = Path(f"{record.stem}.gguf")  # relative, so that the home may be moved
             header = read_header(record.parent / path)
             with replacing(record) as partial:
@@ -114,6 +120,32 @@ class Library:
         origin = _locate(source)
         here = {(model.source.lower(), model.part) for model in self.pulled()}
         return isinstance(origin, HubSource) and (str(origin).lower(), part) not in here
+
+    def embeds(self, source: str, base: Path) -> bool:
+        """Whether a source is known to be an embedding model, without a download or an import.
+
+        A path starts from `base`. The answer is remembered, since reading a large header would slow
+        the start of every command.
+        """
+        with suppress(OSError, InputError):
+            origin = parse_source(source, base)
+            if str(origin) in EMBEDDING_ALIASES.values():
+                return True
+            if isinstance(origin, Path) and origin.is_dir():
+                return (origin / _POOLING_FILE).is_file()
+            if isinstance(origin, OllamaSource):
+                file = ollama.installed().get(origin, {}).get("model")
+            else:
+                file = self._find(origin, "model")
+            if file and (stamped := stamp([file])):
+                memo = self._home.folder("digests") / f"{stamped}.embeds"
+                if not memo.is_file():
+                    embeds = read_header(file).embeds
+                    with suppress(OSError), replacing(memo) as partial:
+                        partial.write_text(str(embeds))
+                    return embeds
+                return memo.read_bytes() == b"True"
+        return False
 
     def pulled(self) -> list[PulledModel]:
         """The models that have been downloaded or imported, and are still there."""
@@ -175,11 +207,11 @@ class Library:
         if "config.json" not in names or not any(name.endswith(".safetensors") for name in names):
             raise InputError(f"{source.repo} has neither GGUF files nor safetensors to import")
 
-        from hotseat.weights.checkpoint import Checkpoint
+        from hotseat.weights.importer import read_checkpoint
 
         config, *_ = (fetch(name) for name in _DESCRIPTION_FILES if name in names)
         # A model that cannot be imported is refused here, before its weights are fetched.
-        for name in Checkpoint.read(config.parent, str(source)).weight_files:
+        for name in read_checkpoint(config.parent, str(source)).weight_files:
             fetch(name)
         return config.parent.absolute()
 
@@ -190,7 +222,9 @@ def _locate(source: str | Path) -> HubSource | OllamaSource | Path:
 
 
 def _folder_stamp(origin: HubSource | Path) -> str:
-    return stamp(sorted(origin.iterdir())) if isinstance(origin, Path) else ""
+    if not isinstance(origin, Path):
+        return ""
+    return stamp([*sorted(origin.iterdir()), origin / _POOLING_FILE])
 
 
 def _read_record(record: Path) -> PulledModel | None:

@@ -12,12 +12,17 @@ from hotseat.core.settings import suggest
 from hotseat.weights.header import SHARD, shard_names
 
 DEFAULT_SOURCE = "granite-3b"
+EMBEDDING_ALIASES = {
+    "minilm": "hf:sentence-transformers/all-MiniLM-L6-v2",
+    "minilm-multilingual": "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
 ALIASES = {
     "smol": "hf:HuggingFaceTB/SmolLM2-135M-Instruct",
     "smol-360m": "hf:HuggingFaceTB/SmolLM2-360M-Instruct",
     "smol-1.7b": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "granite-3b": "hf:ibm-granite/granite-4.1-3b-GGUF:Q4_K_M",
     "qwen3.5-4b": "hf:unsloth/Qwen3.5-4B-GGUF:Q4_K_M",
+    **EMBEDDING_ALIASES,
 }
 
 Part = Literal["model", "projector", "adapter"]  # one source may hold several

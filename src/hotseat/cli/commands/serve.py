@@ -50,7 +50,8 @@ async def _load_default_model(local: LocalRuns) -> None:
     It is skipped if the configuration never names it, since it might have to be downloaded.
     """
     config = local.config
-    if config.agents and not (config.model or config.models):
+    is_named = config.model or config.default_model in config.models
+    if not is_named and (config.agents or config.models):
         return
     if isinstance(host := local.app._models[config.default_model], ModelHost):
         try:

@@ -45,12 +45,14 @@ def describe_model(model: LoadedModel) -> str:
     """One line on where a model is loaded, and its slots."""
     experts = f" (the experts of {model.cpu_experts} in RAM)" if model.cpu_experts else ""
     reason = f", because {model.reason}" if model.reason else ""
+    size = f"{model.slots} {'slot' if model.slots == 1 else 'slots'} of {model.context:,} tokens"
+    if model.dimensions:
+        size = f"{model.dimensions:,} dimensions, for texts of up to {model.context:,} tokens"
     tuned = f" (tuned: {', '.join(model.tuned)})" if model.tuned else ""
     return (
         f"{Path(model.source).name} on {model.device}: "
         f"{model.offloaded_layers} of {model.layers} layers offloaded{experts}, "
-        f"{model.slots} {'slot' if model.slots == 1 else 'slots'} of {model.context:,} tokens"
-        f"{reason}{tuned}"
+        f"{size}{reason}{tuned}"
     )
 
 

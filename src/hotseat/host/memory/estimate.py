@@ -14,7 +14,6 @@ CELL_ALIGNMENT = 256  # the engine rounds a cache's cells up to this
 MAX_LAYERS = 4096  # a header that says more is damaged
 _PROGRAM = _IMAGE_BUFFERS = 256 << 20
 _F32 = 4
-_ENCODER_MASKS = 3
 _BYTES_IN_32 = {"f32": 128, "f16": 64, "bf16": 64, "q8_0": 34, "q5_1": 24, "q5_0": 22, "q4_1": 20}
 _BYTES_IN_32 |= {"q4_0": 18, "iq4_nl": 18}
 # Where a header gives a window and no pattern, every nth layer attends to the whole context.
@@ -101,9 +100,10 @@ def kv_by_layer(
 def buffers_in_ram(model: Header, batch: int, *, binary: bool) -> int:
     """The part of the `buffers` that a GPU never holds.
 
-    The embedded engine keeps logits there for one token a slot. A binary may for a whole batch.
+    The embedded engine keeps logits there for one token a slot. A binary may for a whole batch,
+    and for an embedding model either does.
     """
-    return _PROGRAM + (0 if binary else _F32 * batch * len(model.tokens))
+    return _PROGRAM + (0 if binary and not model.embeds else _F32 * batch * len(model.tokens))
 
 
 def _layers(header: Header, options: EngineOptions, batch: int) -> Iterator[tuple[int, int, int]]:
@@ -186,10 +186,9 @@ def _buffers(header: Header, options: EngineOptions, batch: int, context: int) -
     """The bytes to compute a batch: logits, activations and, without flash attention, scores."""
     count, width = _number(header, "block_count"), _number(header, "embedding_length")
     row = 4 * max(width, *_each(header.get("feed_forward_length", 0), count))
-    if not header.is_causal:  # it has no logits, and masks each pair of a batch's tokens
-        row += _ENCODER_MASKS * batch
-    else:  # when it embeds, every token's logits are also copied out
-        row += len(header.tokens) * (2 if header.embeds else 1)
+    row += len(header.tokens) if header.is_causal else batch  # an encoder masks each pair instead
+    if header.embeds:  # the engine sets room aside in RAM for each token's logits, even unused
+        row += len(header.tokens)
     if options.flash_attention is False:
         row += context * max(_each(header.get("attention.head_count", 0), count))
     return _F32 * batch * row

@@ -59,7 +59,7 @@ class Relay(Response):
         async with asyncio.TaskGroup() as group:
             work = group.create_task(self._forward(send))
             watchers = [
-                group.create_task(_wait_for_disconnect(receive)),
+                group.create_task(wait_for_disconnect(receive)),
                 group.create_task(self._ping_until_stalled(send)),
             ]
             await asyncio.wait([work, *watchers], return_when=asyncio.FIRST_COMPLETED)
@@ -124,7 +124,7 @@ def _problem(error: HotseatError) -> Problem:
     return Problem(status_of(error), str(error))
 
 
-async def _wait_for_disconnect(receive: Receive) -> None:
+async def wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
 

@@ -17,11 +17,12 @@ from hotseat.core.messages import Json
 from hotseat.core.model import Model
 from hotseat.core.settings import suggest
 from hotseat.server.errors import AsciiJson
-from hotseat.server.gateway import agents, models
+from hotseat.server.gateway import agents, embeddings, models
 from hotseat.server.gateway.relay import Relay
 from hotseat.server.retries import Fingerprint
 from hotseat.server.service import Service, ServiceDep
 from hotseat.wire.anthropic.server import CountBody, MessagesBody, MessageWriter
+from hotseat.wire.openai.embeddings import EmbeddingsBody
 from hotseat.wire.openai.server import ChatBody, ChatWriter
 from hotseat.wire.served.request import GatewayRequest
 from hotseat.wire.served.response import Problem, ReplyWriter
@@ -63,6 +64,14 @@ async def count_tokens(body: CountBody, service: ServiceDep) -> dict[str, int]:
     if isinstance(model, Runnable):
         raise InputError(f"`{body.model}` makes its own prompts: count with a model's name")
     return {"input_tokens": await models.count_tokens(model, await asyncio.to_thread(body.read))}
+
+
+@router.post("/embeddings")
+async def create_embeddings(
+    body: EmbeddingsBody, service: ServiceDep, request: Request
+) -> Response:
+    """Turn texts into vectors, with a local embedding model."""
+    return await embeddings.respond(Catalogue(service).find(body.model), body, request)
 
 
 @router.get("/models")
