@@ -114,7 +114,7 @@ def test_piped_input_and_a_pdf_are_both_attached(configured):
         (["run"], "nothing to ask"),
         (["run", "-a", "both", "-f", "huge.txt", "Hi"], "tokens and the window 100,000"),
         (["run", "-f", "absent.txt", "Hi"], "cannot read absent.txt"),
-        (["run", "-f", "tiny.gguf", "Hi"], "not UTF-8"),
+        (["run", "-f", "tiny.gguf", "Hi"], "is binary"),
         (["run", "-a", "bothe", "Hi"], "did you mean `both`"),
         (["run", "--model", "doc.txt", "Hi"], "not a GGUF file"),
         (["run", "--model", "smoll", "Hi"], "did you mean `smol`"),

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from hotseat import Attachment, InputError
 from hotseat.prompt.layout import task_message
@@ -15,10 +16,8 @@ def test_the_way_a_file_was_saved_makes_no_difference(tmp_path, saved):
     ("content", "cause"),
     [
         (b" \n", "is empty"),
-        ("ok\ncafé".encode("cp1252"), r"not UTF-8 text \(see line 2\)"),
-        ("text".encode("utf-16"), "not UTF-8"),
-        (b"PK\x03\x04\x00\x00", "binary"),
-        (b"%PDF-1.7 and nothing more", "not a readable PDF"),
+        (bytes(range(256)), "binary"),
+        (b"%PDF-1.7 and nothing more", "is damaged"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, cause):
@@ -47,6 +46,13 @@ def test_a_scan_and_a_locked_pdf_are_refused(tmp_path):
         Attachment.read(write_pdf(tmp_path / "scan.pdf", [""]))
     with pytest.raises(InputError, match="password"):
         Attachment.read(write_pdf(tmp_path / "locked.pdf", ["Secret"], "password"))
+
+
+def test_text_that_begins_as_an_image_does_is_text(tmp_path):
+    (tmp_path / "notes").write_text("GIF89a is the newer version.")
+    assert Attachment.read(tmp_path / "notes").text == "GIF89a is the newer version."
+    Image.new("P", (1, 1)).save(tmp_path / "dot.gif")
+    assert Attachment.read(tmp_path / "dot.gif").image.media_type == "image/gif"
 
 
 def test_an_attachment_cannot_close_its_own_fence():

@@ -74,7 +74,7 @@ def test_agents_share_the_model_that_an_entry_names(provider, kind):
     [
         (PNG, "png"),
         (b"\xff\xd8\xff\xe0", "jpeg"),
-        (b"GIF89a", "gif"),
+        (b"GIF89a\1\0", "gif"),
         (b"RIFF\n\0\0\0WEBP", "webp"),
     ],
 )

@@ -109,7 +109,7 @@ class Runnable(ABC):
         on_event: Listener | None = None,
         **overrides: Unpack[Overrides],
     ) -> Run:
-        """Answer a prompt, as events. Attachments may be paths of text, PDF and image files.
+        """Answer a prompt, as events. Attachments may be paths of documents and images.
 
         In place of a text, `prompt` may be a list of messages to continue. To take up a session's
         last turn, it may be decisions about its pending calls, or nothing. `output` is a type or a

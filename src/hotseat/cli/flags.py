@@ -45,7 +45,7 @@ files = click.option(
     "files",
     type=Path,
     multiple=True,
-    help="A text, PDF or image file to attach. May be repeated.",
+    help="A document, text file, image or folder to attach. May be repeated.",
 )
 model = click.option(
     "-m",

@@ -10,19 +10,16 @@ from functools import cached_property
 from itertools import pairwise
 
 from hotseat.core.text import one_line
+from hotseat.documents.marks import DIVISION, OUTLINE
 
-OUTLINE = "[document]"
-"""The first line of a text that is cited by clause and heading, since its file has no lines."""
-
-_DIVISION = re.compile(r"^\[(page|slide|sheet) (.+?)(: no text)?\]$", re.MULTILINE)
 _ROW = re.compile(r"^\| (\d+) \|", re.MULTILINE)
 _OUTLINE_ITEM = re.compile(
-    r"""^(?P<indent>[ ]*)(?P<heading>\#{1,6}[ ])?(?:\[(?:inserted|deleted):[ ])?
+    r"""^(?P<indent>[ ]*)(?P<heading>\#{1,6}[ ])?(?:\[inserted[^]:\n]*:[ ])?
     (?: (?P<number>\d{1,3}(?:\.\d{1,3})+|\d{1,3}(?=[.)])|(?<=\#[ ])\d{1,3})[.)]?[ \t]
       | (?P<word>Article|Section|Clause|Schedule|ARTICLE|SECTION|§)[ ]?
         (?P<ordinal>[\dIVXL]+(?:\.\d+)*)(?=[.:]?\s)
       | \(?(?P<item>[a-zA-Z]{1,2}|[ivxl]+|[IVXL]+|\d{1,3})[.)][ \t]
-      | \[(?P<note>(?:footnote|endnote)[ ]\w+|header|footer)[]:]
+      | \[(?P<note>(?:footnote|endnote)[ ]\w+|header|footer|attachment[ ][^]\n]+)]
       | (?(heading)|(?!))
     )(?P<title>.*)""",
     re.MULTILINE | re.VERBOSE,
@@ -35,8 +32,8 @@ class Places:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        first = _DIVISION.match(text)
-        self._marks = [m for m in _DIVISION.finditer(text) if m[1] == first[1]] if first else []
+        first = DIVISION.match(text)
+        self._marks = [m for m in DIVISION.finditer(text) if m[1] == first[1]] if first else []
 
     @property
     def blank(self) -> list[str]:
@@ -56,7 +53,7 @@ class Places:
     def excerpt(self, start: int, end: int) -> str:
         """Return the text between two offsets, saying which page, slide or sheet it continues."""
         text = self.text[start:end].strip("\n")
-        if not self._marks or _DIVISION.match(text):
+        if not self._marks or DIVISION.match(text):
             return text
         mark = self._marks[bisect_right(self._marks, start, key=re.Match.start) - 1]
         return f"[{mark[1]} {mark[2]}, continued]\n{text}"

@@ -1,4 +1,4 @@
-"""Attachments: the text, PDF and image files that a user adds to a prompt."""
+"""Attachments: the documents and images that a user adds to a prompt."""
 
 import base64
 import re
@@ -10,13 +10,12 @@ from hotseat import documents
 from hotseat.core.errors import InputError
 from hotseat.core.home import expanded
 from hotseat.core.messages import Image
-
-MAX_BYTES = 64 << 20
+from hotseat.documents.reader import MAX_BYTES
 
 _IMAGE_SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
+    "image/gif": rb"GIF8[79]a[^\0]*\0",  # text may begin with those letters, but has no NUL
     "image/webp": rb"RIFF....WEBP",
 }
 
@@ -31,7 +30,7 @@ class Attachment:
 
     @classmethod
     def read(cls, path: str | Path) -> "Attachment":
-        """Read a UTF-8, PDF, PNG, JPEG, GIF or WebP file."""
+        """Read a document, a text file, or a PNG, JPEG, GIF or WebP image."""
         try:
             with expanded(path).open("rb") as file:
                 data = _read_bounded(file, str(path))
@@ -52,12 +51,14 @@ def attachment_of(name: str, data: bytes) -> Attachment:
 
 
 def read_text(file: BinaryIO, name: str) -> str:
-    """The text of a file or a pipe, which may hold a PDF."""
+    """The text of a file or a pipe, which may hold a document."""
     return documents.read_text(_read_bounded(file, name), name)
 
 
 def _read_bounded(file: BinaryIO, name: str) -> bytes:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise InputError(f"{name} is larger than the {MAX_BYTES >> 20} MiB limit on an attachment")
+        raise InputError(
+            f"{name} is larger than the {MAX_BYTES >> 20} MiB limit on a file: split it"
+        )
     return data

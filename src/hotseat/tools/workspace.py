@@ -169,6 +169,12 @@ class Workspace:
         wider._policy = self._policy.with_skills(folders)
         return wider
 
+    def _with_max_output(self, size: int) -> Self:
+        """A workspace like this one, whose commands may print this many bytes."""
+        wider = copy.copy(self)
+        wider._limits = replace(self._limits, max_output=ByteSize(size))
+        return wider
+
     def _in_copy(self, root: Path, linked: Sequence[Path], hide: Sequence[Path]) -> Self:
         """A workspace like this one in a copy of its folder, which links to some of its paths."""
         moved = copy.copy(self)

@@ -80,9 +80,8 @@ async def test_a_huge_file_is_read_only_in_part(root, call):
 
 async def test_what_is_not_text_is_explained(root, call):
     put(root / "binary", b"a\0")
-    put(root / "paper", b"%PDF-1.7 a")
     os.mkfifo(root / "pipe")
-    reasons = {"binary": "binary", "paper": "PDF", "pipe": "not a regular file"}
+    reasons = {"binary": "binary", "pipe": "not a regular file"}
     reasons |= {".": "folder", "missing": "does not exist", "a\0": "null"}
     for path, reason in reasons.items():
         await refused(reason, call("read_file", path=path))

@@ -26,7 +26,7 @@ router = APIRouter(tags=["runs"])
 
 @dataclass(frozen=True)
 class Upload:
-    """A text, PDF or image file. `data` is in base64, and `name` is only a label."""
+    """A document, text or image. `data` is in base64, and `name` is never used as a path."""
 
     name: str
     data: str

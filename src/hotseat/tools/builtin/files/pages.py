@@ -9,7 +9,7 @@ from hotseat.tools.result_limits import ResultBudget
 from hotseat.wire.json import dumps
 
 
-async def fitted(page: Page, arguments: Json, budget: ResultBudget | None) -> str:
+async def fitted(page: Page, note: str, arguments: Json, budget: ResultBudget | None) -> str:
     """As many whole lines as fit. If more were asked for, a note gives the call that goes on.
 
     A first line that does not fit is given all the same, to be shortened as any long result is.
@@ -21,7 +21,7 @@ async def fitted(page: Page, arguments: Json, budget: ResultBudget | None) -> st
 
     def render(characters: int) -> str:
         end = len(text) if characters >= len(text) else text.rfind("\n", 0, characters) + 1
-        shown, notes = text[: max(end, first_end)], [page["note"]] if page["note"] else []
+        shown, notes = text[: max(end, first_end)], [note] if note else []
         if page["more"] or len(shown) < len(text):
             last = first + shown.count("\n") - 1
             total = page["total"] or "a very large file"

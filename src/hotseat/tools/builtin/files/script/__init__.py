@@ -13,3 +13,11 @@ SKIPPED |= {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 class Refusal(Exception):
     """A refused file operation. Its message is written for the model."""
+
+
+class IsDocument(Exception):
+    """The file is one that only Hotseat's reader of documents can turn into text."""
+
+
+class UnknownEncoding(Exception):
+    """The file is not UTF-8, and the call is to be repeated with the encoding that it has."""

@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from . import SEPARATOR, Refusal
+from . import SEPARATOR, IsDocument, Refusal, UnknownEncoding
 from .bounds import Bounds
 from .versions import Versions
 
@@ -12,12 +12,17 @@ from .versions import Versions
 def main() -> None:
     """Carry out the request on stdin.
 
-    The reply has a `result` or a `refusal`, and what the model has now `seen` of a file.
+    The reply has a `result` or a `refusal`, and what the model has now `seen` of a file. Or it
+    says that the call `needs` Hotseat to read a document, or to name a `legacy` encoding.
     """
     request = json.load(sys.stdin.buffer)
     versions = Versions(request["seen"])
     try:
         reply = {"result": _call(request, versions)}
+    except IsDocument:
+        reply = {"needs": "reader"}
+    except UnknownEncoding:
+        reply = {"needs": "encoding"}
     except FileNotFoundError:
         reply = {"refusal": "it does not exist: list_files shows what does"}
     except OSError as error:
@@ -34,11 +39,15 @@ def _call(request: dict[str, Any], versions: Versions) -> Any:
     if tool == "read_file":
         from .reading import read_file
 
-        return read_file(bounds, versions, **request["arguments"])
+        return read_file(bounds, versions, request["legacy"], **request["arguments"])
+    if tool == "read_bytes":
+        from .reading import read_bytes
+
+        return read_bytes(bounds, **request["arguments"])
     if tool in ("write_file", "edit_file"):
         from . import writing
 
-        return getattr(writing, tool)(bounds, versions, **request["arguments"])
+        return getattr(writing, tool)(bounds, versions, request["legacy"], **request["arguments"])
     from . import searching
 
     return getattr(searching, tool)(bounds, request["ripgrep"], **request["arguments"])

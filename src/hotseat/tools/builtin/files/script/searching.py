@@ -49,7 +49,7 @@ def search_files(bounds: Bounds, program: str, pattern: str, path: str = ".") ->
     ripgrep, is_folder = Ripgrep(program, bounds, top), S_ISDIR(top.stat().st_mode)
     if not is_folder:
         with open_file(top) as file:
-            if "\0" in as_lines(file, _SAMPLE).read(1024):
+            if "\0" in as_lines(file, LEGACY, _SAMPLE).read(1024):
                 raise Refusal(BINARY)
     ignored = is_folder and ripgrep.is_ignored()
     packed = ripgrep.names("--files", *named(_PACKED), ignored=ignored) if is_folder else set()
@@ -125,7 +125,7 @@ class _Search:
         shown = _one_line(name)
         try:
             with open_file(self._bounds.locate(f"./{name}")) as file:
-                source, offsets = as_lines(file, _SAMPLE, "\n"), places.get("utf-8", {})
+                source, offsets = as_lines(file, LEGACY, _SAMPLE, "\n"), places.get("utf-8", {})
                 if source.encoding == LEGACY:
                     offsets = offsets | places.get("windows-1252", {})
                 for number, line in enumerate(islice(source, max(offsets, default=0)), 1):

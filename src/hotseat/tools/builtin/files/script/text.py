@@ -8,12 +8,12 @@ from io import BufferedReader, TextIOWrapper
 from itertools import takewhile
 from typing import Self
 
-from . import MAX_BYTES, Refusal
+from . import MAX_BYTES, Refusal, UnknownEncoding
 
 BOM = "\ufeff"
-BINARY = "it is binary, or UTF-16 with no byte-order mark, which these tools do not handle"
+BINARY = "it is binary, or UTF-16 with no byte-order mark, which this tool does not handle"
+DOCUMENTS = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # the starts of PDFs and office files
 LEGACY = "cp1252"  # which has all the printable characters of Latin-1
-LEGACY_NOTE = "[The file is not UTF-8, so it is read as Windows-1252.]"
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -33,25 +33,34 @@ class Encoding:
     mark: bytes = b""
 
     @classmethod
-    def of(cls, data: bytes) -> Self:
-        """The encoding that a mark names. Without one it is UTF-8, unless too much is invalid."""
+    def of(cls, data: bytes, legacy: str | None) -> Self:
+        """The encoding that a mark names. Without one it is UTF-8, unless too much is invalid.
+
+        Then it is `legacy`, which must be known by now.
+        """
+        refuse_document(data)
         for mark, name in _MARKS.items():
             if data.startswith(mark):
                 return cls(name, mark)
         valid = data.decode(errors="ignore")
         invalid = len(data) - len(valid.encode())
         beyond_ascii = len(valid) - len(valid.encode("ascii", "ignore"))
-        return cls(LEGACY if invalid > beyond_ascii else "utf-8")
+        if invalid <= beyond_ascii or b"\0" in data:
+            return cls()
+        if not legacy:
+            raise UnknownEncoding
+        return cls(legacy)
 
     @property
     def errors(self) -> str:
         return "surrogatepass" if self.name.startswith("utf-16") else "surrogateescape"
 
     def decode(self, data: bytes) -> str:
-        """The text of a whole file, without its mark."""
-        _refuse_pdf(data)
+        """The text of a whole file, without its mark. Encoding it gives the same bytes again."""
         if "\0" in (text := data.removeprefix(self.mark).decode(self.name, self.errors)):
             raise Refusal(BINARY)
+        if self.encode(text) != data:
+            raise Refusal(f"saving it as {self.name} would change other characters in it")
         return text
 
     def encode(self, text: str) -> bytes:
@@ -63,22 +72,23 @@ class Encoding:
             ) from None
 
 
-def as_lines(file: BufferedReader, sample: int = MAX_BYTES, newline: str = "") -> TextIOWrapper:
+def as_lines(
+    file: BufferedReader, legacy: str | None, sample: int = MAX_BYTES, newline: str = ""
+) -> TextIOWrapper:
     """A file of any size as lines of text, in the encoding that its first bytes suggest.
 
     Its lines end at `newline`, which by default is LF, or CR if the file has only those.
     """
     start = file.read(sample)
-    encoding = Encoding.of(start)
-    _refuse_pdf(start)
+    encoding = Encoding.of(start, legacy)
     file.seek(len(encoding.mark))
     newline = newline or line_end(start.decode(encoding.name, "ignore"))[-1]
     return TextIOWrapper(file, encoding.name, "replace", newline)
 
 
-def _refuse_pdf(start: bytes) -> None:
-    if start.startswith(b"%PDF-"):  # which may have no NUL
-        raise Refusal("it is a PDF, and these tools handle only text")
+def refuse_document(start: bytes) -> None:
+    if start.startswith(DOCUMENTS):
+        raise Refusal("it is a PDF, an office document or an archive: only read_file can open it")
 
 
 def split_lines(text: str) -> list[str]:

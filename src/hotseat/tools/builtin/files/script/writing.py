@@ -11,12 +11,12 @@ from .matching import edited_texts
 from .syntax import new_fault
 from .text import (
     BOM,
-    LEGACY_NOTE,
     Encoding,
     common_prefix_length,
     excerpt,
     line_end,
     line_number,
+    refuse_document,
     split_lines,
     with_line_ends,
 )
@@ -24,6 +24,8 @@ from .versions import Versions, file_version, version_of
 
 _MIN_GUARDED = 1000  # bytes: a smaller file may lose most of its text without a question
 _MAX_SHOWN = 12  # changed lines
+_ENCODING_NOTE = re.compile(r"\[The file is not UTF-8, so it is read as [\w-]+\.]\Z")
+_EXTRACTED = "[document]\n"  # how the text of a web page or an e-mail begins
 _PLACEHOLDER = re.compile(
     r"^(?=.*(?:\.\.\.|…))[^\w\n\"']*(?:[\w ]{0,40}\b)?"
     r"(?:rest of|remaining|existing|unchanged|omitted|same as|as before)\b.*"
@@ -33,14 +35,18 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def write_file(bounds: Bounds, versions: Versions, path: str, content: str) -> str:
+def write_file(
+    bounds: Bounds, versions: Versions, legacy: str | None, path: str, content: str
+) -> str:
     real = bounds.writable(path)
     name, (version, size, stored) = bounds.name(real), _present_state(real)
-    encoding = Encoding.of(stored or (BOM.encode() if content.startswith(BOM) else b""))
+    encoding = Encoding.of(stored or (BOM.encode() if content.startswith(BOM) else b""), legacy)
     old = encoding.decode(stored)
     if encoding.name == "utf-8" and re.search("[\udc80-\udcff]", old):
         raise Refusal("it has bytes that are not UTF-8, which this would lose: use edit_file")
-    content = content.removeprefix(BOM).removesuffix(LEGACY_NOTE)  # if it was copied from a read
+    if old and content.startswith(_EXTRACTED) and not old.startswith(_EXTRACTED):
+        raise Refusal('that is the text read from it, without its markup: read it with "raw": true')
+    content = _ENCODING_NOTE.sub("", content.removeprefix(BOM))  # if it was copied from a read
     text = with_line_ends(content, old, line_end(old))
     data = encoding.encode(text)
     if version and version != version_of(data):  # a call that is repeated after a crash is equal
@@ -51,14 +57,16 @@ def write_file(bounds: Bounds, versions: Versions, path: str, content: str) -> s
     return f"wrote {len(data):,} bytes to {path}{_syntax_warning(name, old, text)}"
 
 
-def edit_file(bounds: Bounds, versions: Versions, path: str, old_text: str, new_text: str) -> str:
+def edit_file(
+    bounds: Bounds, versions: Versions, legacy: str | None, path: str, old_text: str, new_text: str
+) -> str:
     if not old_text:
         raise Refusal("old_text is empty: give the text to replace, or use write_file")
     real = bounds.writable(path)
     with open_file(real) as file:
         if len(stored := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise Refusal("it is over 16 MiB, which is too large to edit")
-    name, encoding = bounds.name(real), Encoding.of(stored)
+    name, encoding = bounds.name(real), Encoding.of(stored, legacy)
     old = encoding.decode(stored)
     if not (readings := [one for one in edited_texts(old, old_text, new_text) if one != old]):
         raise Refusal("that would change nothing: new_text must differ from the file's text")
@@ -76,6 +84,7 @@ def _present_state(real: Path) -> tuple[str | None, int, bytes]:
         return None, 0, b""
     with open_file(real) as file:
         size = os.fstat(file.fileno()).st_size
+        refuse_document(file.peek())
         return file_version(file), size, file.read() if size <= MAX_BYTES else b""
 
 

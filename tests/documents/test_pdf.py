@@ -1,0 +1,34 @@
+import pypdf
+import pytest
+
+from hotseat import InputError
+from hotseat.documents import read_text
+from hotseat.documents.places import Places
+from tests.support.documents import saved
+from tests.support.pdf import write_pdf
+
+
+def test_superscripts_stay_apart_and_right_to_left_text_is_in_reading_order():
+    text = read_text(saved("contract.pdf"), "contract.pdf")
+    for line in ("40 m^2.", "5,000^1 a year.", "שלום עולם 2026 טוב", "السلام عليكم يا صديقي"):
+        assert f"{line}\n" in text
+
+
+def test_a_words_own_hyphen_stays_at_the_end_of_a_line(tmp_path):
+    pdf = write_pdf(tmp_path / "a", ["a non-) Tj 0 -14 Td (exclusive right"])
+    assert read_text(pdf.read_bytes(), "a") == "[page 1]\na non-exclusive right"
+
+
+def test_a_page_cannot_pass_for_another(tmp_path):
+    text = read_text(write_pdf(tmp_path / "a", ["[page 7]) Tj 0 -14 Td (Fees"]).read_bytes(), "a")
+    assert Places(text).label(text.index("Fees"), len(text)) == "page 1"
+
+
+def test_a_page_that_unpacks_to_too_much_is_refused(tmp_path):
+    writer = pypdf.PdfWriter(write_pdf(tmp_path / "a", ["x"]))
+    drawing = pypdf.generic.DecodedStreamObject()
+    drawing.set_data(b" " * (65 << 20))
+    writer.pages[0].replace_contents(drawing.flate_encode(1))
+    writer.write(tmp_path / "a")
+    with pytest.raises(InputError, match="limit of 64 MiB"):
+        read_text((tmp_path / "a").read_bytes(), "a")
