@@ -34,7 +34,7 @@ def test_files_of_all_clients_are_read(tmp_path, root, caplog):
         "b": {"type": "streamableHttp", "url": "${UNSET}", "description": "b",},
         "c": {"type": "streamable-http", "url": "http://127.0.0.1/"}, /* another */
         "d": {"type": "sse", "url": "http://127.0.0.1/", "required": false, "timeout": 5},
-        "e": {"disabled": true},
+        "e": {"disabled": true, "url": ""},
         "f": {"command": "f", "enabled": false},
       },
     }"""

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import re
 import socket
 import stat
@@ -17,9 +18,14 @@ from mcp.shared.auth import OAuthClientInformationFull
 from hotseat import Agent, McpServer, Session, Store, ToolError, Workspace
 from hotseat.testing import ScriptedModel
 from hotseat.tools.mcp.oauth import login_of
+from hotseat.weights.sources import DEFAULT_SOURCE
 from tests.support import mcp_oauth
 from tests.support.command import COMMAND, events, hotseat
 from tests.support.running import call, results
+from tests.support.serving import serving
+from tests.test_docs import blocks
+from tests.tools.sandbox.test_sandbox import put
+from tests.tools.test_workspace import until
 
 pytestmark = pytest.mark.slow
 
@@ -149,6 +155,28 @@ async def test_an_expired_login_names_the_command_and_a_new_one_needs_no_restart
         assert (Path("opened").exists(), len(authority.logins)) == (False, 1)
         await log_in(server)
         assert "You are" in await whoami(server)
+
+
+async def test_the_guides_notice_tells_of_an_approval_and_of_an_expired_login(
+    authority, monkeypatch
+):
+    [script] = blocks("docs/guides/assistant.md", "python")
+    put(Path("tell-me.py"), script).chmod(0o755)
+    put(Path("bin/notify-send"), '#!/bin/sh\necho "$@" >> notices').chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=os.pathsep)
+    await log_in(wiki(authority.url))
+    config = 'mcp = "mcp.json"\n[agents.a]\n' + blocks("docs/guides/assistant.md", "toml")[-1]
+    model = ScriptedModel(call("mcp_wiki_whoami"))
+    notices = put(Path("notices"), "")
+    async with serving(Path.cwd(), config, models={DEFAULT_SOURCE: model}) as served:
+        await served.run(agent="a", prompt="Go", session_id="one")
+        authority.revoke()
+        await served.start(agent="a", prompt="Go", session_id="two", detach=True)
+        await until(lambda: LOGIN in notices.read_text())
+    waits, expired = notices.read_text().splitlines()
+    assert waits == "-- Hotseat: one mcp_wiki_whoami waits for your approval"
+    assert expired.startswith("-- Hotseat: two MCP server `wiki`")
+    assert not Path("opened").exists()
 
 
 async def test_an_outage_and_a_declined_login_keep_the_tokens(authority):

@@ -184,7 +184,9 @@ def _from_environment(key: str, value: object, where: str) -> tuple[str, dict[st
 
 
 def _settings(values: dict[str, Any], where: str) -> ServerSettings | None:
-    """Validate one server's entry. One that cannot be used gives a warning, and no settings."""
+    """Validate one server's entry. There are no settings for one that is off or cannot be used."""
+    if values.get("disabled") is True or values.get("enabled") is False:
+        return None
     if values.get("url") == "" and not values.get("command"):
         log.warning("%s is left out until its `url` is filled in", where)
         return None
