@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -171,6 +172,13 @@ async def test_facts_of_only_the_session_are_given_no_context(facts):
     model = ScriptedModel("Hi")
     await Agent("a", model, facts=facts).run("Go", deps=User("Bob"))
     assert model.requests[0].messages[-1].content.count("It is Ada.") == 1
+
+
+async def test_facts_may_be_annotated_with_a_name_that_only_mypy_knows():
+    hint = "Unimported" if sys.version_info >= (3, 14) else "'Unimported'"
+    exec(f"def facts(session: {hint}): return {{'user': 'It is Ada.'}}", names := {})
+    result = await Agent("a", ScriptedModel(echo), facts=names["facts"]).run("Go")
+    assert "It is Ada." in result.output
 
 
 async def test_a_runners_deps_reach_its_handler_and_the_tools_of_the_agents_that_it_runs():

@@ -1,6 +1,7 @@
 """Which parameters of a user's function take a `ToolContext`, and what it needs of `deps`."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,13 +12,20 @@ from hotseat.tools.tool import ToolContext
 
 Function = Callable[..., Any]
 
+if sys.version_info >= (3, 14):  # where an annotation may name what exists only for mypy
+    from annotationlib import Format
+
+    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = inspect.signature
+
 
 def accepts(function: object, count: int) -> bool:
     """Whether something is a function that can be called with `count` arguments."""
     if not callable(function):
         return False
     try:
-        inspect.signature(function).bind(*range(count))
+        _signature(function).bind(*range(count))
     except ValueError:  # some built-ins have no signature
         return True
     except TypeError:
