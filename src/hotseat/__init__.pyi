@@ -43,6 +43,7 @@ from .core.events import DraftDelta as DraftDelta
 from .core.events import Event as Event
 from .core.events import FinishReason as FinishReason
 from .core.events import HistoryCompacted as HistoryCompacted
+from .core.events import IndexProgress as IndexProgress
 from .core.events import Manifest as Manifest
 from .core.events import MemberFailed as MemberFailed
 from .core.events import MissReason as MissReason

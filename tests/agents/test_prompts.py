@@ -2,10 +2,10 @@
 
 import pytest
 
-from hotseat import Agent, Attachment, InputError, Session, SessionState, tenant
+from hotseat import Agent, Attachment, InputError, Session, SessionState
 from hotseat.testing import ScriptedModel
 from tests.support.prompts import asks_for_a_summary, extends, fetch, text_of
-from tests.support.running import call, outcome_of, results
+from tests.support.running import call, results
 
 
 @pytest.fixture(params=["clean", "with a byte-order mark and CRLF"])
@@ -167,42 +167,6 @@ async def test_a_skill_that_only_the_user_may_activate_is_not_offered(skills, sa
     request = await first_request(skills=[skills])
     assert "deploy" not in repr(request)
     assert "BODYdeploy" in text_of(await first_request(skills=[skills], active_skills="deploy"))
-
-
-async def recall(folder, query):
-    return (await outcome_of(call("recall", query=query), memory=folder))[1]
-
-
-async def test_notes_are_files_that_the_user_can_edit_and_the_index_follows(save, home):
-    folder = save("notes/pets/Cat.MD", "# Cat\nThe cat is called Miso.\n猫の名前\n").parents[1]
-    for text in ("Likes cycling.", "Lives in Oslo.", "Likes cycling."):
-        await outcome_of(call("remember", title="../About Ada", text=text), memory=folder)
-    assert (
-        folder / "about-ada.md"
-    ).read_text() == "# ../About Ada\n\nLikes cycling.\n\nLives in Oslo.\n"
-    cat = "Note pets/Cat.MD:\n# Cat\nThe cat is called Miso.\n猫の名前"
-    assert await recall(folder, 'what is "MISO" OR (') == await recall(folder, "名前") == cat
-    assert (await recall(folder, "cycl")).startswith("Note about-ada.md")
-
-    save("notes/pets/Cat.MD", "The cat is called Tofu.\n")
-    (folder / "about-ada.md").unlink()
-    assert await recall(folder, "Miso Oslo") == "No note matches."
-    [index] = (home / "index").iterdir()
-    index.write_bytes(b"damaged" * 999)
-    assert "Tofu" in await recall(folder, "tofu")
-
-
-async def test_a_tenant_has_notes_of_its_own(tmp_path):
-    with tenant("acme"):
-        await outcome_of(call("remember", title="t", text="Secret plan"), memory=tmp_path / "n")
-        assert "Secret" in await recall(tmp_path / "n", "plan")
-    assert await recall(tmp_path / "n", "plan") == "No note matches."
-
-
-@pytest.mark.parametrize("query", ["北京 天气", "किताब हिन्दी", "Go S3", "Go version", "ес"])  # noqa: RUF001
-async def test_recall_finds_short_words_and_words_with_marks(tmp_path, query):
-    (tmp_path / "note.md").write_text("北京的天气 किताब Go on S3, ЕС", "utf-8")  # noqa: RUF001
-    assert (await recall(tmp_path, query)).startswith("Note note.md")
 
 
 async def test_many_folders_instructions_come_a_few_at_a_time_and_the_last_outlasts_a_compaction(

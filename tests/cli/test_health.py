@@ -11,7 +11,7 @@ from hotseat.cli.ui.render import EventRenderer
 from hotseat.core.errors import ProviderError
 from hotseat.core.events import ModelRetried, ModelSwitched
 from hotseat.testing import ScriptedModel
-from hotseat.tools.builtin.memory import Notes
+from tests.support.running import call, outcome_of
 
 BUSY = ProviderError("status 503", transient=True)
 FAILING = """
@@ -106,7 +106,7 @@ def test_the_terminal_names_each_setback_and_says_when_a_reply_starts_over(capsy
     ]
 
 
-def test_indexed_notes_are_counted(tmp_path):
+async def test_indexed_notes_are_counted(tmp_path):
     for title in ("one", "two"):
-        Notes(tmp_path / "notes").remember(title, "text")
+        await outcome_of(call("remember", title=title, text="text"), memory=tmp_path / "notes")
     assert report()[1]["memory_files"] == 2

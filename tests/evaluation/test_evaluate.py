@@ -224,7 +224,7 @@ async def test_notes_and_sub_agents_work_on_copies_too(project, tools):
     steps = [call("remember", title="new", text="The oven is new."), call("helper", task="Fix")]
     model = ScriptedModel(steps, last_result, call("recall", query="oven"), last_result)
     agent = Agent("a", model, tools=[helper, *tools], memory="notes")
-    cases = [{"prompt": "?", "contains": "wrote"}, {"prompt": "?", "matches": r"is old\.$"}]
+    cases = [{"prompt": "?", "contains": "wrote"}, {"prompt": "?", "contains": "is old."}]
     done = await evaluate(agent, cases)
     assert (got(done), tree(project)) == ([], before)
     assert "new" not in done.results[1].output

@@ -21,19 +21,23 @@ from hotseat.agents.toolset import ToolLike, Toolset
 from hotseat.agents.typed import DepsT, TypedRunnable
 from hotseat.agents.validators import Validator
 from hotseat.agents.world_state import Facts
+from hotseat.core.embedding import EmbeddingModel
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.events import FinishReason
 from hotseat.core.home import expanded
 from hotseat.core.messages import Json, Message
 from hotseat.core.model import Model
 from hotseat.core.settings import suggest, validated
+from hotseat.knowledge.library import Library, checked_embedding_model
+from hotseat.knowledge.notes import memory_tools
+from hotseat.knowledge.sources import Source
+from hotseat.knowledge.tools import knowledge_tool
 from hotseat.prompt.layout import calls_already_made, first_sentence, with_schema
 from hotseat.prompt.skills import Skill, find_skills, list_skills
 from hotseat.prompt.templates import render_templates
 from hotseat.resilience.context_budget import check_size
 from hotseat.sessions.entries import UserInput
 from hotseat.tools.approval import Gate
-from hotseat.tools.builtin.memory import memory_tools
 from hotseat.tools.builtin.skills import skill_tool
 from hotseat.tools.context_parameters import accepts
 from hotseat.tools.mcp.source import ToolSource
@@ -48,7 +52,8 @@ class Agent(TypedRunnable[OutputT, DepsT]):
     work in `workspace`. `gate` is consulted before every call, and `facts` before every request.
     With `output`, a type or a JSON schema, every answer is a value of that shape. `validator` is
     given each answer, and raises `OutputError` to send it back. `fallbacks` are the models that
-    answer, in order, when `model` cannot.
+    answer, in order, when `model` cannot. With an `embedding_model`, `knowledge` and notes are
+    searched by meaning as well as by words.
 
     In an annotation, `Agent[Output, Deps]` has the types of its output and of a run's `deps`.
     """
@@ -60,6 +65,7 @@ class Agent(TypedRunnable[OutputT, DepsT]):
         model: Model,
         *,
         fallbacks: Iterable[Model] = (),
+        embedding_model: EmbeddingModel | None = None,
         instructions: str = "",
         tools: Iterable[ToolLike | Runnable] = (),
         output: None = None,
@@ -78,6 +84,7 @@ class Agent(TypedRunnable[OutputT, DepsT]):
         model: Model,
         *,
         fallbacks: Iterable[Model] = (),
+        embedding_model: EmbeddingModel | None = None,
         instructions: str = "",
         tools: Iterable[ToolLike | Runnable] = (),
         output: TypeForm[OutputT],
@@ -96,6 +103,7 @@ class Agent(TypedRunnable[OutputT, DepsT]):
         model: Model,
         *,
         fallbacks: Iterable[Model] = (),
+        embedding_model: EmbeddingModel | None = None,
         instructions: str = "",
         tools: Iterable[ToolLike | Runnable] = (),
         output: Json | None,
@@ -113,6 +121,7 @@ class Agent(TypedRunnable[OutputT, DepsT]):
         model: Model,
         *,
         fallbacks: Iterable[Model] = (),
+        embedding_model: EmbeddingModel | None = None,
         instructions: str = "",
         tools: Iterable[ToolLike | Runnable] = (),
         output: Any = None,
@@ -144,8 +153,10 @@ class Agent(TypedRunnable[OutputT, DepsT]):
         router = router_for(models, own)
         role = _role(name, own)
         text = "\n\n".join(filter(None, (role, *_initial_skills(skills, own.active_skills))))
-        notes = memory_tools(expanded(own.memory).absolute()) if own.memory else []
-        tools = [*tools, *notes, *([skill_tool(skills)] if skills else [])]
+        workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+        embedding_model = checked_embedding_model(embedding_model)
+        searches = _search_tools(own, workspace, embedding_model)
+        tools = [*tools, *searches, *([skill_tool(skills)] if skills else [])]
         self._sub_agents = [one for one in tools if isinstance(one, Runnable)]
         own_tools = [_as_tool(one) if isinstance(one, Runnable) else one for one in tools]
         self._spec = AgentSpec(
@@ -153,6 +164,7 @@ class Agent(TypedRunnable[OutputT, DepsT]):
             model=model,
             fallbacks=models[1:],
             router=router,
+            embedding_model=embedding_model,
             settings=own,
             instructions=with_schema(
                 text, self._output_schema.schema if self._output_schema else None
@@ -263,6 +275,16 @@ def _as_tool(worker: Runnable) -> Tool:
         idempotent=True,
         timeout=math.inf,
     )
+
+
+def _search_tools(
+    settings: AgentSettings, workspace: Workspace, embedding_model: EmbeddingModel | None
+) -> Iterator[Tool]:
+    """The tools for an agent's `memory` and its `knowledge`."""
+    if settings.memory:
+        yield from memory_tools(expanded(settings.memory).absolute(), workspace, embedding_model)
+    if sources := [*map(Source.parse, settings.knowledge)]:
+        yield knowledge_tool([Library(sources, [workspace], embedding_model)])
 
 
 def _role(name: str, settings: AgentSettings) -> str:

@@ -13,6 +13,7 @@ from hotseat.agents.context import RunContext, describe
 from hotseat.agents.model_call import call_for_summary
 from hotseat.agents.request import RequestBuilder
 from hotseat.agents.result import Outcome
+from hotseat.agents.retrieval import supply_passages
 from hotseat.core.errors import ContextOverflowError, HotseatError, OutputError
 from hotseat.core.events import FinishReason, HistoryCompacted, Manifest
 from hotseat.core.model import Request, Sampling, ToolChoice
@@ -89,6 +90,7 @@ class Compactor:
         builder, compacted = self._builder, False
         while True:
             await builder.log_world_changes()
+            await supply_passages(self._agent, self._run_context)
             plan = self._run_context.conversation.history.compacted
             request = builder.request(plan, insertions := await builder.insertions(plan), choice)
             tokens = await builder.count(request)

@@ -40,6 +40,8 @@ from hotseat.core.events import (
 )
 from hotseat.core.messages import Message
 from hotseat.core.model import Model, Request
+from hotseat.knowledge.library import Library
+from hotseat.prompt.passages import Passage
 from hotseat.sessions.entries import Decision, Entry, RunEnded, UserInput, answers_in
 from hotseat.sessions.log import Conversation, SessionLog
 from hotseat.sessions.session import Session
@@ -93,14 +95,18 @@ class RunConstraints:
     quiet: bool = False  # whether the answer goes only to the team's mode, and is not shown
     decides: bool = False  # whether the answer is a decision that the mode has asked for
     concurrent: bool = False  # whether teammates answer at the same time
+    prompt: str = ""  # the user's own words, which a member's input adds to
+    libraries: tuple[Library, ...] = ()  # the teams' `knowledge`
+    passages: tuple[Passage, ...] = ()  # those that the teams have found for the prompt
 
     def limit_reached(self) -> Outcome | None:
         return next(filter(None, (limit() for limit in self.limits)), None)
 
     def for_sub_agent(self) -> Self:
         """A sub-agent's constraints. It has a prompt of its own, but is no way round a limit."""
+        own = replace(self, prompt="", libraries=(), passages=())
         return replace(
-            self, system_prompt="", advertised=(), quiet=False, decides=False, concurrent=False
+            own, system_prompt="", advertised=(), quiet=False, decides=False, concurrent=False
         )
 
 

@@ -16,6 +16,7 @@ from hotseat.core.messages import Message
 from hotseat.core.model import Request, Sampling, ToolChoice, unwrap
 from hotseat.core.tenant import current_tenant
 from hotseat.prompt.layout import request_messages
+from hotseat.prompt.passages import passages_text
 from hotseat.prompt.skills import ACTIVATE
 from hotseat.prompt.templates import bundled
 from hotseat.resilience.context_budget import count_until_full
@@ -57,7 +58,7 @@ class RequestBuilder:
     ) -> Self:
         """Fix the tools and the system prompt for a run. A `system` of None is the agent's own."""
         constraints = run_context.constraints
-        toolbox = await agent.toolset.toolbox(
+        toolbox = await agent.toolset.with_libraries(constraints.libraries).toolbox(
             agent.router,
             run_context.tree.mcp_tools,
             constraints.advertised,
@@ -139,9 +140,11 @@ class RequestBuilder:
         """Describe a request of `total` tokens: where it goes, and what each part takes."""
         history = self.session._conversation.history
         notes = (note.text for at, some in history.notes.items() if plan.shows(at) for note in some)
+        found = (some for at, some in history.passages.items() if plan.shows(at))
         texts = {
             "system": [self.system],
             "world": [*notes],
+            "passages": [*map(passages_text, found)],
             "skills": [*insertions.after.values(), *insertions.after_gap],
             "summary": [plan.summary],
         }

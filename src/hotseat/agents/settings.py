@@ -26,6 +26,7 @@ class AgentSettings(ResilienceSettings, Sampling):
     skills: Paths = ()
     active_skills: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     skill_budget: float = Field(default=1 / 8, ge=0, le=1 / 2)
+    knowledge: Paths = ()
     memory: Path | None = None
     world_state: bool | None = None
     compaction: Annotated[Strategy, _ANY_SPELLING, ANY_CASE] = "auto"

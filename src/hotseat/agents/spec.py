@@ -9,6 +9,7 @@ from hotseat.agents.settings import AgentSettings
 from hotseat.agents.toolset import Toolset
 from hotseat.agents.validators import Validator
 from hotseat.agents.world_state import Facts
+from hotseat.core.embedding import EmbeddingModel
 from hotseat.core.errors import InputError
 from hotseat.core.model import Model, Sampling
 from hotseat.prompt.skills import Skill
@@ -31,6 +32,7 @@ class AgentSpec:
     model: Model
     fallbacks: tuple[Model, ...]
     router: Failover
+    embedding_model: EmbeddingModel | None
     settings: AgentSettings
     instructions: str
     has_role: bool

@@ -4,13 +4,14 @@ import asyncio
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Self
 
 from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.model import Model
 from hotseat.core.settings import suggest
+from hotseat.knowledge.library import Library
+from hotseat.knowledge.tools import SEARCH_KNOWLEDGE, SearchTool, knowledge_tool
 from hotseat.tools.approval import ApprovalPolicy, Gate
 from hotseat.tools.builtin.files import FILES
 from hotseat.tools.builtin.shell import SHELL
@@ -39,11 +40,11 @@ class Toolset:
         owner: str,
         tools: Iterable[ToolLike],
         settings: AgentSettings,
-        workspace: Workspace | str | Path,
+        workspace: Workspace,
         gate: Gate | None,
     ) -> None:
         self.settings = settings
-        self.workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+        self.workspace = workspace
         self.approval = ApprovalPolicy(_patterns(settings.approve), _patterns(settings.allow), gate)
         self.tools: list[Tool] = []
         self.sources: list[ToolSource] = []
@@ -66,6 +67,22 @@ class Toolset:
         changed, by_name = copy.copy(self), {one.name: one for one in tools}
         changed.tools = [by_name.get(one.name, one) for one in self.tools]
         return changed
+
+    def with_libraries(self, libraries: Sequence[Library]) -> Self:
+        """A copy whose `search_knowledge` searches a team's libraries, as well as its own."""
+        if not libraries:
+            return self
+        changed = copy.copy(self)
+        match next((one for one in self.tools if one.name == SEARCH_KNOWLEDGE), None):
+            case SearchTool() as own:
+                return self.with_tools([knowledge_tool([*libraries, *own.libraries()])])
+            case None:
+                changed.tools = [*self.tools, knowledge_tool(libraries)]
+                return changed
+        raise InputError(
+            f"agent {self._owner} has a tool called `{SEARCH_KNOWLEDGE}`, as its team's "
+            "`knowledge` does: rename it"
+        )
 
     async def preflight(self, mcp_tools: McpTools, warn: Callable[[str], None]) -> None:
         """Start the MCP servers, note their tools in `mcp_tools`, and check the sandbox."""

@@ -16,6 +16,7 @@ from hotseat.app.config import FILENAME, SUB_AGENT, AgentConfig, Config, TeamCon
 from hotseat.app.file_versions import FileVersions
 from hotseat.app.tool_loader import ToolLoader
 from hotseat.core import background
+from hotseat.core.embedding import EmbeddingModel, as_embedding_model
 from hotseat.core.errors import InputError
 from hotseat.core.home import expanded
 from hotseat.core.model import Model, OnProgress, ignore_progress
@@ -238,6 +239,10 @@ class _Runnables:
             self.by_name[name] = self._build_team(name, teams[name], (*parents, name))
         return self.by_name[name]
 
+    def _embedding_model(self, table: AgentConfig | TeamConfig) -> EmbeddingModel | None:
+        name = table.embedding_model or self._config.embedding_model
+        return as_embedding_model(self._models[name]) if name else None
+
     def _build_team(self, name: str, team: TeamConfig, parents: tuple[str, ...]) -> Team:
         try:
             mode = _build_mode(team, self.loader)
@@ -248,7 +253,9 @@ class _Runnables:
             [self._build(member, parents) for member in team.members],
             mode=mode,
             output=self.loader.schema(team.answer_schema),
-            **team.model_dump(include=set(TeamSettings.model_fields)),
+            embedding_model=self._embedding_model(team),
+            **team.model_dump(include=set(TeamSettings.model_fields))
+            | {"knowledge": self.loader.knowledge(team)},
         )
 
     def _build_agent(self, name: str, agent: AgentConfig, parents: tuple[str, ...] = ()) -> Agent:
@@ -262,6 +269,7 @@ class _Runnables:
             name,
             self._models[agent.model or self._config.default_model],
             fallbacks=[self._models[name] for name in agent.fallbacks],
+            embedding_model=self._embedding_model(agent),
             tools=[*self.loader.tools(agent.tools), *sub_agents],
             output=self.loader.schema(agent.answer_schema),
             workspace=self.loader.workspace,

@@ -136,6 +136,7 @@ class TeamConfig(TeamSettings):
 
     agents: Names = ()
     mode: str = "parallel"
+    embedding_model: str | None = None
     answer_schema: str | Json | None = Field(default=None, alias="schema")
     moderator: str | None = None
     judge: str | None = None
@@ -169,6 +170,7 @@ class AgentConfig(AgentSettings):
     """An [agents] entry."""
 
     model: str | None = None
+    embedding_model: str | None = None
     fallbacks: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
     tools: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = None
     answer_schema: str | Json | None = Field(default=None, alias="schema")
@@ -187,6 +189,7 @@ class Config(Settings):
     """The contents of hotseat.toml."""
 
     model: str | None = None
+    embedding_model: str | None = None
     mcp: str | None = None
     store: str | None = None
     workspace: str = "."
@@ -249,7 +252,17 @@ class Config(Settings):
 
     def embeds(self, name: str) -> bool:
         """Whether a model is known to be an embedding model, which takes no download."""
-        return name in self._embedding_entries
+        return name in self._embedding_entries or name in self.embedding_model_names
+
+    @property
+    def embedding_model_names(self) -> list[str]:
+        """The values of every `embedding_model` key."""
+        tables: list[Config | AgentConfig | TeamConfig] = [
+            self,
+            *self.agents.values(),
+            *self.teams.values(),
+        ]
+        return [table.embedding_model for table in tables if table.embedding_model]
 
     @property
     def local_models(self) -> dict[str, ModelConfig]:
@@ -288,7 +301,7 @@ class Config(Settings):
         # A file with only embedding models has no use for the built-in default.
         is_wanted = not agents and (self.default_model in self.models or not self.models)
         default = [self.default_model] if self.model or is_wanted else []
-        return [*dict.fromkeys([*default, *self.models, *named])]
+        return [*dict.fromkeys([*default, *self.models, *named, *self.embedding_model_names])]
 
     def first_model(self, name: str | None) -> str:
         """Return the model of an agent, or of a team's first member."""

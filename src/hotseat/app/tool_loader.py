@@ -111,8 +111,13 @@ class ToolLoader:
         return {
             "prompt_files": [*map(self._path, agent.prompt_files)],
             "skills": [*map(self._path, agent.skills)],
+            "knowledge": self.knowledge(agent),
             "memory": agent.memory and self._path(agent.memory),
         }
+
+    def knowledge(self, table: AgentConfig | TeamConfig) -> list[Path]:
+        """Return a table's `knowledge`, resolved against the configuration's folder."""
+        return [*map(self._path, table.knowledge)]
 
     def in_workspace(self, path: str) -> str:
         """Convert a path from the configuration's folder to one from the workspace's root.

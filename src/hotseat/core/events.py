@@ -132,6 +132,16 @@ class RunStarted(_Envelope):
 
 
 @dataclass(frozen=True)
+class IndexProgress(_Envelope):
+    """Indexing before a search: `done` of `total` files are read, or passages are embedded."""
+
+    type = "index_progress"
+    stage: Literal["read", "embed"]
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
 class ModelStarted(_Envelope):
     """A request has been handed to the model, where it may wait for a slot."""
 
@@ -438,6 +448,7 @@ TeamEvent = (
 Event = (
     RunStarted
     | ToolsOffered
+    | IndexProgress
     | ModelStarted
     | ModelEvent
     | DraftDelta

@@ -10,11 +10,11 @@ from hotseat.core.home import expanded
 from hotseat.core.messages import ToolCall
 from hotseat.evaluation.cases import Case
 from hotseat.evaluation.scratch import Scratch
+from hotseat.knowledge.notes import memory_tools
 from hotseat.teams.modes.ralph import Ralph
 from hotseat.teams.modes.task_pool import TaskPool
 from hotseat.teams.team import Team
 from hotseat.tools.approval import ApprovalPolicy, GateVerdict
-from hotseat.tools.builtin.memory import memory_tools
 from hotseat.tools.tool import FileTool, InternalTool, Tool, ToolContext
 from hotseat.tools.toolbox import RESERVED
 from hotseat.tools.workspace import in_thread
@@ -61,9 +61,10 @@ async def isolated(
         if memory := original.settings.memory:
             notes, root = expanded(memory).resolve(), original.workspace.root
             if workspace.root != root and notes.is_relative_to(root):
-                note_tools = memory_tools(workspace.root / notes.relative_to(root))
+                copy = workspace.root / notes.relative_to(root)
             else:
-                note_tools = memory_tools(copy_folder(notes))
+                copy = copy_folder(notes)
+            note_tools = memory_tools(copy, workspace, agent.embedding_model)
         toolset = original.with_tools(note_tools)
         toolset.workspace = workspace
         toolset.approval = CaseApproval(

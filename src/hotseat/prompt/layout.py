@@ -73,6 +73,13 @@ def task_message(prompt: str, attachments: Sequence[Attachment]) -> Message:
     return Message("user", content, breakpoints=breakpoints, images=images)
 
 
+def led_by(message: Message, text: str) -> Message:
+    """Put a text between the shared part of a message and its prompt."""
+    at = max(message.breakpoints, default=0)
+    parts = message.content[:at], text, message.content[at:].lstrip("\n")
+    return replace(message, content=_GAP.join(filter(None, parts)))
+
+
 def with_schema(text: str, schema: Json | None) -> str:
     """Add the output schema to a text. A grammar only forbids, and does not say what is wanted."""
     if schema is None:

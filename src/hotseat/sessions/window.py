@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hotseat.core.messages import Message
+from hotseat.prompt.layout import led_by
 from hotseat.prompt.passages import passages_text
 from hotseat.sessions.entries import CompactionPlan
 from hotseat.sessions.history import History
@@ -38,9 +39,9 @@ def visible_messages(
         if at < plan.shrunk and message.role == "tool" and len(message.content) > _WORTH_ELIDING:
             message = replace(message, content=f"[Left out to save room: load_message {at}]")
         if at in history.passages:
-            message = _led_by(message, passages_text(history.passages[at]))
+            message = led_by(message, passages_text(history.passages[at]))
         for note in history.notes.get(at, ()):
-            message = (_led_by if note.leads else _followed_by)(message, note.text)
+            message = (led_by if note.leads else _followed_by)(message, note.text)
         return _followed_by(message, insertions.after[at]) if at in insertions.after else message
 
     # A prompt that stays when the rest of its turn is left out must still be shown as closed.
@@ -100,13 +101,6 @@ def _gap(plan: CompactionPlan, can_load: bool) -> str:
         how = f" load_message fetches them, by their numbers from 0 to {plan.start - 1}."
     summary = f"\nA summary of them: {plan.summary}" if plan.summary else ""
     return f"[Earlier messages are left out to save room.{how}]{summary}"
-
-
-def _led_by(message: Message, text: str) -> Message:
-    """Put a text between the shared part of a message and its prompt."""
-    at = max(message.breakpoints, default=0)
-    parts = message.content[:at], text, message.content[at:].lstrip("\n")
-    return replace(message, content="\n\n".join(filter(None, parts)))
 
 
 def _followed_by(message: Message, text: str) -> Message:

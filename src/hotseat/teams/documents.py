@@ -5,7 +5,7 @@ merged. Later prompts are given the passages and findings that are most relevant
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -17,13 +17,16 @@ from hotseat.core.errors import InputError
 from hotseat.core.events import TaskUpdated
 from hotseat.core.messages import Json, Message
 from hotseat.core.model import Request
+from hotseat.core.terms import keyword_terms
 from hotseat.documents.places import Places
+from hotseat.knowledge.index import rank_in_memory
+from hotseat.knowledge.splitting import PASSAGE_BYTES, split_passages
 from hotseat.prompt.attachments import Attachment
 from hotseat.prompt.layout import task_message
+from hotseat.prompt.passages import Passage, passages_text
 from hotseat.sessions.entries import Answer, Entry, Observation, UserInput
 from hotseat.teams.mode import Actions, Members, Observe, PartStep, TeamEnding, TeamMode
 from hotseat.teams.outcome import lacks_schema
-from hotseat.teams.similarity import relevance
 from hotseat.wire.json import dumps
 
 _PARTS = "parts"
@@ -32,7 +35,8 @@ _OVERHEAD_TOKENS = 160  # for a part's label, the instruction and the cue
 _MIN_PART_TOKENS = 64
 _MAX_QUESTION_STEP = 1024  # tokens, or a sixteenth of the window if that is less
 _TARGET_FILL = 0.95  # the share of the budget at which the next part aims
-_PASSAGES = 4  # roughly how many passages a later prompt is shown
+_PASSAGES = 4  # roughly how many passages a later prompt is shown, in a small window
+_MAX_PASSAGES = 20
 _REVIEW = "You are shown one part of it. Report what you find in this part, and say where."
 
 
@@ -142,9 +146,9 @@ async def _part_budget(agent: AgentSpec, user_input: UserInput, run_context: Run
     taken = await _count(agent, "\n".join(texts))
     asked = await _count(agent, "\n".join([*texts, *question])) - taken
     limit = agent.context_budget(run_context.constraints.max_context)
-    for_tools = (
-        limit.window // 2 if agent.toolset.has_tools or run_context.constraints.advertised else 0
-    )
+    constraints = run_context.constraints
+    has_tools = agent.toolset.has_tools or constraints.advertised or constraints.libraries
+    for_tools = limit.window // 2 if has_tools else 0
     for_reply = max(limit.wanted, limit.window // 5)
     room = limit.window - for_reply - for_tools - _OVERHEAD_TOKENS - taken
     if room - asked < _MIN_PART_TOKENS:
@@ -197,29 +201,36 @@ def _union(one: Any, other: Any) -> Any:
     raise ValueError("the parts disagree")
 
 
-class PassageIndex:
-    """Searches the documents in a team's log, and the findings in them, for a later prompt.
+class EarlierDocuments:
+    """The documents that a team has read in parts, and its findings in them, for a later prompt.
 
-    Passages and findings may each take a third of the size of a part.
+    Passages and findings may each take a third of the size of a part. They are indexed only in
+    memory, so that nothing outlasts the session. It is false if there are no such documents.
     """
 
     def __init__(self, entries: Mapping[int, Entry]) -> None:
         self._entries = entries
-        self._part_size = 0  # characters
-        self._cache: dict[int, list[Message]] = {}
+        self._room = 0  # characters
         for entry in entries.values():
             if isinstance(entry, Observation) and entry.name == _PARTS:
-                self._part_size = entry.value["size"]
+                self._room = max(entry.value["size"] // 3, 1)
 
-    def passages(self, index: int, prompt: str) -> list[Message]:
-        """Return the passages of earlier documents that best match the prompt at `index`."""
-        if self._part_size and index not in self._cache:
-            passages = [*self._passages(index)]
-            best = _top_scoring(
-                passages, relevance([p.text for p in passages], prompt), self._part_size // 3
-            )
-            self._cache[index] = [task_message("", best)] if best else []
-        return self._cache.get(index, [])
+    def __bool__(self) -> bool:
+        return bool(self._room)
+
+    def passages(self, prompt: str) -> list[Passage]:
+        """Return the passages that best match a prompt, in the documents' order. This blocks."""
+        inputs = (entry for entry in self._entries.values() if isinstance(entry, UserInput))
+        size = min(max(self._room // _PASSAGES, 1), PASSAGE_BYTES)
+        passages = [
+            passage
+            for user_input in inputs
+            for document in user_input.documents
+            for passage in split_passages(document.name, document.text, size)
+        ]
+        best = rank_in_memory([one.text for one in passages], keyword_terms(prompt), _MAX_PASSAGES)
+        sizes = [len(passages_text([passages[at]])) for at in best]
+        return [passages[at] for at in _first_that_fit(best, sizes, self._room)]
 
     def findings(self, reader: str, index: int, prompt: str | None) -> list[Message]:
         """Return a reader's findings in the documents that came with the input at `index`.
@@ -234,19 +245,14 @@ class PassageIndex:
                 findings += _as_findings([entry])
         best = findings
         if prompt is not None:
-            scores = [1 + score for score in relevance([found.text for found in findings], prompt)]
-            best = _top_scoring(findings, scores, self._part_size // 3)
+            texts = [found.text for found in findings]
+            matching = rank_in_memory(texts, keyword_terms(prompt), len(texts))
+            ranked = [*dict.fromkeys([*matching, *range(len(texts))])]
+            sizes = [_size(findings[at]) for at in ranked]
+            best = [findings[at] for at in _first_that_fit(ranked, sizes, self._room)]
         rest = len(findings) - len(best)
         note = f"Your findings in {rest} more parts are left out, for lack of room." if rest else ""
         return [task_message(note, best)] if findings else []
-
-    def _passages(self, before: int) -> Iterator[Attachment]:
-        for index, entry in self._entries.items():
-            if isinstance(entry, UserInput) and index < before:
-                for document in entry.documents:
-                    places = Places(document.text)
-                    for start, end in places.passages(max(self._part_size // 3 // _PASSAGES, 1)):
-                        yield _excerpt(document.name, places, start, end)
 
 
 def _findings_size(answers: Iterable[Answer]) -> int:
@@ -263,13 +269,11 @@ def _size(text: Attachment) -> int:
     return len(text.name) + len(text.text)
 
 
-def _top_scoring(
-    texts: Sequence[Attachment], scores: Sequence[float], budget: int
-) -> list[Attachment]:
-    """Return the best-scoring texts that fit in `budget` characters, in their original order."""
+def _first_that_fit(ranked: Sequence[int], sizes: Sequence[int], room: int) -> list[int]:
+    """Return, in ascending order, the best of some positions whose sizes fit in `room`."""
     chosen = []
-    for at in sorted(range(len(texts)), key=lambda at: -scores[at]):
-        if scores[at] and _size(texts[at]) <= budget:
+    for at, size in zip(ranked, sizes, strict=True):
+        if size <= room:
             chosen.append(at)
-            budget -= _size(texts[at])
-    return [texts[at] for at in sorted(chosen)]
+            room -= size
+    return sorted(chosen)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.output import OutputSchema
+from hotseat.agents.retrieval import not_in_window
 from hotseat.agents.runnable import Runnable
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
@@ -14,11 +15,13 @@ from hotseat.prompt.layout import (
     closing_message,
     first_sentence,
     join_user_messages,
+    led_by,
     speaker_message,
     task_message,
     teammate_message,
     with_schema,
 )
+from hotseat.prompt.passages import Passage, passages_text
 from hotseat.sessions.entries import (
     Answer,
     Entry,
@@ -26,12 +29,13 @@ from hotseat.sessions.entries import (
     MessagesAdded,
     ModelReply,
     PartialReply,
+    PassagesFound,
     StepStarted,
     UserInput,
     Visibility,
 )
 from hotseat.sessions.log import Conversation
-from hotseat.teams.documents import PassageIndex
+from hotseat.teams.documents import EarlierDocuments
 from hotseat.teams.mode import Members, TeamStep
 
 
@@ -97,7 +101,7 @@ class MemberPrompts:
                 raise InputError(
                     "a team cannot go on from a history that was replaced after it spoke"
                 )
-            self._add_entry(draft, item, member, shared)
+            self._add_entry(draft, item, member, own, shared)
         # Concurrent speakers would otherwise each prefill the same answers.
         if len(self._step.speakers) > 1:
             draft.unseen[-1:] = map(_with_breakpoint, draft.unseen[-1:])
@@ -119,7 +123,9 @@ class MemberPrompts:
             )
         return self._unseen_since[seen]
 
-    def _add_entry(self, draft: _Draft, item: UnseenEntry, member: Runnable, shared: bool) -> None:
+    def _add_entry(
+        self, draft: _Draft, item: UnseenEntry, member: Runnable, own: Conversation, shared: bool
+    ) -> None:
         """Add the messages that stand for one entry of the team's log."""
         # A member that was already sent the unfinished task closes it in its own history.
         closes = item.entry.closes if isinstance(item.entry, UserInput) else None
@@ -135,7 +141,7 @@ class MemberPrompts:
                     draft.add_history(*earlier, task)
                 else:
                     draft.add_history(*earlier)
-                    draft.unseen += self._task_messages(item.index, user_input, member, shared)
+                    draft.unseen += self._task_messages(item.index, user_input, member, own, shared)
             case MessagesAdded(messages):
                 draft.add_history(*messages)
             case HistoryReplaced(messages=messages):
@@ -160,11 +166,11 @@ class MemberPrompts:
             if task.documents:
                 latest = tasks[max(tasks)]
                 prompt = None if latest is task else latest.message.content
-                yield from self._passage_index.findings(reader, index, prompt)
+                yield from self._documents.findings(reader, index, prompt)
 
     @cached_property
-    def _passage_index(self) -> PassageIndex:
-        return PassageIndex(
+    def _documents(self) -> EarlierDocuments:
+        return EarlierDocuments(
             {at: entry for at, entry in self._team.active.items() if at < self._step_index}
         )
 
@@ -172,16 +178,25 @@ class MemberPrompts:
         return task.to in (None, member.name) or self._step.hears == "all"
 
     def _task_messages(
-        self, index: int, user_input: UserInput, member: Runnable, shared: bool
+        self, index: int, user_input: UserInput, member: Runnable, own: Conversation, shared: bool
     ) -> list[Message]:
-        """Present a task, after any relevant passages of earlier documents."""
+        """Present a task, with those of its passages that the member is not shown already."""
         task = user_input.message
         if user_input.to and user_input.to != member.name:
             return [
                 replace(task, content=f"{self._label(user_input.to)} was asked: {task.content}")
             ]
-        passages = [] if user_input.documents else self._passage_index.passages(index, task.content)
-        return [*passages, task if shared else _with_breakpoint(task)]
+        if passages := not_in_window(self._passages_for(index), own.history):
+            task = led_by(task, passages_text(passages))
+        return [task if shared else _with_breakpoint(task)]
+
+    def _passages_for(self, index: int) -> tuple[Passage, ...]:
+        """Return the passages that were found for the task at `index`."""
+        entries = self._team.entries
+        for entry in (entries[at] for at in range(index + 1, len(entries))):
+            if isinstance(entry, PassagesFound | StepStarted | UserInput):
+                return entry.passages if isinstance(entry, PassagesFound) else ()
+        return ()
 
     def _cue_messages(self, member: Runnable, own: Conversation, shared: bool) -> Iterator[Message]:
         """Yield the step's instruction with the schema, and then the member's role.

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from hotseat.agents.settings import Paths
 from hotseat.core.settings import ANY_CASE, Settings
 
 
@@ -12,6 +13,7 @@ class TeamSettings(Settings):
 
     rounds: int | None = Field(default=None, ge=1)
     context: str = ""
+    knowledge: Paths = ()
     description: str = ""
     display_name: str = ""
     transcript: Annotated[Literal["private", "shared"], ANY_CASE] = "private"

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 from typing import Any, Self
 
@@ -13,11 +13,15 @@ from hotseat.agents.output import OutputSchema
 from hotseat.agents.overrides import AgentChange
 from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Input, Runnable, TeamOptions, turn_input_for
+from hotseat.agents.spec import AgentSpec
+from hotseat.core.embedding import EmbeddingModel
 from hotseat.core.errors import ContextOverflowError, InputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
 from hotseat.core.settings import suggest, validated
 from hotseat.core.text import one_line
+from hotseat.knowledge.library import Library, checked_embedding_model
+from hotseat.knowledge.sources import Source
 from hotseat.prompt.attachments import Attachment
 from hotseat.resilience.context_budget import check_size
 from hotseat.sessions.entries import RunEnded, StepStarted, UserInput, tokens_of
@@ -26,6 +30,7 @@ from hotseat.sessions.session import Session
 from hotseat.teams import documents
 from hotseat.teams.mode import Actions, Members, TeamEnding, TeamMode, TeamStep, check_bound
 from hotseat.teams.modes.parallel import Parallel
+from hotseat.teams.retrieval import with_passages
 from hotseat.teams.runner import TeamRunner, TeamSpec
 from hotseat.teams.settings import TeamSettings
 
@@ -39,7 +44,7 @@ class Team(Runnable):
 
     The mode is `Parallel` unless another is given. Further keywords are the keys of `[teams]` in
     hotseat.toml. With `output`, a type or a JSON schema, the team's output is a value of that
-    shape.
+    shape. With an `embedding_model`, its `knowledge` is searched by meaning as well as by words.
 
     Every member is given `context` as its system message, then the attachments and the prompt, and
     only then its own instructions, so that the model prefills what they share once.
@@ -52,10 +57,13 @@ class Team(Runnable):
         *,
         mode: TeamMode | None = None,
         output: Any = None,
+        embedding_model: EmbeddingModel | None = None,
         **settings: Any,
     ) -> None:
         self._settings = validated(TeamSettings, settings)
         super().__init__(name, self._settings.description, self._settings.display_name, output)
+        self._sources = [*map(Source.parse, self._settings.knowledge)]
+        self._embedding_model = checked_embedding_model(embedding_model)
         self._mode = mode or Parallel()
         if not isinstance(self.mode, TeamMode):
             raise InputError(f"{mode!r} is not a mode: pass one such as RoundRobin(rounds=2)")
@@ -168,6 +176,7 @@ class Team(Runnable):
 
     async def _work(self, run_context: RunContext) -> Outcome:
         run_context = run_context.with_constraints(self._constraints(run_context))
+        run_context = await with_passages(run_context, self._library(), self._speakers())
         output_schema = run_context.output_schema or self._output_schema
         actions = _play_turn(
             self.mode, self._members, run_context.conversation, self._settings.rounds, output_schema
@@ -187,6 +196,18 @@ class Team(Runnable):
         except ContextOverflowError as error:
             _suggest_in_parts(error, prompt)
             raise
+
+    def _speakers(self) -> Iterator[AgentSpec]:
+        """Yield the agents that are given the team's prompt, at any depth."""
+        for member in self.members:
+            yield from [member._spec] if isinstance(member, Agent) else member._speakers()
+
+    def _library(self) -> Library | None:
+        """The team's `knowledge`, less what is hidden from any of those agents."""
+        workspaces = dict.fromkeys(agent.toolset.workspace for agent in self._speakers())
+        return (
+            Library(self._sources, [*workspaces], self._embedding_model) if self._sources else None
+        )
 
     def _team_spec(self) -> TeamSpec:
         shared = self._settings.transcript == "shared"

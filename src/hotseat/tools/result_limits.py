@@ -49,6 +49,14 @@ class ResultBudget:
     limit: ResultLimit
     count: CountTokens | None = None
 
+    async def holds(self, text: str) -> bool:
+        """Whether a text fits whole."""
+        if len(text.encode()) <= self.limit.size:
+            return True
+        return bool(
+            self.limit.in_tokens and self.count and await self.count(text) <= self.limit.size
+        )
+
     def fit_bytes(self, render: Render, parts: int) -> str:
         """Render as many of the `parts` as fit, counting bytes. This never asks the model."""
         keep = min(parts, self.limit.size)

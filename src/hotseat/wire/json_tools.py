@@ -49,6 +49,15 @@ _EXAMPLES = (
     Message("tool", "30", call_id="age"),
     Message("assistant", "Tom's age is 30."),
 )
+# For an agent that is supplied notes or passages. Without it, a tiny model answers from them only
+# half of the time, and otherwise stores a note of its own or gives up.
+_SEARCHES = {"recall", "search_knowledge"}
+_SUPPLIED_EXAMPLE = (
+    Message(
+        "user", "Note pet.md:\n```\nMy dog is called Rex\n```\n\nExample: what is my dog called?"
+    ),
+    Message("assistant", f"{NO_CALLS}\nYour dog is called Rex."),
+)
 # Stored sessions have replies as they were written in the first release's format.
 _FIRST_FORMAT = re.compile(r'\s*\{\s*"(?:tool|answer)"')
 _MAX_CALLS = 32  # in one reply
@@ -66,7 +75,9 @@ def without_tools(request: Request, *, is_tiny: bool = False) -> Request:
         system = [_extended(system[0], guide) if system else Message("system", guide)]
     if is_tiny and rest:  # every conversation of this agent is the same up to here
         rest[0] = replace(rest[0], breakpoints=(0, *rest[0].breakpoints))
-    messages = (*system, *_in_plain_roles(_EXAMPLES if is_tiny else ()), *rest)
+    is_supplied = any(tool.name in _SEARCHES for tool in request.tools)
+    examples = (*_EXAMPLES, *_SUPPLIED_EXAMPLE) if is_supplied else _EXAMPLES
+    messages = (*system, *_in_plain_roles(examples if is_tiny else ()), *rest)
     plain = replace(request, messages=messages, tools=(), tool_choice="auto")
 
     usable = [tool for tool in request.tools if tool.useful and request.tool_choice != "none"]

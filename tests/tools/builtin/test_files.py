@@ -4,8 +4,8 @@ import os
 import pytest
 
 from hotseat.core.errors import ToolError
+from hotseat.knowledge.notes import add_note
 from hotseat.tools.builtin.files import FILES
-from hotseat.tools.builtin.memory import Notes
 from hotseat.tools.tool import ToolContext
 from hotseat.tools.workspace import Workspace
 
@@ -264,14 +264,14 @@ async def test_another_users_file_stays_theirs(root, way, isolated):
 async def test_what_root_makes_in_another_users_folder_is_theirs(root, call):
     os.chown(root, 1234, 5678)
     await call("write_file", path="a/b/c", content="")
-    Notes(root / "notes/mine").remember("Title", "text")
+    add_note(root / "notes/mine", "Title", "text")
     assert [(p.stat().st_uid, p.stat().st_gid) for p in root.rglob("*")] == [(1234, 5678)] * 6
 
 
 def test_a_note_keeps_its_line_ends_and_a_read_only_one_is_refused(root):
     note = put(root / "pets.md", BOM + b"# Pets\r\n")
-    Notes(root).remember("Pets", "A cat\nA dog")
+    add_note(root, "Pets", "A cat\nA dog")
     assert note.read_bytes() == BOM + b"# Pets\r\n\r\nA cat\r\nA dog\r\n"
     note.chmod(0o444)
     with pytest.raises(ToolError, match="read-only"):
-        Notes(root).remember("Pets", "A fish")
+        add_note(root, "Pets", "A fish")

@@ -16,9 +16,8 @@ import pytest
 
 from hotseat import Agent, Session, Store, ToolError, Workspace
 from hotseat.testing import ScriptedModel
-from hotseat.tools.builtin.memory import Notes
 from hotseat.tools.sandbox.scan import SETTLED_NS
-from tests.support.running import call, results
+from tests.support.running import call, outcome_of, results
 from tests.tools.builtin.test_files import as_root, caller, refused
 from tests.tools.builtin.test_shell import shell
 from tests.tools.sandbox.test_sandbox import possible, put, root, sh, user  # noqa: F401
@@ -199,7 +198,7 @@ async def test_skills_and_notes_give_no_secret(root):
     result = await Agent("a", model, skills=[root / "skills"], workspace=root).run("Go")
     assert "`show`" in results(result.session)[0][1]
     Path(root / "note.md").symlink_to("skills/s/.env")
-    assert Notes(root).recall(WORD) == "No note matches."
+    assert await outcome_of(call("recall", query=WORD), memory=root) == (True, "No note matches.")
 
 
 @pytest.mark.parametrize("place", ["../elsewhere/skills", "skills"])

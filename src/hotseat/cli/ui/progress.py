@@ -30,7 +30,11 @@ class ProgressBar:
         self.hide()
 
     def show(
-        self, label: str, done: int, total: int | None, unit: Literal["bytes", "tokens", "runs"]
+        self,
+        label: str,
+        done: int,
+        total: int | None,
+        unit: Literal["bytes", "tokens", "runs", "files", "passages"],
     ) -> None:
         if label != self._label:
             self.hide()

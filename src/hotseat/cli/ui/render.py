@@ -12,6 +12,7 @@ from hotseat.core.events import (
     Event,
     FinishReason,
     HistoryCompacted,
+    IndexProgress,
     MemberFailed,
     ModelRetried,
     ModelSwitched,
@@ -81,6 +82,8 @@ class EventRenderer:
             self._member_of[event.run_id] = self._member_of.get(parent) if inside else event.run_id
         if isinstance(event, PromptProgress):
             self._show_prefill(event)
+        elif isinstance(event, IndexProgress):
+            self._show_indexing(event)
         elif not (member := self._member_of.get(event.run_id)):
             self._print(event)
         else:
@@ -93,6 +96,14 @@ class EventRenderer:
     def _show_prefill(self, progress: PromptProgress) -> None:
         if progress.total - progress.cached >= _LONG_PREFILL and not self._open_line:
             self._bar.show("Reading the prompt", progress.processed, progress.total, "tokens")
+
+    def _show_indexing(self, progress: IndexProgress) -> None:
+        if progress.done == progress.total or self._open_line:
+            self._bar.hide()
+        elif progress.stage == "read":
+            self._bar.show("Indexing", progress.done, progress.total, "files")
+        else:
+            self._bar.show("Embedding", progress.done, progress.total, "passages")
 
     def _print(self, event: Event) -> None:
         who = f"{event.agent}: " if event.parent_run_id else ""

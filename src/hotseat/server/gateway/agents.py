@@ -22,6 +22,7 @@ from hotseat.core.events import (
     Delta,
     Event,
     FinishReason,
+    IndexProgress,
     MemberFailed,
     ModelFinished,
     ModelRetried,
@@ -101,7 +102,7 @@ async def stream_reply(
                     )
                     cause = f": {event.cause}" if isinstance(event, RetryEvent) else ""
                     yield Problem(502, message + cause, repeatable=False)
-                elif isinstance(event, PromptProgress | Delta):
+                elif isinstance(event, IndexProgress | PromptProgress | Delta):
                     yield InProgress()
     raise StoppedError(f"the events of session {run_request.session_id} broke off")
 

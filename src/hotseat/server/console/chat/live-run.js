@@ -20,6 +20,10 @@ export function eventRenderer(thread) {
       card.startReply();
       card.showActivity("waiting for the model");
     },
+    index_progress(card, { stage, done, total }) {
+      const [verb, unit] = stage === "read" ? ["indexing", "files"] : ["embedding", "passages"];
+      card.showActivity(`${verb} ${done} of ${total} ${unit}`);
+    },
     prompt_progress: (card, event) => card.showPrefill(event),
     text_delta(card, { text }) {
       hasText.add(card);
