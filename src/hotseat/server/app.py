@@ -89,8 +89,8 @@ async def _check_open(service: ServiceDep) -> None:
 async def _no_route(scope: Scope, _: Receive, __: Send) -> None:
     """Answer 404, with advice if the path suggests a misconfigured client."""
     path, advice = scope["path"], "see /openapi.json"
-    if path.endswith("/responses"):
-        advice = "there is no Responses API, so set the client to use chat completions"
+    if path.startswith(("/v1/responses/", "/v1/conversations")):
+        advice = "it is not supported. A response can be created, counted, fetched and deleted"
     elif path.startswith(_GATEWAY_PREFIXES) and path.split("/").count("v1") != 1:
         advice = "an OpenAI client's base URL ends in /v1, and an Anthropic client's does not"
     raise NotFoundError(f"no route {path[:200]}: {advice}")

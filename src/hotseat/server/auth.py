@@ -23,7 +23,7 @@ from hotseat.core.errors import InputError
 from hotseat.core.home import Home, replacing
 from hotseat.core.tenant import tenant
 from hotseat.core.text import read_file
-from hotseat.wire.json import loads
+from hotseat.wire.json import loads, with_whole_characters
 
 KEY_VARIABLE = "HOTSEAT_API_KEY"
 # A body this small is checked on the event loop, so that it never waits for a busy thread.
@@ -196,6 +196,9 @@ class Guard:
         try:
             loads(body or b"null")
         except ValueError as error:
+            with suppress(ValueError):
+                loads(body := with_whole_characters(body.decode(errors="surrogatepass")).encode())
+                return body
             raise HTTPException(400, f"the body is not usable JSON: {error}") from None
         return body
 

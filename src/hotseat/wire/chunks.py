@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from hotseat.core.errors import HotseatError
 from hotseat.core.messages import Json
+from hotseat.wire.json import valid_unicode
 
 T = TypeVar("T", str, Json, list[Any])
 
@@ -28,7 +29,7 @@ def read_field(fields: object, key: str, kind: type[T]) -> T:
 
 def read_string(fields: object, key: str) -> str:
     """A string field that arrives whole, such as a name, as valid Unicode."""
-    return _valid_unicode(read_field(fields, key, str))
+    return valid_unicode(read_field(fields, key, str))
 
 
 def read_count(fields: Json, key: str) -> int:
@@ -65,13 +66,6 @@ class StreamedText:
         piece, self._half = self._half + piece, ""
         if "\ud800" <= piece[-1:] <= "\udbff":
             piece, self._half = piece[:-1], piece[-1]
-        if piece := _valid_unicode(piece):
+        if piece := valid_unicode(piece):
             self.pieces.append(piece)
         return piece
-
-
-def _valid_unicode(text: str) -> str:
-    """The text with each surrogate pair joined, and U+FFFD for a half that is alone."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

@@ -31,6 +31,24 @@ def loads(text: str | bytes) -> Any:
     raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
+def valid_unicode(text: str) -> str:
+    """The text with each surrogate pair joined, and U+FFFD for a half that is alone."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def with_whole_characters(text: str) -> str:
+    """JSON with U+FFFD for each half of a character, as JavaScript leaves when it cuts a string.
+
+    Raises `ValueError` if it is not JSON.
+    """
+    try:
+        return valid_unicode(dumps(json.loads(text)))
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+
+
 def as_json(value: object, what: str) -> Any:
     """A user's value as plain JSON values."""
     try:

@@ -94,8 +94,8 @@ async def test_a_client_that_misses_the_routes_is_told_what_to_set(tmp_path):
             await clients.openai.with_options(base_url=url).chat.completions.create(**body())
         with pytest.raises(anthropic.NotFoundError, match="an Anthropic client's does not"):
             await clients.anthropic.with_options(base_url=f"{url}/v1").messages.create(**body())
-        with pytest.raises(openai.NotFoundError, match="use chat completions"):
-            await clients.openai.responses.create(model="m", input="Hi")
+        with pytest.raises(openai.NotFoundError, match="base URL ends in /v1"):
+            await clients.openai.with_options(base_url=url).responses.create(model="m", input="Hi")
         response = await clients.http.get("/api/run")
     assert response.json() == {"error": "no route /api/run: see /openapi.json"}
 
@@ -159,13 +159,13 @@ async def test_a_quiet_stream_is_pinged_and_dropped_once_its_reader_takes_nothin
 
     async def send(message):
         sent.append(message.get("body"))
-        if sent.count(ChatWriter.ping.encode()) == 3:
+        if sent.count(b": ping\n\n") == 3:
             await never.wait()
 
     await Relay(answer(), ChatWriter("m"), stream=True, ping_interval=0, send_timeout=0.01)(
         {}, never.wait, send
     )
-    assert (sent[2:], closed.is_set()) == ([ChatWriter.ping.encode()] * 3, True)
+    assert (sent[2:], closed.is_set()) == ([b": ping\n\n"] * 3, True)
 
 
 async def test_200_streams_at_once_all_finish(tmp_path):

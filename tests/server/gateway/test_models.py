@@ -206,9 +206,9 @@ async def test_a_source_that_the_configuration_does_not_name_is_not_loaded(tmp_p
 
 async def test_the_example_in_the_docs_runs(tmp_path):
     page = (Path(__file__).parents[3] / "docs/reference/gateway.md").read_text("utf-8")
-    [program] = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    program = "".join(re.findall("```python\n(.*?)```", page, re.DOTALL))
     config = f'{MODEL}[server.aliases]\nlocal = "m"'
-    async with gateway(tmp_path, ScriptedModel("Yes"), config) as clients:
+    async with gateway(tmp_path, ScriptedModel("Yes", "Red", "Blue"), config) as clients:
         served = clients.served
         settings = {"OPENAI_BASE_URL": f"{served.url}/v1", "OPENAI_API_KEY": served.key}
         environment = os.environ | settings | {"no_proxy": "127.0.0.1"}

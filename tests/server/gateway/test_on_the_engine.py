@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from contextlib import aclosing
+from dataclasses import replace
 
 import anthropic
 import openai
@@ -13,7 +14,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from hotseat import ModelHost, TextDelta
+from hotseat import ModelHost, Sampling, TextDelta
 from tests.support import tiny
 from tests.support.clients import HI, PATHS, PIXEL, body, custom, function, gateway
 from tests.support.talking import ask, eventually
@@ -270,3 +271,46 @@ async def test_both_clients_parse_structured_output(tmp_path, real):
         message = await clients.anthropic.messages.parse(**fields, output_format=Fact)
     assert isinstance(chat.choices[0].message.parsed, Fact)
     assert isinstance(message.parsed_output, Fact)
+
+
+async def test_a_request_for_no_tokens_warms_the_cache(tmp_path, any_model):
+    systems = words(300), words(300, 1)
+    async with gateway(tmp_path, config=local(any_model)) as clients:
+        warmed = await clients.message(True, system=systems[0], max_tokens=0)
+        asked = await clients.message(
+            False, system=systems[0], messages=[said("user", "Why?")], max_tokens=1
+        )
+        prewarmed = await clients.respond(
+            True, instructions=systems[1], prompt_cache_options={"prewarm": True}
+        )
+        responded = await clients.respond(
+            False, instructions=systems[1], input="Why?", max_output_tokens=1
+        )
+    assert (warmed.content, warmed.stop_reason, warmed.usage.output_tokens) == ([], "max_tokens", 0)
+    assert (prewarmed.output, prewarmed.status, responded.status) == ([], "completed", "incomplete")
+    assert asked.usage.cache_read_input_tokens >= 300
+    assert responded.usage.input_tokens_details.cached_tokens >= 300
+
+
+class InWords:
+    """A host that says a few words, for clients that cannot send the settings for that."""
+
+    def __init__(self, host):
+        self.host, self.count, self.context = host, host.count, host.context
+
+    def stream(self, request):
+        return self.host.stream(replace(request, sampling=Sampling(**BRIEF)))
+
+
+async def test_a_previous_response_is_warm_after_a_restart(tmp_path, dense):
+    replies, previous = [], None
+    for streamed, text in ((True, words(500)), (False, words(10))):
+        async with ModelHost(dense) as host, gateway(tmp_path, InWords(host)) as clients:
+            replies.append(
+                await clients.respond(streamed, input=text, previous_response_id=previous)
+            )
+            previous = replies[-1].id
+    first, second = replies
+    assert (first.status, first.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    assert second.usage.input_tokens_details.cached_tokens == held(first)
+    assert second.hotseat["evaluated_tokens"] == second.usage.input_tokens - held(first)

@@ -18,7 +18,9 @@ from hotseat.core.errors import DownloadError, EngineError
 from hotseat.core.home import Home
 from hotseat.host.host import ModelHost
 from hotseat.server.auth import KEY_VARIABLE, Keys
+from hotseat.server.gateway.routes import Catalogue
 from hotseat.server.server import Server, listen
+from hotseat.wire.json import dumps
 
 
 def serve_project(options: CliOptions, host: str | None, port: int | None) -> None:
@@ -39,7 +41,7 @@ async def _serve(options: CliOptions, host: str | None, port: int | None) -> Non
                 await _load_default_model(local)
             with on_stop_signals(server.stop):
                 async with server:
-                    _announce(server.url, keys, local)
+                    _announce(server, keys)
                     await server.stop.requested.wait()
                     note("Stopping once the work under way is done. Ctrl-C cuts it short.")
 
@@ -62,7 +64,7 @@ async def _load_default_model(local: LocalRuns) -> None:
             note(f"warning: {error}", "yellow")
 
 
-def _announce(url: str, keys: Keys, local: LocalRuns) -> None:
+def _announce(server: Server, keys: Keys) -> None:
     """Print the server's address, and how to point clients at it.
 
     The key is printed only to a terminal, since anything else may be a log that others can read.
@@ -71,7 +73,8 @@ def _announce(url: str, keys: Keys, local: LocalRuns) -> None:
     shown = out.file.isatty()
     key = shlex.quote(keys.main) if shown else stored
     fragment = quote(keys.main, safe="") if shown else f"KEY, where KEY is {stored}"
-    model = shlex.quote(local.config.model_names[0])  # the default one, if the gateway serves it
+    name = server.service.config.model_names[0]  # the default one, if the gateway serves it
+    url, model, context = server.url, shlex.quote(name), Catalogue(server.service).context(name)
     write(
         f"Serving at {url}\n"
         f"Console: {url}/#key={fragment}\n\n"
@@ -79,4 +82,21 @@ def _announce(url: str, keys: Keys, local: LocalRuns) -> None:
         f"export OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}\n"
         "# Anthropic clients\n"
         f"export ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key} ANTHROPIC_MODEL={model}\n"
+        "# Codex, which also needs OPENAI_API_KEY\n"
+        f'codex() {{ command codex {_codex_options(url, name, context)} "$@"; }}\n'
     )
+
+
+def _codex_options(url: str, model: str, context: int | None) -> str:
+    """Codex's settings, as the options that override its own file. Each value is TOML."""
+    settings = {
+        "model": model,
+        "model_context_window": context,
+        "model_provider": "hotseat",
+        "model_providers.hotseat.name": "Hotseat",
+        "model_providers.hotseat.base_url": f"{url}/v1",
+        "model_providers.hotseat.env_key": "OPENAI_API_KEY",
+        "web_search": "disabled",
+    }
+    pairs = (f"{key}={dumps(value)}" for key, value in settings.items() if value)
+    return " \\\n  ".join(f"-c {shlex.quote(pair)}" for pair in pairs)

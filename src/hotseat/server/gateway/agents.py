@@ -74,6 +74,10 @@ async def stream_reply(
             f"`{runnable.name}` calls only its own tools: send none, or name a model to have yours "
             "called"
         )
+    if gateway_request.prewarm:
+        raise InputError(
+            f"`{runnable.name}` makes its own prompts: name a model, or use `hotseat warm`"
+        )
     async with service.retries.attempt(fingerprint, new_session_id()) as attempt:
         if attempt.answered and (ended := await _earlier_failure(service, attempt.session_id)):
             yield ended
@@ -183,7 +187,7 @@ class _ReplyBuilder:
         self._has_side_effects = has_side_effects
 
     def retracts_text(self, event: Event) -> bool:
-        """Whether the event voids text that was already sent, which neither protocol allows."""
+        """Whether the event voids text that was already sent, which no protocol allows."""
         starts_over = isinstance(event, ModelStarted | RetryEvent) and not event.parent_run_id
         return starts_over and bool(self._sent)
 

@@ -52,15 +52,13 @@ async def stream_reply(
 ) -> ReplyStream:
     """Call the model, and yield its reply.
 
-    If the request has both tools and a schema, and the reply neither calls a tool nor fits the
-    schema, the model is called once more with tool calls turned off.
+    A reply that calls a tool which is not allowed, or does not fit the schema, is asked for again
+    if there is a stricter way to ask.
     """
     request = await _model_request(model, gateway_request)
-    # A model that may call tools might not be held to the schema too, so its text is held back
-    # until it has been checked.
-    may_retry = request.schema is not None and bool(request.tools) and request.tool_choice != "none"
-    live = gateway_request.stream and not may_retry
-    attempts = [request, replace(request, tool_choice="none")] if may_retry else [request]
+    attempts = [request] if gateway_request.prewarm else _attempts(request)
+    may_retry = len(attempts) > 1  # if so, text is held back until the reply has been checked
+    live = gateway_request.stream and not may_retry and not gateway_request.prewarm
     usage = Usage()
     for attempt in attempts:
         async with aclosing(
@@ -73,10 +71,10 @@ async def stream_reply(
                     reply = replace(step, usage=(usage := step.usage + spent))
                 else:
                     yield step
-        if not (error := await _schema_error(reply, request.schema)):
+        if not (error := await _fault(reply, request)):
             break
     else:
-        raise OutputError(f"the model's answer does not fit the schema: {error}")
+        raise OutputError(error)
     await reply_spacing.save(request, reply.message)
     if may_retry:
         deltas: list[Words] = [
@@ -89,6 +87,20 @@ async def stream_reply(
     yield reply
 
 
+def _attempts(request: Request) -> list[Request]:
+    """The request, and then the stricter ones for a model that cannot be held to all of it.
+
+    Native calls may be of any tool in the prompt, and may rule out holding the answer to a schema.
+    """
+    attempts = [request]
+    if request.tools and request.tool_choice != "none":
+        if (allowed := tuple(tool for tool in request.tools if tool.useful)) != request.tools:
+            attempts.append(replace(request, tools=allowed))
+        if request.schema is not None:
+            attempts.append(replace(request, tool_choice="none"))
+    return attempts
+
+
 async def _call_model(
     model: Model,
     request: Request,
@@ -98,7 +110,7 @@ async def _call_model(
     live: bool,
 ) -> AsyncGenerator[InProgress | Words | GatewayReply, None]:
     """Make one model call. Its deltas are yielded only if `live`."""
-    has_streamed, warnings, repairs = False, list[str](), list[str]()
+    has_streamed, warnings, repairs = False, list(gateway_request.warnings), list[str]()
     arguments: defaultdict[int, list[str]] = defaultdict(list)  # of each call, as it was written
     async with aclosing(observer.stream(_with_retry(model), request)) as events:
         async for event in events:
@@ -116,7 +128,7 @@ async def _call_model(
                 warnings.append(event.text)
             elif isinstance(event, RetryEvent):
                 arguments.clear()
-                if has_streamed:  # neither protocol can retract text
+                if has_streamed:  # no protocol can retract text
                     raise HotseatError(f"{event.model} failed during its reply: {event.cause}")
             elif isinstance(event, ReasoningDelta) and not gateway_request.wants_reasoning:
                 yield InProgress()
@@ -151,6 +163,8 @@ def _prepare(model: Model, gateway_request: GatewayRequest) -> Request:
     sampling = request.sampling
     if isinstance(model, ModelHost) and not gateway_request.wants_reasoning:
         sampling = sampling.model_copy(update={"thinking": False})
+    if gateway_request.prewarm:  # the one token is drawn and never read, so the cache lacks it
+        sampling = sampling.model_copy(update={"max_tokens": 1, "reasoning_budget": None})
     return replace(
         request,
         messages=request_messages(with_schema(system, request.schema), messages),
@@ -174,6 +188,9 @@ def _conversation_id(first: Message) -> str:
 def _reply(
     finished: ModelFinished, arguments: Mapping[int, list[str]], gateway_request: GatewayRequest
 ) -> GatewayReply:
+    if gateway_request.prewarm:
+        usage = replace(finished.usage, output_tokens=0)
+        return GatewayReply(Message("assistant", ""), True, usage, finished.cache)
     message = finished.message
     cut = finished.finish_reason in (FinishReason.LENGTH, FinishReason.LOOP)
     calls = tuple(
@@ -194,6 +211,15 @@ def _passed_on(call: ToolCall, written: str) -> ToolCall:
     if not read_call(call.name, written).fault:  # the client would run it
         written = call.fault
     return replace(call, name=call.name or "unnamed", arguments={INVALID_JSON: written})
+
+
+async def _fault(reply: GatewayReply, request: Request) -> str:
+    """Why the client cannot be given a reply, or "" if it can."""
+    called = {call.name for call in reply.message.calls}
+    if names := [tool.name for tool in request.tools if not tool.useful and tool.name in called]:
+        return f"the model called `{names[0]}`, which `tool_choice` does not allow"
+    error = await _schema_error(reply, request.schema)
+    return error and f"the model's answer does not fit the schema: {error}"
 
 
 async def _schema_error(reply: GatewayReply, schema: Json | None) -> str:

@@ -100,7 +100,7 @@ class Relay(Response):
             while True:
                 await asyncio.sleep(self._ping_interval)
                 if self._headers_sent:
-                    await asyncio.wait_for(_write(send, self._writer.ping), self._send_timeout)
+                    await asyncio.wait_for(_write(send, self._writer.ping()), self._send_timeout)
 
     def _last_chunk(self, end: GatewayReply | Problem) -> str:
         if isinstance(end, GatewayReply):

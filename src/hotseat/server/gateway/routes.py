@@ -18,14 +18,17 @@ from hotseat.core.model import Model
 from hotseat.core.settings import suggest
 from hotseat.server.errors import AsciiJson
 from hotseat.server.gateway import agents, embeddings, models
-from hotseat.server.gateway.relay import Relay
+from hotseat.server.gateway.conversations import Conversations
+from hotseat.server.gateway.relay import Relay, ReplyStream
 from hotseat.server.retries import Fingerprint
 from hotseat.server.service import Service, ServiceDep
 from hotseat.wire.anthropic.server import CountBody, MessagesBody, MessageWriter
 from hotseat.wire.openai.embeddings import EmbeddingsBody
+from hotseat.wire.openai.responses.request import ResponsesBody
+from hotseat.wire.openai.responses.writer import ResponseWriter
 from hotseat.wire.openai.server import ChatBody, ChatWriter
 from hotseat.wire.served.request import GatewayRequest
-from hotseat.wire.served.response import Problem, ReplyWriter
+from hotseat.wire.served.response import Problem
 
 _MAX_NAME_LENGTH = 200  # how much of an unknown name is quoted, and used for a suggestion
 _REPLY_MEDIA_TYPES: dict[int | str, Any] = {
@@ -45,25 +48,62 @@ router = APIRouter(
 @router.post("/chat/completions", responses=_REPLY_MEDIA_TYPES)
 async def create_chat_completion(body: ChatBody, service: ServiceDep, request: Request) -> Response:
     """Create an OpenAI chat completion, from a model, an agent or a team."""
-    with_usage = bool(body.stream_options and body.stream_options.include_usage)
-    writer = ChatWriter(body.model, include_usage=with_usage)
-    return await _relay(await asyncio.to_thread(body.read), writer, service, request)
+    gateway_request = await asyncio.to_thread(body.read)
+    reply = await _reply(gateway_request, service, request)
+    return Relay(reply, body.writer(), stream=body.stream)
+
+
+@router.post("/responses", responses=_REPLY_MEDIA_TYPES)
+async def create_response(body: ResponsesBody, service: ServiceDep, request: Request) -> Response:
+    """Create an OpenAI response, from a model, an agent or a team."""
+    conversations = Conversations(service.store)
+    items = await conversations.items(body)
+    reply = await _reply(await asyncio.to_thread(body.read, items), service, request)
+    writer = await asyncio.to_thread(lambda: ResponseWriter(body, body.client_tools(items)))
+    if body.store:
+        reply = conversations.storing(reply, writer, items)
+    return Relay(reply, writer, stream=body.stream)
+
+
+@router.post("/responses/input_tokens")
+async def count_input_tokens(body: ResponsesBody, service: ServiceDep) -> Json:
+    """Count the tokens of a model's input. The count is exact if the model is local."""
+    items = await Conversations(service.store).items(body)
+    count = await _count(await asyncio.to_thread(body.read, items), service)
+    return {"object": "response.input_tokens", "input_tokens": count}
+
+
+@router.post("/responses/compact", include_in_schema=False)
+async def refuse_to_compact() -> None:
+    raise InputError("`/responses/compact` is not supported: ask the model for a summary")
+
+
+@router.get("/responses/{id}")
+async def read_response(id: str, service: ServiceDep, *, stream: bool = False) -> Json:
+    """Fetch a stored response."""
+    if stream:
+        raise InputError("`stream` is not supported for a stored response: fetch it whole")
+    return await Conversations(service.store).response(id)
+
+
+@router.delete("/responses/{id}")
+async def delete_response(id: str, service: ServiceDep) -> Json:
+    """Delete a stored response, and what no other response needs of its conversation."""
+    await Conversations(service.store).delete(id)
+    return {"id": id, "object": "response.deleted", "deleted": True}
 
 
 @router.post("/messages", responses=_REPLY_MEDIA_TYPES)
 async def create_message(body: MessagesBody, service: ServiceDep, request: Request) -> Response:
     """Create an Anthropic message, from a model, an agent or a team."""
-    gateway_request = await asyncio.to_thread(body.read)
-    return await _relay(gateway_request, MessageWriter(body.model), service, request)
+    reply = await _reply(await asyncio.to_thread(body.read), service, request)
+    return Relay(reply, MessageWriter(body.model), stream=body.stream)
 
 
 @router.post("/messages/count_tokens")
 async def count_tokens(body: CountBody, service: ServiceDep) -> dict[str, int]:
     """Count the tokens of a model's prompt. The count is exact if the model is local."""
-    model = Catalogue(service).find(body.model)
-    if isinstance(model, Runnable):
-        raise InputError(f"`{body.model}` makes its own prompts: count with a model's name")
-    return {"input_tokens": await models.count_tokens(model, await asyncio.to_thread(body.read))}
+    return {"input_tokens": await _count(await asyncio.to_thread(body.read), service)}
 
 
 @router.post("/embeddings")
@@ -95,7 +135,7 @@ def format_error(request: Request, status: int, message: str) -> Response:
 def _writer_class(request: Request) -> type[ChatWriter | MessageWriter]:
     """The writer for the client's protocol, chosen by path and then by Anthropic's header."""
     path = request.scope["path"]
-    is_shared_route = not path.startswith("/v1/chat/")
+    is_shared_route = not path.startswith(("/v1/chat/", "/v1/responses"))
     if path.startswith("/v1/messages") or (
         is_shared_route and "anthropic-version" in request.headers
     ):
@@ -103,18 +143,20 @@ def _writer_class(request: Request) -> type[ChatWriter | MessageWriter]:
     return ChatWriter
 
 
-async def _relay(
-    gateway_request: GatewayRequest, writer: ReplyWriter, service: Service, request: Request
-) -> Response:
+async def _reply(
+    gateway_request: GatewayRequest, service: Service, request: Request
+) -> ReplyStream:
     found = Catalogue(service).find(gateway_request.name)
     if isinstance(found, Runnable):
-        reply = agents.stream_reply(service, found, gateway_request, await Fingerprint.of(request))
-        return Relay(reply, writer, stream=gateway_request.stream)
-    return Relay(
-        models.stream_reply(found, gateway_request, service.observer),
-        writer,
-        stream=gateway_request.stream,
-    )
+        return agents.stream_reply(service, found, gateway_request, await Fingerprint.of(request))
+    return models.stream_reply(found, gateway_request, service.observer)
+
+
+async def _count(gateway_request: GatewayRequest, service: Service) -> int:
+    model = Catalogue(service).find(name := gateway_request.name)
+    if isinstance(model, Runnable):
+        raise InputError(f"`{name}` makes its own prompts: count with a model's name")
+    return await models.count_tokens(model, gateway_request)
 
 
 @dataclass(frozen=True)

@@ -96,12 +96,15 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
+    def writing(self, *, alone: sa.Table | None = None) -> Iterator[sa.Connection]:
+        """A transaction, in which no other writes to the table that it has `alone`."""
         with (
             self._translated("write to"),
             self._connection() as connection,
             self._transaction(connection),
         ):
+            if alone is not None and not self._file:
+                connection.exec_driver_sql(f"LOCK TABLE {alone.name} IN SHARE ROW EXCLUSIVE MODE")
             yield connection
 
     def insert_unless_there(self, table: sa.Table) -> sa.Insert:
@@ -142,7 +145,7 @@ class Database:
         files[-1].touch(mode=0o600)
         return [self._file.path, *files]
 
-    def scrub(self) -> None:
+    def scrub(self, deleted: str = "session") -> None:
         """Leave no copy of what was deleted in SQLite's files, or raise.
 
         `secure_delete` is not enough: it misses the copies that rows left when they moved between
@@ -160,8 +163,8 @@ class Database:
                     self._empty_log(connection)
         except StoreError as error:
             raise StoreError(
-                "the session is deleted, but some of its text may still be in the store's files: "
-                f"{error}. Deleting any session after that removes it"
+                f"the {deleted} is deleted, but some of its text may still be in the store's "
+                f"files: {error}. Deleting any {deleted} after that removes it"
             ) from error
 
     def finish_work(self) -> None:

@@ -14,7 +14,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "2"  # of the format
+REVISION = "3"  # of the format
 VERSION_TABLE = "hotseat_version"
 
 metadata = MetaData()
@@ -70,6 +70,26 @@ requests = Table(
     Column("session_id", Text, primary_key=True),
     Column("digest", Text, primary_key=True, index=True),
     Column("answered", Boolean, nullable=False),
+    Column("expires", Double, nullable=False, index=True),
+)
+
+# For a server: the items of its clients' conversations. Each follows its parent.
+items = Table(
+    "hotseat_items",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("parent", Text, ForeignKey("hotseat_items.digest"), index=True),
+    Column("record", Text, nullable=False),
+)
+
+# For a server: the responses that a client can fetch, or go on from.
+responses = Table(
+    "hotseat_responses",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("last_item", Text, ForeignKey(items.c.digest), nullable=False, index=True),
+    Column("record", Text, nullable=False),
     Column("expires", Double, nullable=False, index=True),
 )
 

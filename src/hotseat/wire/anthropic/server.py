@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from hotseat.core.errors import InputError
 from hotseat.core.events import TextDelta, Usage
@@ -16,18 +16,20 @@ from hotseat.wire.json import dumps
 from hotseat.wire.served.history import history, joined
 from hotseat.wire.served.request import (
     AS_BLOCKS,
+    BY_TYPE,
+    TAGGED,
     GatewayRequest,
     Part,
     RequestOptions,
     TextPart,
     ToolName,
     ToolOffer,
+    document_text,
     image,
     self_contained,
 )
 from hotseat.wire.served.response import GatewayReply, Problem, Words, event
 
-_BY_TYPE = Field(discriminator="type")
 _CHOICES: dict[str, ToolChoice] = {"any": "required", "tool": "required", "none": "none"}
 # With any other type, the model decides.
 _THINKS = {"enabled": True, "disabled": False, "between_tools": False}
@@ -62,19 +64,84 @@ class ImageBlock(Part):
         return image(self.source.media_type, self.source.data)
 
 
+class DocumentSource(Source):
+    """The data of a document, or else its own blocks."""
+
+    content: Annotated[
+        tuple[Annotated[TextPart | ImageBlock, TAGGED, BY_TYPE], ...], AS_BLOCKS
+    ] = ()
+
+
 class Document(Part):
-    """A document in a message. Only plain text is supported."""
+    """A document in a message."""
 
     type: Literal["document"]
-    source: Source
+    source: DocumentSource
     title: str = ""
     context: str = ""
 
     @property
     def text(self) -> str:
-        if self.source.type != "text":
-            raise InputError("a document must have a `text` source: send the text of a PDF")
-        return joined([self.title, self.context, self.source.data])
+        source = self.source
+        if source.type == "base64":
+            texts = [document_text(source.data, self.title or "the document")]
+        elif source.type in ("text", "content"):
+            texts = [source.data, *(b.text for b in source.content if isinstance(b, TextPart))]
+        else:
+            raise InputError("no URL or file is read: send the document with a `base64` source")
+        return joined([self.title, self.context, *texts])
+
+
+class SearchResult(Part):
+    """A passage that a client's search has found."""
+
+    type: Literal["search_result"]
+    source: str = ""
+    title: str = ""
+    content: Annotated[tuple[TextPart, ...], AS_BLOCKS] = ()
+
+    @property
+    def text(self) -> str:
+        return joined([self.title, self.source, *(block.text for block in self.content)])
+
+
+class Record(Part):
+    """What a browser shows, or what another server did in an earlier turn. It is read as JSON."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: Literal[
+        "browser_state",
+        "server_tool_use",
+        "mcp_tool_use",
+        "mcp_tool_result",
+        "mcp_tool_listing",
+        "advisor_tool_result",
+        "web_search_tool_result",
+        "web_fetch_tool_result",
+        "code_execution_tool_result",
+        "bash_code_execution_tool_result",
+        "text_editor_code_execution_tool_result",
+        "tool_search_tool_result",
+        "compaction",
+        "fallback",
+    ]
+
+    @property
+    def text(self) -> str:
+        return dumps(_readable(self.model_dump()))
+
+
+def _readable(value: object) -> object:
+    """JSON without what only another server can read, or what moves between requests."""
+    if isinstance(value, list):
+        return [*map(_readable, value)]
+    if not isinstance(value, dict):
+        return value
+    unread = ("encrypted_", "signature", "cache_control")
+    if value.get("type") == "base64":
+        return {"media_type": value.get("media_type")}
+    return {key: _readable(one) for key, one in value.items() if not key.startswith(unread)}
 
 
 class ToolReference(Part):
@@ -104,7 +171,7 @@ class ToolUse(Part):
     input: Json = Field(default_factory=dict)
 
 
-_Content = TextPart | ImageBlock | Document | ToolReference
+_Content = TextPart | ImageBlock | Document | SearchResult | ToolReference | Record
 
 
 class ToolResult(Part):
@@ -112,7 +179,7 @@ class ToolResult(Part):
 
     type: Literal["tool_result"]
     tool_use_id: str
-    content: Annotated[tuple[Annotated[_Content, _BY_TYPE], ...], AS_BLOCKS] = ()
+    content: Annotated[tuple[Annotated[_Content, TAGGED, BY_TYPE], ...], AS_BLOCKS] = ()
     is_error: bool = False
 
 
@@ -123,12 +190,12 @@ class InputMessage(Part):
     """One message of a request."""
 
     role: Literal["user", "assistant", "system"]
-    content: Annotated[tuple[Annotated[_Block, _BY_TYPE], ...], AS_BLOCKS]
+    content: Annotated[tuple[Annotated[_Block, TAGGED, BY_TYPE], ...], AS_BLOCKS]
 
     def read(self) -> Iterator[Message]:
         allowed = {
             "user": _Content | ToolResult,
-            "assistant": TextPart | Thinking | ToolUse,
+            "assistant": TextPart | Thinking | ToolUse | Record,
             "system": TextPart,
         }
         for block in self.content:
@@ -142,7 +209,7 @@ class InputMessage(Part):
             yield from self._user_messages()
 
     def _reply(self) -> Message:
-        text = "".join(b.text for b in self.content if isinstance(b, TextPart))
+        text = "".join(b.text for b in self.content if isinstance(b, TextPart | Record))
         reasoning = "".join(b.thinking for b in self.content if isinstance(b, Thinking))
         calls = (ToolCall(b.name, b.input, b.id) for b in self.content if isinstance(b, ToolUse))
         return Message("assistant", text, reasoning, calls=tuple(calls))
@@ -160,8 +227,13 @@ class InputMessage(Part):
 
 
 def _user_message(blocks: Sequence[_Block]) -> Message:
-    texts = (b.text for b in blocks if isinstance(b, TextPart | Document | ToolReference))
-    images = (b.read() for b in blocks if isinstance(b, ImageBlock))
+    texts = (
+        b.text for b in blocks if not isinstance(b, ImageBlock | Thinking | ToolUse | ToolResult)
+    )
+    within = (
+        part for b in blocks for part in (b.source.content if isinstance(b, Document) else [b])
+    )
+    images = (part.read() for part in within if isinstance(part, ImageBlock))
     return Message("user", joined(texts), images=tuple(images))
 
 
@@ -177,6 +249,11 @@ class CustomTool(Part):
     name: ToolName
     description: str = ""
     input_schema: Json
+    input_examples: tuple[Json, ...] = ()
+
+    def spec(self) -> ToolSpec:
+        examples = (f"Example: {dumps(example)}" for example in self.input_examples)
+        return ToolSpec(self.name, joined([self.description, *examples]), self.input_schema)
 
 
 class Choice(Part):
@@ -187,7 +264,7 @@ class Choice(Part):
     disable_parallel_tool_use: bool = False
 
     def among(self, tools: Iterable[CustomTool]) -> ToolOffer:
-        specs = (ToolSpec(tool.name, tool.description, tool.input_schema) for tool in tools)
+        specs = (tool.spec() for tool in tools)
         named = self.name if self.type == "tool" else None
         return ToolOffer.of(specs, _CHOICES.get(self.type, "auto"), named)
 
@@ -223,7 +300,7 @@ class CountBody(RequestOptions):
 
     messages: tuple[InputMessage, ...] = Field(min_length=1)
     system: Annotated[tuple[TextPart, ...], AS_BLOCKS] = ()
-    max_tokens: int | None = Field(default=None, ge=1)
+    max_tokens: int | None = Field(default=None, ge=0)
     stop_sequences: tuple[str, ...] = ()
     thinking: ThinkingConfig | None = None
     tools: tuple[CustomTool, ...] = ()
@@ -238,7 +315,7 @@ class CountBody(RequestOptions):
         format = self.output_config.format or self.output_format
         sampling = self.sampling(
             self.stop_sequences,
-            max_tokens=self.max_tokens,
+            max_tokens=self.max_tokens or None,
             thinking=thinking,
             reasoning_effort=self.output_config.effort,
             reasoning_budget=(self.thinking and self.thinking.budget_tokens) or None,
@@ -256,13 +333,14 @@ class CountBody(RequestOptions):
             self.stream,
             one_call=self.tool_choice.disable_parallel_tool_use,
             wants_reasoning=self.thinking is not None and thinking is not False,
+            prewarm=self.max_tokens == 0,
         )
 
 
 class MessagesBody(CountBody):
     """The body of a request for a message."""
 
-    max_tokens: int = Field(ge=1)
+    max_tokens: int = Field(ge=0)
 
 
 def _event(type: str, **fields: object) -> str:
@@ -271,8 +349,6 @@ def _event(type: str, **fields: object) -> str:
 
 class MessageWriter:
     """The `ReplyWriter` for Anthropic's format."""
-
-    ping = _event("ping")
 
     def __init__(self, model: str) -> None:
         id = f"msg_{secrets.token_hex(12)}"
@@ -317,6 +393,9 @@ class MessageWriter:
     def opening(self) -> str:
         unknown = {"stop_reason": None, "stop_sequence": None, "usage": _usage(Usage())}
         return _event("message_start", message={**self._head, "content": [], **unknown})
+
+    def ping(self) -> str:
+        return _event("ping")
 
     def words(self, delta: Words) -> str:
         kind = "text" if isinstance(delta, TextDelta) else "thinking"

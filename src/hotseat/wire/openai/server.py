@@ -1,36 +1,48 @@
 """The server's side of OpenAI's chat format: request bodies, replies and errors."""
 
-import re
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from hotseat.core.errors import InputError
 from hotseat.core.events import TextDelta, Usage
-from hotseat.core.messages import Image, Json, Message, ToolCall
-from hotseat.core.model import ReasoningEffort, Request, Sampling, ToolChoice, ToolSpec
+from hotseat.core.messages import Json, Message, ToolCall
+from hotseat.core.model import Request, Sampling, ToolChoice
 from hotseat.core.settings import ONE_OR_MANY
-from hotseat.wire.json import dumps, read_call
-from hotseat.wire.openai.client import call_fields
+from hotseat.wire.openai.parts import (
+    Custom,
+    Effort,
+    File,
+    Function,
+    Refusal,
+    Role,
+    arguments_text,
+    custom_call,
+    custom_input,
+    function_call,
+    grammar_warnings,
+    image_at,
+    message_of,
+    without_earlier_reasoning,
+)
 from hotseat.wire.served.history import history, joined
 from hotseat.wire.served.request import (
     AS_BLOCKS,
+    BY_TYPE,
+    TAGGED,
     GatewayRequest,
     Part,
     RequestOptions,
     TextPart,
-    ToolName,
     ToolOffer,
-    image,
     self_contained,
 )
-from hotseat.wire.served.response import INVALID_JSON, GatewayReply, Problem, Words, event
+from hotseat.wire.served.response import GatewayReply, Problem, Words, event
 
-Effort = Literal["none", ReasoningEffort]
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -38,11 +50,6 @@ class ImageUrl(Part):
     """An image as a `data:` URL."""
 
     url: str
-
-    def read(self) -> Image:
-        if not (head := re.match(r"data:([^;,]*);base64,", self.url)):
-            raise InputError("no URL or path is read: send the image as a base64 `data:` URL")
-        return image(head[1], self.url[head.end() :])
 
 
 class ImagePart(Part):
@@ -52,11 +59,29 @@ class ImagePart(Part):
     image_url: ImageUrl
 
 
+class FilePart(Part):
+    """A document in a message."""
+
+    type: Literal["file"]
+    file: File
+
+    @property
+    def text(self) -> str:
+        return self.file.text
+
+
 class CalledFunction(Part):
     """The name and arguments of a tool call."""
 
     name: str
     arguments: str | Json = ""
+
+
+class CalledCustom(Part):
+    """The name and input of a custom tool's call."""
+
+    name: str
+    input: str = ""
 
 
 class ChatCall(Part):
@@ -65,50 +90,75 @@ class ChatCall(Part):
     id: str
     function: CalledFunction
 
+    def read(self) -> ToolCall:
+        return function_call(self.function.name, self.function.arguments, self.id)
+
+
+class ChatCustomCall(Part):
+    """A custom tool's call in an assistant's message."""
+
+    id: str
+    custom: CalledCustom
+
+    def read(self) -> ToolCall:
+        return custom_call(self.custom.name, self.custom.input, self.id)
+
 
 class ChatMessage(Part):
     """One message of a request."""
 
     unsupported: ClassVar[Mapping[str, Sequence[object]]] = {"function_call": (), "audio": ()}
 
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Role
     content: Annotated[
-        tuple[Annotated[TextPart | ImagePart, Field(discriminator="type")], ...], AS_BLOCKS
+        tuple[Annotated[TextPart | ImagePart | FilePart | Refusal, TAGGED, BY_TYPE], ...], AS_BLOCKS
     ] = ()
+    refusal: str = ""
     reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
-    tool_calls: tuple[ChatCall, ...] = ()
+    tool_calls: tuple[ChatCall | ChatCustomCall, ...] = ()
     tool_call_id: str = ""
 
     def read(self) -> Message:
-        text = joined(part.text for part in self.content if isinstance(part, TextPart))
-        images = tuple(p.image_url.read() for p in self.content if isinstance(p, ImagePart))
-        if self.role == "user" or self.role == "tool":
-            return Message(self.role, text, call_id=self.tool_call_id, images=images)
-        if images:
-            raise InputError(f"an image cannot be in a message of the role `{self.role}`")
+        texts = [part.text for part in self.content if not isinstance(part, ImagePart)]
+        images = (image_at(p.image_url.url) for p in self.content if isinstance(p, ImagePart))
+        message = message_of(self.role, joined([*texts, self.refusal]), images, self.tool_call_id)
         if self.role != "assistant":
-            return Message("system", text)
-        calls = []
-        for call in self.tool_calls:
-            given = call.function.arguments
-            arguments = given if isinstance(given, str) else dumps(given)
-            calls.append(read_call(call.function.name, arguments, call.id))
-        return Message("assistant", text, self.reasoning, calls=tuple(calls))
+            return message
+        calls = tuple(call.read() for call in self.tool_calls)
+        return replace(message, reasoning=self.reasoning, calls=calls)
 
 
-class Function(Part):
-    """The definition of a tool."""
-
-    name: ToolName
-    description: str = ""
-    parameters: Json = Field(default_factory=dict)
-
-
-class FunctionTool(Part):
+class ChatTool(Part):
     """An entry of `tools`, or a `tool_choice` that names one."""
 
-    type: Literal["function"] = "function"
-    function: Function
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {"type": ["function", "custom"]}
+
+    function: Function | None = None
+    custom: Custom | None = None
+
+    @model_validator(mode="after")
+    def _check_defined(self) -> Self:
+        _ = self.definition
+        return self
+
+    @property
+    def definition(self) -> Function | Custom:
+        if not (definition := self.function or self.custom):
+            raise ValueError("it must have `function` or `custom`")
+        return definition
+
+
+class AllowedTools(Part):
+    """The tools that may be called, and whether one must be."""
+
+    mode: Literal["auto", "required"] = "auto"
+    tools: tuple[ChatTool, ...]
+
+
+class AllowedToolsChoice(Part):
+    """A `tool_choice` that allows only some of the tools."""
+
+    allowed_tools: AllowedTools
 
 
 class NamedSchema(Part):
@@ -186,18 +236,13 @@ class ChatBody(RequestOptions):
         ),
     )
     chat_template_kwargs: TemplateOptions = TemplateOptions()
-    tools: tuple[FunctionTool, ...] = ()
-    tool_choice: ToolChoice | FunctionTool = "auto"
+    tools: tuple[ChatTool, ...] = ()
+    tool_choice: ToolChoice | ChatTool | AllowedToolsChoice = "auto"
     parallel_tool_calls: bool = True
     response_format: ResponseFormat | None = None
 
     def read(self) -> GatewayRequest:
-        functions = (tool.function for tool in self.tools)
-        specs = (ToolSpec(one.name, one.description, one.parameters) for one in functions)
-        if isinstance(choice := self.tool_choice, FunctionTool):
-            offer = ToolOffer.of(specs, "required", choice.function.name)
-        else:
-            offer = ToolOffer.of(specs, choice, None)
+        offer = self._offer()
         request = Request(
             self._history(),
             self._sampling(),
@@ -206,18 +251,31 @@ class ChatBody(RequestOptions):
             schema=self.response_format.read() if self.response_format else None,
         )
         return GatewayRequest(
-            self.model, request, self.stream, one_call=not self.parallel_tool_calls
+            self.model,
+            request,
+            self.stream,
+            one_call=not self.parallel_tool_calls,
+            warnings=grammar_warnings(tool.custom for tool in self.tools),
         )
+
+    def writer(self) -> "ChatWriter":
+        with_usage = bool(self.stream_options and self.stream_options.include_usage)
+        custom = {tool.custom.name for tool in self.tools if tool.custom}
+        return ChatWriter(self.model, include_usage=with_usage, custom_tools=custom)
+
+    def _offer(self) -> ToolOffer:
+        specs = (tool.definition.spec() for tool in self.tools)
+        if isinstance(choice := self.tool_choice, ChatTool):
+            return ToolOffer.of(specs, "required", choice.definition.name)
+        if isinstance(choice, AllowedToolsChoice):
+            names = [tool.definition.name for tool in choice.allowed_tools.tools]
+            return ToolOffer.of(specs, choice.allowed_tools.mode, None).allowing(names)
+        return ToolOffer.of(specs, choice, None)
 
     def _history(self) -> tuple[Message, ...]:
         messages = history([message.read() for message in self.messages])
-        if self.chat_template_kwargs.preserve_thinking:
-            return messages
-        last_user = max((at for at, one in enumerate(messages) if one.role == "user"), default=0)
-        return (
-            *(replace(one, reasoning="") for one in messages[:last_user]),
-            *messages[last_user:],
-        )
+        keep = self.chat_template_kwargs.preserve_thinking
+        return messages if keep else without_earlier_reasoning(messages)
 
     def _sampling(self) -> Sampling:
         """The sampling settings. As in llama.cpp, -1 for a limit, seed or budget means none."""
@@ -240,14 +298,15 @@ class ChatBody(RequestOptions):
 
 
 class ChatWriter:
-    """The `ReplyWriter` for OpenAI's format."""
+    """The `ReplyWriter` for OpenAI's chat format."""
 
-    ping = ": ping\n\n"
-
-    def __init__(self, model: str, *, include_usage: bool = False) -> None:
+    def __init__(
+        self, model: str, *, include_usage: bool = False, custom_tools: Collection[str] = ()
+    ) -> None:
         id = f"chatcmpl-{secrets.token_hex(12)}"
         self._head = {"id": id, "created": int(time.time()), "model": model}
         self._include_usage = include_usage
+        self._custom_tools = custom_tools
 
     @staticmethod
     def error(problem: Problem) -> Json:
@@ -279,7 +338,7 @@ class ChatWriter:
         if answer.reasoning:
             message["reasoning_content"] = answer.reasoning
         if answer.calls:
-            message["tool_calls"] = [*map(_call_fields, answer.calls)]
+            message["tool_calls"] = [*map(self._call, answer.calls)]
             message["content"] = answer.content or None
         choice = {
             "index": 0,
@@ -293,13 +352,16 @@ class ChatWriter:
     def opening(self) -> str:
         return self._delta({"role": "assistant", "content": ""})
 
+    def ping(self) -> str:
+        return ": ping\n\n"
+
     def words(self, delta: Words) -> str:
         field = "content" if isinstance(delta, TextDelta) else "reasoning_content"
         return self._delta({field: delta.text})
 
     def closing(self, reply: GatewayReply) -> str:
         chunks = [
-            self._delta({"tool_calls": [{"index": at, **_call_fields(call)}]})
+            self._delta({"tool_calls": [{"index": at, **self._call(call)}]})
             for at, call in enumerate(reply.message.calls)
         ]
         chunks.append(self._delta({}, _finish_reason(reply), **reply.extension))
@@ -310,19 +372,18 @@ class ChatWriter:
     def failure(self, problem: Problem) -> str:
         return event(self.error(problem))
 
+    def _call(self, call: ToolCall) -> Json:
+        if call.name in self._custom_tools:
+            custom = {"name": call.name, "input": custom_input(call)}
+            return {"id": call.id, "type": "custom", "custom": custom}
+        function = {"name": call.name, "arguments": arguments_text(call)}
+        return {"id": call.id, "type": "function", "function": function}
+
     def _delta(self, delta: Json, finish_reason: str | None = None, **more: object) -> str:
         return self._chunk([{"index": 0, "delta": delta, "finish_reason": finish_reason}], **more)
 
     def _chunk(self, choices: list[Json], **more: object) -> str:
         return event({**self._head, "object": "chat.completion.chunk", "choices": choices, **more})
-
-
-def _call_fields(call: ToolCall) -> Json:
-    """A call as an entry of `tool_calls`. Unreadable arguments go as the model wrote them."""
-    if not call.fault:
-        return call_fields(call)
-    function = {"name": call.name, "arguments": call.arguments[INVALID_JSON]}
-    return call_fields(call) | {"function": function}
 
 
 def _finish_reason(reply: GatewayReply) -> str:

@@ -1,8 +1,8 @@
-"""A gateway request in either format, and the parts that both formats' bodies are made of."""
+"""A gateway request in any format, and the parts that the formats' bodies are made of."""
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
@@ -11,6 +11,9 @@ from pydantic import (
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import CoreSchema
@@ -19,28 +22,56 @@ from hotseat.core.errors import InputError
 from hotseat.core.messages import Image, Json
 from hotseat.core.model import Request, Sampling, ToolChoice, ToolSpec
 from hotseat.core.settings import suggest, validated
+from hotseat.documents import read_text
 
 ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
 
-class _OrText(BeforeValidator):
+class OrText(BeforeValidator):
+    """A validator that takes a string in place of a list, and says so in the schema."""
+
     def __get_pydantic_json_schema__(self, core: CoreSchema, usual: GetJsonSchemaHandler) -> Json:
         return {"anyOf": [{"type": "string"}, usual(core)]}
 
 
-AS_BLOCKS = _OrText(lambda v: [{"type": "text", "text": v}] if isinstance(v, str) else v)
+AS_BLOCKS = OrText(lambda v: [{"type": "text", "text": v}] if isinstance(v, str) else v)
+
+
+def by_type(remedy: str = "") -> WrapValidator:
+    """A validator for a union with `TAGGED`, which refuses any other `type` by its name."""
+
+    def check(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] != "union_tag_invalid" or first["loc"]:
+                raise
+            tag, known = first["ctx"]["tag"][:100], first["ctx"]["expected_tags"].replace("'", "`")
+            raise ValueError(f"`{tag}` is not supported, only {known}{remedy}") from None
+
+    return WrapValidator(check)
+
+
+TAGGED = Field(discriminator="type")
+BY_TYPE = by_type()
 
 
 @dataclass(frozen=True)
 class GatewayRequest:
-    """A client's request for the model, agent or team that is served as `name`."""
+    """A client's request for the model, agent or team that is served as `name`.
+
+    With `prewarm`, it is only to be read into the cache. `warnings` are passed on in the reply.
+    """
 
     name: str
     request: Request
     stream: bool = False
     one_call: bool = False
     wants_reasoning: bool = True
+    prewarm: bool = False
+    warnings: tuple[str, ...] = ()
 
 
 class Part(BaseModel):
@@ -62,8 +93,9 @@ class Part(BaseModel):
         given = {name: value for name, value in fields.items() if value is not None}
         for name, harmless in cls.unsupported.items():
             if name in given and given[name] not in harmless:
+                named = given[name] if name == "type" else name
                 raise ValueError(
-                    f"`{name}` is not supported, and ignoring it would change the answer"
+                    f"`{named!s:.100}` is not supported, and ignoring it would change the answer"
                 )
         return given
 
@@ -76,7 +108,7 @@ class TextPart(Part):
 
 
 class RequestOptions(Part):
-    """The fields that have the same name in both formats, including llama.cpp's additions."""
+    """The fields that have the same name in every format, including llama.cpp's additions."""
 
     model: str = Field(max_length=1000)  # every chunk repeats it
     stream: bool = False
@@ -121,6 +153,17 @@ class ToolOffer:
         offered = by_name.values() if named is None else [by_name[named]]
         return cls(tuple(offered), choice if by_name else "auto")
 
+    def allowing(self, names: Sequence[str]) -> Self:
+        """The offer with only some tools `useful`. The rest stay in the prompt, for the cache."""
+        known, allowed = {tool.name for tool in self.tools}, set(names)
+        for name in names:
+            if name not in known:
+                raise InputError(f"tool_choice: no tool `{name}`: {suggest(name, known)}")
+        if not allowed and self.choice == "required":
+            raise InputError("tool_choice requires a call, but allows no tool")
+        tools = tuple(replace(tool, useful=tool.name in allowed) for tool in self.tools)
+        return replace(self, tools=tools, choice=self.choice if allowed or not known else "none")
+
 
 def image(media_type: str, data: str) -> Image:
     """A validated image from its media type and base64 data."""
@@ -132,6 +175,15 @@ def image(media_type: str, data: str) -> Image:
     except ValueError:
         pass
     raise InputError("an image's data must be its file, in base64")
+
+
+def document_text(data: str, name: str) -> str:
+    """The text of a file that is given in base64."""
+    try:
+        content = base64.b64decode(data, validate=True)
+    except ValueError:
+        raise InputError(f"the data of {name} must be in base64") from None
+    return read_text(content, name)
 
 
 def self_contained(schema: Json) -> Json:

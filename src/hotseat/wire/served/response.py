@@ -1,4 +1,4 @@
-"""A gateway reply or error, and the protocol for writing one in either format."""
+"""A gateway reply or error, and the protocol for writing one in any of the formats."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -34,7 +34,7 @@ class GatewayReply:
 
     @property
     def extension(self) -> Json:
-        """The `hotseat` field, with what neither format has a field for."""
+        """The `hotseat` field, with what no format has a field for."""
         fields = {"cache": asdict(self.cache), "evaluated_tokens": self.usage.evaluated_tokens}
         if self.session_id:
             fields |= {"session_id": self.session_id, "ignored": list(self.ignored)}
@@ -68,8 +68,6 @@ class ReplyWriter(Protocol):
     complete, so no client runs half of one.
     """
 
-    ping: str
-
     @staticmethod
     def error(problem: Problem) -> Json:
         """The body of an error response."""
@@ -79,6 +77,9 @@ class ReplyWriter(Protocol):
 
     def opening(self) -> str:
         """The events that begin a stream."""
+
+    def ping(self) -> str:
+        """What keeps a quiet stream alive."""
 
     def words(self, delta: Words) -> str:
         """The events for more text or reasoning."""

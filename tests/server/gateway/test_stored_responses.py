@@ -1,0 +1,151 @@
+"""`previous_response_id`, and what is kept for it, in both databases."""
+
+import asyncio
+from pathlib import Path
+
+import openai
+import pytest
+import sqlalchemy as sa
+
+from hotseat import Store
+from hotseat.sessions.store import tables
+from hotseat.sessions.store.responses import StoredResponses
+from hotseat.testing import ScriptedModel
+from tests.support.clients import MODEL, gateway
+from tests.support.postgres import connected
+
+pytestmark = pytest.mark.slow
+
+TENANTS = '[server.tenants]\nother = "OTHER_KEY"'
+
+
+@pytest.fixture
+def serve(tmp_path, location):
+    def serve(model):
+        config = f'store = "{location}"\n{MODEL}{TENANTS}'
+        return gateway(tmp_path, model, config, environment={"OTHER_KEY": "another-key"})
+
+    return serve
+
+
+def said(request):
+    return [message.content for message in request.messages]
+
+
+def records(location, table):
+    with connected(location) as database:
+        return list(database.scalars(sa.select(table.c.record)))
+
+
+async def test_a_conversation_goes_on_and_branches_after_a_restart(serve):
+    with ScriptedModel("One \0", "Two", "Three", "Other") as model:
+        async with serve(model) as clients:
+            first = await clients.respond(True, input="1", instructions="Count.")
+            second = await clients.respond(False, input="2", previous_response_id=first.id)
+        async with serve(model) as clients:
+            fetched = await clients.openai.responses.retrieve(first.id)
+            after = {"input": "3", "previous_response_id": second.id}
+            counted = await clients.openai.responses.input_tokens.count(model="m", **after)
+            third = await clients.respond(True, **after)
+            await clients.respond(
+                True, input="b", previous_response_id=first.id, instructions="New"
+            )
+    assert fetched.to_dict() == first.to_dict()
+    assert said(model.requests[2]) == ["1", "One \0", "2", "Two", "3"]
+    assert said(model.requests[3]) == ["New", "1", "One \0", "b"]
+    assert (third.previous_response_id, counted.input_tokens) == (
+        second.id,
+        third.usage.input_tokens,
+    )
+
+
+async def test_another_tenant_cannot_reach_a_response(serve, location):
+    async with serve(ScriptedModel("Same", "Same")) as clients:
+        mine = await clients.respond(False)
+        other = clients.openai.with_options(api_key="another-key").responses
+        for attempt in (
+            other.retrieve(mine.id),
+            other.delete(mine.id),
+            other.create(model="m", input="Hi", previous_response_id=mine.id),
+            other.create(model="m", input=[{"id": mine.output[0].id}]),
+            other.create(model="m", input="Hi", previous_response_id="resp_\0"),
+        ):
+            with pytest.raises(openai.NotFoundError, match="no stored"):
+                await attempt
+        await other.delete((await other.create(model="m", input="Hi")).id)
+        assert (await clients.openai.responses.retrieve(mine.id)).output_text == "Same"
+    assert len(records(location, tables.items)) == 2
+
+
+async def test_with_store_false_nothing_is_kept(serve, location):
+    with ScriptedModel("One", "Two") as model:
+        async with serve(model) as clients:
+            first = await clients.respond(False)
+            second = await clients.respond(True, store=False, previous_response_id=first.id)
+            with pytest.raises(openai.NotFoundError, match="`store` false"):
+                await clients.respond(True, previous_response_id=second.id)
+    assert said(model.requests[1]) == ["Hi", "One", "Hi"]
+    assert (len(records(location, tables.responses)), len(records(location, tables.items))) == (
+        1,
+        2,
+    )
+
+
+async def test_deleting_leaves_only_what_other_responses_need(serve, location):
+    def kept():
+        return " ".join(records(location, tables.items) + records(location, tables.responses))
+
+    with ScriptedModel("Pumpkin", "Quince", "Radish") as model:
+        async with serve(model) as clients:
+            responses = clients.openai.responses
+            first = await clients.respond(False)
+            second = await clients.respond(False, previous_response_id=first.id)
+            await responses.delete(first.id)
+            with pytest.raises(openai.NotFoundError):
+                await responses.retrieve(first.id)
+            third = await clients.respond(False, previous_response_id=second.id)
+            await responses.delete(third.id)
+            assert ("Quince" in kept(), "Radish" in kept()) == (True, False)
+            await responses.delete(second.id)
+            files = [] if "://" in location else Path(location).parent.glob("store.db*")
+            assert not [file for file in files if b"Pumpkin" in file.read_bytes()]
+    assert (said(model.requests[2])[1::2], kept()) == (["Pumpkin", "Quince"], "")
+
+
+async def test_each_item_is_stored_once_even_if_it_is_sent_every_time(serve, location):
+    async with serve(ScriptedModel(*["Yes"] * 12)) as clients:
+        history, previous = [], None
+        for turn in range(6):
+            history.append({"role": "user", "content": f"Again {turn}"})
+            history += (await clients.respond(False, input=history)).to_dict()["output"]
+            chained = await clients.respond(
+                False, input=f"On {turn}", previous_response_id=previous
+            )
+            previous = chained.id
+    assert len(records(location, tables.items)) == 2 * 12
+    assert max(map(len, records(location, tables.responses))) < 1500
+
+
+async def test_an_expired_response_is_gone_and_the_next_one_removes_it(store, location):
+    stored = StoredResponses(store._database)
+    await stored.add("old", "{}", ["shared", "old"])
+    with connected(location) as database:
+        database.execute(tables.responses.update().values(expires=0))
+    assert (await stored.get("old"), await stored.conversation("old")) == (None, [])
+    await stored.add("new", "{}", ["shared", "new"])
+    assert sorted(records(location, tables.items)) == ["new", "shared"]
+
+
+async def test_servers_that_add_and_delete_at_once_lose_no_item(store, location):
+    shared = [str(number) for number in range(600)]
+
+    async def work(store, name):
+        stored = StoredResponses(store._database)
+        for _ in range(2):
+            await stored.add(name, "{}", [*shared, name])
+            assert await stored.conversation(name) == [*shared, name]
+            assert await stored.delete(name)
+
+    async with Store(location) as other:
+        await asyncio.gather(work(store, "a"), work(other, "b"), work(other, "c"))
+    assert records(location, tables.items) == []
