@@ -39,6 +39,10 @@ def test_a_page_keeps_its_structure_and_its_characters(page, shown):
     assert read_text(page, "a.html") == f"[document]\n{shown}"
 
 
+def test_a_page_whose_tags_are_never_closed_loses_no_text():
+    assert read_text(b"<div><font>x" * 600, "a.html").count("x") == 600
+
+
 def test_a_book_is_read_in_the_order_of_its_spine():
     assert "buys fine flour." in read_text(saved("contract.epub"), "a")
     package = """<package><manifest><item id="a" href="a%20b.xhtml"/><item id="z" href="../z"/>

@@ -29,7 +29,7 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, cause):
 def test_a_folder_a_missing_file_and_a_huge_one_are_refused(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(1 << 40)
-    for name, cause in [("", "directory"), ("absent", "No such file"), ("huge", "64 MiB")]:
+    for name, cause in [("", "name its files"), ("absent", "No such file"), ("huge", "64 MiB")]:
         with pytest.raises(InputError, match=cause):
             Attachment.read(tmp_path / name)
 

@@ -44,7 +44,7 @@ async def test_the_refusal_of_a_long_document_names_the_option(book):
     result = await Team("t", [reader("a")]).run("Review", attachments=[book])
     assert result.finish_reason == "rejected"
     assert "--in-parts" in str(result.error)
-    with pytest.raises(InputError, match="a text or PDF file"):
+    with pytest.raises(InputError, match="and a document"):
         Team("t", [reader("a")]).stream("Review", in_parts=True)
 
 

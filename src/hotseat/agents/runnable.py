@@ -2,12 +2,12 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self, Unpack
 from weakref import WeakSet
 
+from hotseat.agents.attached_files import Attachments, read_attachments
 from hotseat.agents.context import DryRun, Preview, RunContext, TurnInput
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.overrides import AgentChange, Overrides, overriding
@@ -28,7 +28,6 @@ from hotseat.sessions.history import checked_messages
 from hotseat.sessions.session import Session
 
 Input = str | Sequence[Message] | Decision | Sequence[Decision] | None
-Attachments = Iterable[Attachment | str | Path]
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ class Runnable(ABC):
         on_event: Listener | None = None,
         **overrides: Unpack[Overrides],
     ) -> Run:
-        """Answer a prompt, as events. Attachments may be paths of documents and images.
+        """Answer a prompt, as events. Attachments may be paths of documents, images and folders.
 
         In place of a text, `prompt` may be a list of messages to continue. To take up a session's
         last turn, it may be decisions about its pending calls, or nothing. `output` is a type or a
@@ -194,7 +193,7 @@ class Runnable(ABC):
         """Make the run that does the work of `warm`. Its own session is empty, and is dropped."""
         _check_session(session)
         _check_listener(on_event)
-        files = read_attachments(attachments)
+        files = self._read(attachments)
 
         async def work(run_context: RunContext) -> Outcome:
             if session:
@@ -283,8 +282,11 @@ class Runnable(ABC):
         """Turn a caller's prompt and options into a turn's input and its output schema."""
         output_schema = None if output is None else OutputSchema(output)
         options = TeamOptions(rounds, to, in_parts)
-        files = read_attachments(attachments)
+        files = self._read(attachments)
         return self._turn_input(prompt, files, output_schema, options), output_schema
+
+    def _read(self, attachments: Attachments) -> list[Attachment]:
+        return read_attachments(attachments, lambda: (a.toolset.workspace for a in self._agents()))
 
     def _turn_input(
         self,
@@ -370,17 +372,10 @@ def _check_listener(listener: Listener | None) -> None:
         raise InputError("`on_event` must be a plain function: to await, read `stream`")
 
 
-def read_attachments(attachments: Attachments) -> list[Attachment]:
-    if isinstance(attachments, Attachment | str | Path):
-        attachments = [attachments]
-    return [a if isinstance(a, Attachment) else Attachment.read(a) for a in attachments]
-
-
 def turn_input_for(
-    prompt: Input, attachments: Attachments, output_schema: OutputSchema | None
+    prompt: Input, files: Sequence[Attachment], output_schema: OutputSchema | None
 ) -> TurnInput:
     """Check a prompt, and make of it either a new turn's input or the decisions for a resume."""
-    files = read_attachments(attachments)
     if isinstance(prompt, str) or (prompt is None and files):
         return _user_input([task_message(prompt or "", files)], output_schema)
     if files:

@@ -1,20 +1,25 @@
 """Resolves a command's options to a configuration, a store and an agent."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from hotseat.agents.attached_files import read_attachments
 from hotseat.agents.runnable import Runnable
 from hotseat.app.config import Config
 from hotseat.app.local_runs import LocalRuns, last_turn
 from hotseat.app.origin import Origin, SessionFinder
 from hotseat.app.runs import RunRequest
+from hotseat.app.tool_loader import ToolLoader
 from hotseat.core.errors import InputError
 from hotseat.core.model import OnProgress, ignore_progress
+from hotseat.prompt.attachments import Attachment
 from hotseat.resident.keep_alive import keep_alive
 from hotseat.sessions.snapshot import Snapshot
 from hotseat.sessions.store.store import Store
+from hotseat.tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +31,17 @@ class CliOptions:
     config: Path | None = None
     agent: str | None = None
     model: str | None = None
+
+
+def read_files(paths: Iterable[str | Path], options: CliOptions) -> list[Attachment]:
+    """Read the files and folders that a command names, less the project's secrets in a folder."""
+
+    def workspaces() -> list[Workspace]:
+        config, file = Config.find(options.config)
+        no_agents = config.model_copy(update={"agents": {}, "teams": {}})  # so no tool is imported
+        return [ToolLoader(no_agents, file.absolute(), ()).workspace]
+
+    return read_attachments(paths, workspaces)
 
 
 class Project:

@@ -51,9 +51,9 @@ def run(
     from hotseat.app.project import CliOptions
     from hotseat.cli.commands.run import build_run_request, run_turn
 
-    run_request = build_run_request(prompt, files, session, schema)
-    run_request = replace(run_request, rounds=rounds, to=to, in_parts=in_parts)
     options = CliOptions(config, agent, model)
+    run_request = build_run_request(options, prompt, files, session, schema)
+    run_request = replace(run_request, rounds=rounds, to=to, in_parts=in_parts)
     return run_turn(options, run_request, detach=detach, stats=stats, as_json=as_json)
 
 
@@ -146,10 +146,9 @@ def explain(
     from hotseat.cli.commands.explain import explain_turn
     from hotseat.cli.commands.run import build_run_request
 
-    run_request = build_run_request(prompt, files, session, schema, default="Hello")
-    explain_turn(
-        CliOptions(config, agent, model), run_request, shadow, stored=bool(session), as_json=as_json
-    )
+    options = CliOptions(config, agent, model)
+    run_request = build_run_request(options, prompt, files, session, schema, default="Hello")
+    explain_turn(options, run_request, shadow, stored=bool(session), as_json=as_json)
 
 
 @click.command("eval")

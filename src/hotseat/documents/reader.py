@@ -14,7 +14,7 @@ _HTML = re.compile(
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(!doctype )?html", re.I | re.S
 )
 _SAVE_AS = {".doc": ".docx", ".xls": ".xlsx", ".ppt": ".pptx", ".msg": ".eml or PDF"}
-_IMAGE = re.compile(r"\[image[^]\n]*\]")
+_IMAGE = re.compile(r"\[image[^]\n]{0,2000}\]")
 _MAX_DEPTH = 3  # of messages that are attached to messages
 
 

@@ -41,7 +41,10 @@ def page_text(data: bytes, name: str, declared: str | None = None) -> str:
     converter = _Converter(
         heading_style="atx", strip=_PLAIN, escape_asterisks=False, escape_underscores=False
     )
-    text = converter.convert_soup(page)
+    try:
+        text = converter.convert_soup(page)
+    except RecursionError:  # hundreds of tags were never closed
+        text = page.get_text("\n")
     return re.sub(r"\n\s*\n", "\n\n", text.replace("\xad", "")).strip()
 
 

@@ -34,6 +34,8 @@ class Attachment:
         try:
             with expanded(path).open("rb") as file:
                 data = _read_bounded(file, str(path))
+        except IsADirectoryError:
+            raise InputError(f"{path} is a folder: name its files") from None
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         # Without its folder, so that the prompt is the same from wherever the file is named.

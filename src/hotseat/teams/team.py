@@ -278,7 +278,7 @@ def _team_input(
     documents = tuple(file for file in files if in_parts and file.text.strip())
     if in_parts:
         if not documents or to or not isinstance(prompt, str | None):
-            raise InputError("`in_parts` needs a prompt for the whole team, and a text or PDF file")
+            raise InputError("`in_parts` needs a prompt for the whole team, and a document")
         names = ", ".join(one_line(document.name) for document in documents)
         prompt = f"{prompt or 'Review it.'}\n\n(This is about {names}: too long to show at once.)"
     user_input = turn_input_for(prompt, [file for file in files if file not in documents], None)

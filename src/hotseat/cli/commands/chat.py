@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast, get_args
 
-from hotseat.app.project import CliOptions
+from hotseat.app.project import CliOptions, read_files
 from hotseat.app.runs import RunRequest, WarmRequest
 from hotseat.checkpoints.checkpoints import Checkpoints
 from hotseat.checkpoints.restore import OnConflict
@@ -18,7 +18,6 @@ from hotseat.cli.ui.terminal import note, report_error
 from hotseat.core.errors import BusyError, ConflictError, HotseatError, InputError
 from hotseat.core.events import Event, PromptProgress, RunFinished
 from hotseat.core.text import decode
-from hotseat.prompt.attachments import Attachment
 from hotseat.sessions.session import Session, new_session_id
 
 _HELP = (
@@ -34,7 +33,7 @@ def run_chat(
 
     Only a piped conversation reports errors in its exit code, since a person has already seen them.
     """
-    attachments = [Attachment.read(file) for file in files]
+    attachments = read_files(files, options)
     if session is None:
         session = new_session_id()
     exit_code, has_turns = 0, False
@@ -59,8 +58,9 @@ def run_chat(
                     session, attachments, has_turns = new_session_id(), [], False
                 case ["/file", path]:
                     try:
-                        attachments.append(Attachment.read(path.strip().strip("'\"")))
-                        note(f"{attachments[-1].name} goes with your next message.")
+                        for attachment in read_files([path.strip().strip("'\"")], options):
+                            attachments.append(attachment)
+                            note(f"{attachment.name} goes with your next message.")
                     except InputError as error:
                         report_error(error)
                         exit_code = max(exit_code, 2)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hotseat.app.detach import start_detached
-from hotseat.app.project import CliOptions, Project
+from hotseat.app.project import CliOptions, Project, read_files
 from hotseat.app.runs import RunRequest
 from hotseat.app.tool_loader import read_schema
 from hotseat.cli.destination import find_remote_runs
@@ -25,14 +25,19 @@ from hotseat.sessions.session import new_session_id
 
 
 def build_run_request(
-    prompt: str, files: Sequence[Path], session: str | None, schema: Path | None, default: str = ""
+    options: CliOptions,
+    prompt: str,
+    files: Sequence[Path],
+    session: str | None,
+    schema: Path | None,
+    default: str = "",
 ) -> RunRequest:
     """Build a turn's request from the command's arguments and any piped input."""
     if files and os.path.isfile(prompt):  # noqa: PTH113  (Path raises on a long prompt)
         raise InputError(f"{prompt} is a file, not a prompt: give each file its own -f")
     # "-" is accepted, though piped input is read without it.
     prompt = "" if prompt == "-" else prompt
-    attachments = [Attachment.read(file) for file in files if file != Path("-")]
+    attachments = read_files([file for file in files if file != Path("-")], options)
     if piped := _piped_input():
         if prompt:
             attachments.append(Attachment("stdin", piped))
