@@ -34,6 +34,17 @@ async def test_a_session_returns_to_its_worker_unless_that_is_too_busy(cluster):
     assert (await cluster.run(None, "again"))[-1].output != seat
 
 
+async def test_a_worker_indexes_a_teams_knowledge_and_its_progress_comes_back(cluster):
+    Path("papers").mkdir()
+    Path("papers/a.txt").write_text("The cat is Miso")
+    cluster.configure(agents=f'{AGENTS}t = {{agents = ["a", "b"], knowledge = "papers"}}')
+    cluster.hire(x="one")
+    seen = await cluster.run("t", "Which cat?")
+    assert [event.done for event in of_type(seen, "index_progress")] == [0, 1]
+    session = await Session("s", store=cluster.store).load()
+    assert ["Miso" in session.child(name).messages[0].content for name in "ab"] == [True] * 2
+
+
 async def test_reasoning_settings_reach_another_worker_and_its_warning_comes_back(cluster):
     cluster.configure(
         agents="""models = {one.source = "one.gguf", two.source = "two.gguf"}

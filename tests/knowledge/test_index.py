@@ -120,6 +120,16 @@ async def test_a_file_that_cannot_be_read_is_named_and_the_others_are_searched(p
         assert all(f"papers/{name}" in warnings_in(events) for name in ("bad.pdf", "loop", "gone"))
 
 
+async def test_a_file_that_goes_bad_in_a_run_is_named_by_the_next_search(papers):
+    def spoil_and_search(_):
+        put(papers / "bad.pdf", "%PDF-1.4 damaged")
+        return call("search_knowledge", query="cat")
+
+    events, agent = [], Agent("a", ScriptedModel(spoil_and_search, "Over"), knowledge="papers")
+    await agent.run("Go", on_event=events.append)
+    assert "papers/bad.pdf" in warnings_in(events)
+
+
 def secret_by(way, papers):
     project = papers.parent
     match way:

@@ -3,6 +3,8 @@
 # ruff: noqa: RUF001
 
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -56,6 +58,11 @@ async def test_a_passage_has_its_page_or_its_lines(papers):
     put(papers / "deep/b.md", "word " * 150 + "\n\n\nPlums ripen\nslowly " + "word " * 20)
     assert (await search("pears")).startswith("Passage papers/a.pdf, page 2:\n")
     assert (await search("plums")).startswith("Passage papers/deep/b.md, lines 4-5:\n```\nPlums")
+
+
+async def test_an_office_file_is_searched_as_its_reader_sees_it(papers):
+    shutil.copy(Path(__file__).parents[1] / "documents/saved/talk.pptx", papers)
+    assert (await search("talk")).startswith("Passage papers/talk.pptx, slide ")
 
 
 @given(st.text("ab .\n#語。", max_size=300), st.integers(4, 60))

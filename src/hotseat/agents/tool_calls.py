@@ -137,6 +137,7 @@ class ToolExecutor:
             workspace._with_protected(self._run_context.constraints.protected),
             isolated=isolated or confines_commands(tool, self._settings.sandbox),
             session=self._run_context.session,
+            warn=self._run_context.warn_once,
             call_id=call.id,
             run_id=self._run_context.id,
             agent=self._run_context.name,

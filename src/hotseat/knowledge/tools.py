@@ -84,11 +84,13 @@ def _search_tool(
 
 
 async def _search(libraries: Libraries, noun: str, arguments: Json, context: ToolContext) -> str:
-    query = arguments["query"]
-    if not (found := await search_all(libraries(), Query(query, _MAX_RETURNED))):
+    query = Query(arguments["query"], _MAX_RETURNED)
+    if isinstance(context, CallContext):
+        query = replace(query, warn=context.warn)
+    if not (found := await search_all(libraries(), query)):
         return f"No {noun} matches."
     if isinstance(context, CallContext):
         # If not even a part fits, the result is shortened as any other, and can be read on.
-        found = await fitting(found, query, context.budget) or found[:1]
+        found = await fitting(found, query.text, context.budget) or found[:1]
         context.session._append(PassagesFound((*found,), context.call_id))
     return passages_text(found)

@@ -142,8 +142,16 @@ class ToolContext(Generic[DepsT]):
 class CallContext(ToolContext):
     """The `ToolContext` of a call in a real run, which adds cancellation and a result budget."""
 
-    def __init__(self, budget: ResultBudget, workspace: Workspace, **options: Any) -> None:
+    def __init__(
+        self,
+        budget: ResultBudget,
+        workspace: Workspace,
+        *,
+        warn: Callable[[str], None],
+        **options: Any,
+    ) -> None:
         super().__init__(workspace, **options)
+        self.warn = warn  # tells the user, and not the model
         self.budget = budget
         self.is_cancelled: Callable[[], bool] = lambda: False
 
