@@ -20,7 +20,7 @@ if int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) >= (os.cpu_count() or 1
 # A command leaves no model loaded, unless a test asks for that and then stops it.
 os.environ["HOTSEAT_KEEP_ALIVE"] = "0"
 
-SLOW_FIXTURES = {"models", "smol", "llama_server", "postgresql"}
+SLOW_FIXTURES = {"models", "smol", "llama_server", "postgresql", "desk"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -106,3 +106,12 @@ def location(request, tmp_path):
 async def store(location):
     async with Store(location) as store:
         yield store
+
+
+@pytest.fixture(scope="session")
+def desk():
+    """The address of the server of `mcp_asking.py`."""
+    from tests.support import mcp_asking
+
+    with mcp_asking.serving() as url:
+        yield url

@@ -67,6 +67,7 @@ from .core.events import TextDelta as TextDelta
 from .core.events import ToolDelta as ToolDelta
 from .core.events import ToolFinished as ToolFinished
 from .core.events import ToolPaused as ToolPaused
+from .core.events import ToolProgress as ToolProgress
 from .core.events import ToolRequested as ToolRequested
 from .core.events import ToolsOffered as ToolsOffered
 from .core.events import ToolStarted as ToolStarted
@@ -127,6 +128,8 @@ from .teams.modes.task_pool import TaskPool as TaskPool
 from .teams.team import Team as Team
 from .tools.approval import GateVerdict as GateVerdict
 from .tools.function import tool as tool
+from .tools.mcp.offers import McpPrompt as McpPrompt
+from .tools.mcp.offers import McpResource as McpResource
 from .tools.mcp.server import McpServer as McpServer
 from .tools.sandbox.custom import Confinement as Confinement
 from .tools.sandbox.process import CommandResult as CommandResult

@@ -1,6 +1,7 @@
 """The console in Chromium, against a real server."""
 
 import asyncio
+import json
 import shutil
 from contextlib import asynccontextmanager
 
@@ -139,6 +140,38 @@ async def test_a_call_waits_until_it_is_decided_in_the_chat_or_the_inbox(console
         await expect(page.locator(".prose")).to_have_text("Done")
         await expect(page.locator(".call .status")).to_have_text(["failed", "done"])
         assert (tmp_path / "lines").read_text() == "two"
+
+
+async def test_a_servers_form_and_its_url_are_answered_in_the_inbox(console, desk, tmp_path):
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"d": {"url": f"{desk}/mcp"}}}))
+    book = call("mcp_d_book", city="Oslo", log=str(tmp_path / "log"))
+    visits = [call("mcp_d_log_in", url=f"https://{host}.test/in") for host in "ab"]
+    config = 'model = "m"\nmcp = "mcp.json"\n[agents.clerk]'
+    async with console(book, *visits, "Done", config=config) as page:
+        await send(page, "clerk", "Book it")
+        await page.get_by_role("link", name="Inbox 1").click()
+        await expect(page.locator(".inbox .question")).to_contain_text(
+            "Which <b>table</b> in Oslo?"
+        )
+        await page.get_by_label("Name (required)").fill("Ada")
+        await page.get_by_label("Seats").fill("9")
+        await page.get_by_label("Room").select_option("garden")
+        await press(page, "Answer")
+        await expect(page.locator(".inbox .problem")).to_contain_text("the maximum of 8")
+        await page.get_by_label("Seats").fill("4")
+        await press(page, "Answer")
+        for host, choice in [("a", "Done"), ("b", "Decline")]:
+            link = page.get_by_role("link", name=f"https://{host}.test/in")
+            await expect(link).to_have_attribute("href", f"https://{host}.test/in")
+            await press(page, choice)
+        await expect(page.get_by_text("Nothing needs you")).to_be_visible()
+        await page.go_back()
+        await expect(page.locator(".prose")).to_have_text("Done")
+        await expect(page.locator(".call .result")).to_contain_text(
+            ["Oslo: Ada, 4, garden", "accept", "decline"]
+        )
+        refused = await page.served.http.post("/api/runs", json={"resources": ["menu://today"]})
+        assert (refused.status_code, "past the agent's gate" in refused.text) == (400, True)
 
 
 async def test_model_and_tool_text_stays_text_and_its_images_are_not_fetched(console):

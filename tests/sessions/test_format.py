@@ -71,6 +71,7 @@ ADDED_IN_FORMAT_2 = {
     "HistoryReplaced": {"closes": None},
     "ModelReply": {"model": ""},
     "CallStarted": {"read_only": False},
+    "CallPaused": {"form": None, "url": None, "state": None},
     "FilesRestored": {"redoes": ""},
     "Passage": {"is_note": False},
     "PassagesFound": {"call_id": ""},

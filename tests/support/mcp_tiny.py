@@ -17,13 +17,20 @@ def answer(request, quirks):
     method, params = request["method"], request.get("params", {})
     if method == "initialize" and "modern" not in quirks:
         about = {"name": "tiny", "version": "1"}
-        return {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": about}
+        about = {"serverInfo": about, "instructions": quirks.get("instructions", "")}
+        return {"protocolVersion": "2025-06-18", "capabilities": {}, **about}
     if method == "server/discover" and "modern" in quirks:
         return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
     if method == "tools/list" and "toolless" not in quirks:
-        tools, page = quirks.get("tools", OWN_TOOLS), int(params.get("cursor", 0))
+        empty, cursor = quirks.get("empty_cursor"), params.get("cursor", 0)
+        if cursor == "" and empty == "is refused":
+            return -32602
+        cursor = {"": 2 if empty == "goes on" else 0}.get(cursor, cursor)
+        tools, page = quirks.get("tools", OWN_TOOLS), int(cursor)
         listed = [{"inputSchema": {"type": "object"}, **tool} for tool in tools[page : page + 2]]
         more = page + 2 < len(tools) or "endless" in quirks
+        if empty and (page == 0 if empty == "goes on" else not more):
+            return {"tools": listed, "nextCursor": ""}
         return {"tools": listed, **({"nextCursor": str(page + 2)} if more else {})}
     if method == "tools/call":
         return call(params["name"], params.get("arguments", {}))
@@ -51,8 +58,8 @@ def call(name, arguments):
 
 
 def reply(request, quirks):
-    if (result := answer(request, quirks)) is None:
-        outcome = {"error": {"code": -32601, "message": "no such thing"}}
+    if not isinstance(result := answer(request, quirks), dict):
+        outcome = {"error": {"code": result or -32601, "message": "no such thing"}}
     elif "modern" in quirks:
         outcome = {
             "result": {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"} | result

@@ -29,6 +29,7 @@ from hotseat.sessions.entries import FallbackUsed, ModelReply, PartialReply, Tok
 from hotseat.sessions.log import SessionLog
 from hotseat.wire.json import dumps
 from hotseat.wire.json_tools import without_tools
+from hotseat.wire.result_images import ResultImages
 
 _CHARACTERS_A_TOKEN = 3  # of a reply whose tokens nobody has reported
 
@@ -81,6 +82,8 @@ def record_preview(
 
     The run then ends as aborted, which also stops a team from going on to its next speaker.
     """
+    if isinstance(primary := builder.agent.router.primary, ResultImages):
+        request = primary.as_sent(request)
     if request.tools and not builder.native:
         request = without_tools(request, is_tiny=bool(ModelInfo.of(builder.agent.model).is_tiny))
     assert run_context.dry_run

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from hotseat.agents.context import RunContext
+from hotseat.agents.mcp_facts import McpFacts, first_listed
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.spec import AgentSpec
 from hotseat.agents.undo_notice import UNDO, undo_notice
@@ -46,6 +47,7 @@ class RequestBuilder:
     next_speakers: tuple[str, ...]
     world: WorldState | None  # facts that the model is told, such as the date
     tool_context: ToolContext  # for the agent's own `facts`
+    servers: McpFacts | None
     _token_counts: dict[str, int]
 
     @classmethod
@@ -63,6 +65,7 @@ class RequestBuilder:
             run_context.tree.mcp_tools,
             constraints.advertised,
             agent.max_context(constraints.max_context),
+            first_listed(run_context.session),
         )
         if toolbox.tools:
             names = tuple(sorted(toolbox.tools))
@@ -81,6 +84,11 @@ class RequestBuilder:
             if wanted or (wanted is None and toolbox.tools)
             else None
         )
+        servers = None
+        if agent.toolset.sources:
+            servers = McpFacts(
+                agent.toolset, run_context.tree.mcp_tools, toolbox, run_context.warn_once
+            )
         output_schema = run_context.output_schema or agent.output_schema
         return cls(
             agent,
@@ -92,6 +100,7 @@ class RequestBuilder:
             next_speakers,
             world,
             run_context.tool_context(agent, ToolContext),
+            servers,
             {},
         )
 
@@ -176,10 +185,12 @@ class RequestBuilder:
         return Manifest(name, total, to.model.context, exact, parts)
 
     async def _changed_facts(self) -> dict[str, str]:
-        if not (self.world or self.agent.facts):
+        if not (self.world or self.agent.facts or self.servers):
             return {}
         told, facts = self.session._conversation.history.told(), dict[str, str]()
         told.pop(UNDO, None)  # it happened, and so is never retracted
+        if self.servers:
+            facts |= await self.servers.facts(told)
         if self.world:
             facts |= await self.world.facts(told, self._files_just_read())
         if self.agent.facts:

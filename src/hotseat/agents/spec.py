@@ -18,6 +18,7 @@ from hotseat.resilience.failover import Failover
 from hotseat.tools.context_parameters import needs_deps
 from hotseat.tools.function import PythonTool
 from hotseat.wire.model_adapter import ModelAdapter
+from hotseat.wire.result_images import ResultImages
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,4 +89,5 @@ def router_for(models: Sequence[Model], settings: AgentSettings) -> Failover:
     for model in models:
         if not isinstance(model, Model):
             raise InputError(f'{model!r} is not a model: pass one such as ModelHost("smol")')
-    return Failover([ModelAdapter(one, settings.tool_call_mode) for one in models], settings)
+    adapted = (ModelAdapter(one, settings.tool_call_mode) for one in models)
+    return Failover([*map(ResultImages, adapted)], settings)

@@ -13,7 +13,13 @@ from hotseat.agents.checkpointing import checkpointed, needs_checkpoint, scope_o
 from hotseat.agents.context import RunContext, describe
 from hotseat.agents.request import RequestBuilder
 from hotseat.core.errors import HotseatError, ToolError
-from hotseat.core.events import ApprovalRequested, ToolFinished, ToolPaused, ToolStarted
+from hotseat.core.events import (
+    ApprovalRequested,
+    ToolFinished,
+    ToolPaused,
+    ToolProgress,
+    ToolStarted,
+)
 from hotseat.core.messages import Message, ToolCall
 from hotseat.core.settings import suggest
 from hotseat.core.text import abridged
@@ -21,6 +27,7 @@ from hotseat.sessions.entries import Awaited, CallPaused, CallResult, CallStarte
 from hotseat.sessions.history import UNKNOWN_OUTCOME
 from hotseat.sessions.turn_state import CallState
 from hotseat.tools.function import as_text
+from hotseat.tools.images import images_of
 from hotseat.tools.result_limits import MAX_RESULT
 from hotseat.tools.results import head_and_tail
 from hotseat.tools.schemas import unknown_arguments, validation_error
@@ -35,6 +42,7 @@ from hotseat.tools.tool import (
 from hotseat.tools.toolbox import RESERVED
 
 CallJob = Callable[[], Awaitable[None]]
+_PROGRESS_SECONDS = 0.1  # at least, between two reports of one call
 
 
 class ToolExecutor:
@@ -91,10 +99,10 @@ class ToolExecutor:
                 return partial(fail, f"A person denied this call{f': {reason}' if reason else '.'}")
             case CallState(override=Decision(value=output)):
                 return partial(self._finish, state, True, as_text(output))
-            case CallState(paused=CallPaused(awaits="answer", question=question)):
+            case CallState(paused=CallPaused(awaits="answer") as paused):
                 if call.id not in self._run_context.session._log.paused:
-                    await self._pause(state, "answer", question)
-                self._run_context.emit(ToolPaused(call.id, call.name, question))
+                    await self._run_context.commit(paused)
+                self._run_context.emit(ToolPaused(call.id, call.name, paused.question))
                 return None
             case CallState(running=True) if not (tool and (tool.read_only or tool.idempotent)):
                 return partial(fail, UNKNOWN_OUTCOME)
@@ -111,7 +119,7 @@ class ToolExecutor:
         repeats = state.inherited and not (tool.read_only or tool.idempotent)
         if (verdict.kind == "ask" or repeats) and not allowed:
             if call.id not in session_log.paused:
-                await self._pause(state, "approval")
+                await self._pause(state, "approval", Question(None))
             self._run_context.emit(ApprovalRequested(call.id, call.name, call.arguments))
             return None
         covered = needs_checkpoint(tool, self._toolset, self._run_context)
@@ -191,18 +199,35 @@ class ToolExecutor:
                 await asyncio.sleep(1)
                 raise asyncio.CancelledError
             self._run_context.emit(ToolStarted(call.id, call.name, call.arguments))
+            context.answered, context.on_progress = state.answered, self._progress_reporter(state)
             try:
                 ok, text = await _invoke(
                     tool, call, context, tool.timeout or self._settings.tool_timeout
                 )
             except Question as pause:
-                await self._pause(
-                    state, "sub_agent" if pause.text is None else "answer", pause.text
-                )
+                await self._pause(state, "sub_agent" if pause.text is None else "answer", pause)
                 return
         if not ok:  # a sub-agent that could not be stored has not failed, and can be resumed
             self._run_context.session._writer.raise_if_failed()
         await self._finish(state, ok, text)
+
+    def _progress_reporter(self, state: CallState) -> Callable[[float, float | None, str], None]:
+        """Make the function with which any thread emits a call's progress, while the call runs."""
+        loop, due = asyncio.get_running_loop(), -math.inf
+
+        def emit(event: ToolProgress) -> None:
+            if state.running:
+                self._run_context.emit(event)
+
+        def report(progress: float, total: float | None, message: str) -> None:
+            nonlocal due
+            if (now := loop.time()) >= due:
+                due = now + _PROGRESS_SECONDS
+                event = ToolProgress(state.call.id, state.call.name, progress, total, message)
+                with suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(emit, event)
+
+        return report
 
     async def _finish(self, state: CallState, ok: bool, text: str) -> None:
         """Log a call's result, shortened for the model if it is long."""
@@ -222,16 +247,17 @@ class ToolExecutor:
             with suppress(HotseatError):  # if the model is down, the next request will say so
                 shown = await room.fit(render, len(whole))
         finally:  # the tool has run, so not even a cancel may lose its result
-            message = Message("tool", shown, call_id=call.id, ok=ok)
+            message = Message("tool", shown, call_id=call.id, ok=ok, images=images_of(text))
             self._run_context.append(
                 CallResult(message, call.name, sha256, None if shown == whole else whole)
             )
         await self._run_context.session._writer.flush()
 
-    async def _pause(self, state: CallState, awaits: Awaited, question: str | None = None) -> None:
+    async def _pause(self, state: CallState, awaits: Awaited, question: Question) -> None:
         call, agent = state.call, self._run_context.name
+        asked = question.text, question.form, question.url, question.state
         await self._run_context.commit(
-            CallPaused(call.id, call.name, call.arguments, awaits, agent, question)
+            CallPaused(call.id, call.name, call.arguments, awaits, agent, *asked)
         )
 
     def _emit_outcome(self, state: CallState) -> None:

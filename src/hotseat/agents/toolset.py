@@ -19,7 +19,7 @@ from hotseat.tools.context_parameters import Function
 from hotseat.tools.function import tool
 from hotseat.tools.mcp.source import ToolSource, tool_prefix
 from hotseat.tools.result_limits import ResultLimit
-from hotseat.tools.tool import Tool, check_isolable, is_isolated
+from hotseat.tools.tool import McpTool, Tool, check_isolable, is_isolated
 from hotseat.tools.toolbox import RESERVED, Toolbox
 from hotseat.tools.workspace import Workspace
 
@@ -112,20 +112,32 @@ class Toolset:
         mcp_tools: McpTools,
         advertised: Sequence["Toolset"],
         max_context: int | None,
+        first_listed: McpTools,
     ) -> Toolbox:
         """Choose what one run's model is offered, teammates' `advertised` tools included.
 
-        The agent's own tool takes the place of a teammate's of the same name.
+        The agent's own tool takes the place of a teammate's of the same name. The prompt lists the
+        tools of a server that can change them as they were `first_listed`, where they are noted.
         """
         toolsets = (*advertised, self)
         tools = {one.name: one for toolset in toolsets for one in toolset.tools}
-        remote = {one.name: one for toolset in toolsets for one in toolset._mcp_tools(mcp_tools)}
+        shown = {
+            source: first_listed.setdefault(source, listed) if _can_change(listed) else listed
+            for source, listed in mcp_tools.items()
+        }
+        remote = {one.name: one for toolset in toolsets for one in toolset._mcp_tools(shown)}
         if not remote and not tools:
             return Toolbox()
         bound = ResultLimit.parse(size) if (size := self.settings.max_result) else None
-        box = await Toolbox.create(model, tools.values(), remote.values(), bound, max_context)
+        can_change = _can_change(remote.values())
+        box = await Toolbox.create(
+            model, tools.values(), remote.values(), bound, max_context, can_change=can_change
+        )
         if advertised:
-            box = box.without({*tools, *remote} - {*self.names(mcp_tools)})
+            box = box.without({*tools, *remote} - {*self.names(shown)})
+        for source in self.sources:
+            if shown[source] is not mcp_tools[source]:
+                box.replace_tools(shown[source], mcp_tools[source])
         return box
 
     def names(self, mcp_tools: McpTools) -> list[str]:
@@ -157,6 +169,10 @@ class Toolset:
             self.approval.check(names, absent)
         except InputError as error:
             raise InputError(f"agent {self._owner}: {error}") from None
+
+
+def _can_change(tools: Iterable[Tool]) -> bool:
+    return any(isinstance(one, McpTool) and one.listing.can_change for one in tools)
 
 
 def _patterns(given: Iterable[str]) -> tuple[str, ...]:

@@ -16,6 +16,14 @@ from hotseat.cli.startup import uses_a_model
 @flags.config
 @flags.session
 @flags.schema
+@click.option(
+    "--resource",
+    "resources",
+    nargs=2,
+    multiple=True,
+    metavar="SERVER URI",
+    help="Attach a resource of one of the agent's MCP servers.",
+)
 @click.option("--rounds", type=flags.COUNT, metavar="N", help="In place of the team's own bound.")
 @click.option("--to", type=flags.NAME, help="The one member of the team who is to answer.")
 @click.option(
@@ -35,6 +43,7 @@ def run(
     config: Path | None,
     session: str | None,
     schema: Path | None,
+    resources: tuple[tuple[str, str], ...],
     rounds: int | None,
     to: str | None,
     in_parts: bool,
@@ -54,6 +63,12 @@ def run(
     options = CliOptions(config, agent, model)
     run_request = build_run_request(options, prompt, files, session, schema)
     run_request = replace(run_request, rounds=rounds, to=to, in_parts=in_parts)
+    if resources:
+        import asyncio
+
+        from hotseat.cli.commands.mcp_input import with_resources
+
+        run_request = asyncio.run(with_resources(options, run_request, resources))
     return run_turn(options, run_request, detach=detach, stats=stats, as_json=as_json)
 
 

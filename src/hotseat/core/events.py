@@ -288,6 +288,16 @@ class ToolStarted(_CallFields):
 
 
 @dataclass(frozen=True)
+class ToolProgress(_CallFields):
+    """An MCP server says how far a call has got: `progress`, of a `total` if it knows that."""
+
+    type = "tool_progress"
+    progress: float
+    total: float | None
+    message: str
+
+
+@dataclass(frozen=True)
 class ToolPaused(_CallFields):
     """A tool waits for the answer to its `question`, or else for a sub-agent that is paused."""
 
@@ -434,7 +444,9 @@ class RunFinished(_Envelope):
 Delta = TextDelta | ReasoningDelta | ToolDelta
 RetryEvent = ModelRetried | ModelSwitched
 ModelEvent = PromptProgress | Delta | RetryEvent | RunWarned | ReplyRepaired | ModelFinished
-ToolEvent = ToolRequested | ApprovalRequested | ToolStarted | ToolPaused | ToolFinished
+ToolEvent = (
+    ToolRequested | ApprovalRequested | ToolStarted | ToolProgress | ToolPaused | ToolFinished
+)
 StateEvent = HistoryCompacted | ArtifactAdded | CustomPatched
 TeamEvent = (
     RoundStarted

@@ -63,7 +63,8 @@ class Message:
     the model spaced it: sent back in any other way, it would have to be read again. An assistant's
     message that is not `ok` was interrupted.
 
-    A user's message may have `images`, which the model sees before its `content`.
+    A user's message may have `images`, which the model sees before its `content`. A tool's are
+    seen after the last result.
     """
 
     role: Literal["system", "user", "assistant", "tool"]

@@ -44,12 +44,19 @@ class Attachment:
 
 def attachment_of(name: str, data: bytes) -> Attachment:
     """Make an attachment from a file's bytes, whose content decides its type."""
-    for media_type, signature in _IMAGE_SIGNATURES.items():
-        if re.match(signature, data, re.DOTALL):
-            return Attachment(name, image=Image(media_type, base64.b64encode(data).decode()))
+    if image := image_of(data):
+        return Attachment(name, image=image)
     if not (text := documents.read_text(data, name)).strip():
         raise InputError(f"{name} is empty")
     return Attachment(name, text)
+
+
+def image_of(data: bytes) -> Image | None:
+    """The image that a file's bytes hold, if they are in a format that models take."""
+    for media_type, signature in _IMAGE_SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            return Image(media_type, base64.b64encode(data).decode())
+    return None
 
 
 def read_text(file: BinaryIO, name: str) -> str:

@@ -7,29 +7,36 @@ from typing import Any
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json, ToolCall
 from hotseat.sessions.entries import Decision, DecisionKind
+from hotseat.sessions.forms import checked_answer
 from hotseat.wire.json import as_json
 
 
 @dataclass(frozen=True)
 class PendingCall:
-    """A call of `agent` that waits for the answer to its `question`, or else for approval."""
+    """A call of `agent` that waits for the answer to its `question`, or else for approval.
+
+    An MCP server's question has a `form`, the JSON schema of its answer, and perhaps a `url` that
+    the person is to visit.
+    """
 
     call_id: str
     name: str
     arguments: Json
     agent: str
     question: str | None = None
+    form: Json | None = None
+    url: str | None = None
 
     def approve(self, *, always: bool = False) -> Decision:
         """Let it run and, with `always`, every call that its agent makes of this tool."""
         return self._decision("always" if always else "approve")
 
     def deny(self, reason: str = "") -> Decision:
-        """Fail the call, telling the model why."""
+        """Fail the call, or decline its `form`, telling the model why."""
         return self._decision("deny", reason)
 
     def answer(self, value: Any) -> Decision:
-        """Run the tool again, and have its question return this JSON value."""
+        """Have the tool's question return this JSON value, which must fit any `form`."""
         return self._decision("answer", value)
 
     def respond(self, output: Any) -> Decision:
@@ -69,4 +76,6 @@ def _checked(decision: Decision, call: PendingCall | ToolCall | None) -> Decisio
     if decision.kind not in (*kinds, "deny", "respond"):
         raise InputError(f"cannot {decision.kind} {about}, which waits for {awaited}")
     value = as_json(decision.value, f"the decision about {about}")
+    if decision.kind == "answer" and isinstance(call, PendingCall) and call.form:
+        value = checked_answer(call.form, value)
     return replace(decision, value=value, name=call.name, arguments=None)

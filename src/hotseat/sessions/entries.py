@@ -103,7 +103,11 @@ class CallStarted:
 
 @dataclass(frozen=True, slots=True)
 class CallPaused:
-    """A call waits. `name` and `arguments` are what would really run."""
+    """A call waits. `name` and `arguments` are what would really run.
+
+    An MCP server's question has a `form` for its answer, and perhaps a `url` to visit. `state` is
+    what that call needs in order to go on.
+    """
 
     call_id: str
     name: str
@@ -111,6 +115,9 @@ class CallPaused:
     awaits: Awaited
     agent: str
     question: str | None = None
+    form: Json | None = None
+    url: str | None = None
+    state: Json | None = None
 
 
 @dataclass(frozen=True, slots=True)

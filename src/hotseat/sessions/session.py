@@ -150,7 +150,11 @@ class Session:
     def pending(self) -> list[PendingCall]:
         """The calls that wait for a person, those of members and sub-agents included."""
         return [
-            PendingCall(at.call_id, at.name, copy.deepcopy(at.arguments), at.agent, at.question)
+            copy.deepcopy(
+                PendingCall(
+                    at.call_id, at.name, at.arguments, at.agent, at.question, at.form, at.url
+                )
+            )
             for path, at in list(self._log.paused.values())
             if self._contains(path)
         ]

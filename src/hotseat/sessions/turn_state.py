@@ -31,16 +31,20 @@ class CallState:
     inherited: bool = False  # from the original of a copy, which may run it too
     answers: list[Any] = field(default_factory=list)
     paused: CallPaused | None = None
+    answered: tuple[CallPaused, Decision] | None = None  # its last form, and the decision about it
     override: Decision | None = None  # a person has denied it, or has given its output
     result: CallResult | None = None
 
     def apply(self, entry: CallEntry) -> None:
         was_asking = self.paused is not None and self.paused.awaits == "answer"
+        form = self.paused if self.paused and self.paused.form else None
         self.running = isinstance(entry, CallStarted)
         self.paused = entry if isinstance(entry, CallPaused) else None
         match entry:
             case CallStarted() | Decision(kind="approve" | "always"):
                 self.approved = True
+            case Decision(kind="answer" | "deny") if form:  # its server is told of a denial too
+                self.answered, self.inherited = (form, entry), False
             case Decision(kind="answer"):
                 self.answers.append(entry.value)
                 self.inherited = self.inherited and not was_asking
@@ -52,7 +56,8 @@ class CallState:
     @property
     def is_undecided(self) -> bool:
         """Whether it has yet to start, and nobody has decided about it."""
-        return not (self.running or self.paused or self.approved or self.answers or self.override)
+        decided = self.approved or self.answers or self.answered or self.override
+        return not (self.running or self.paused or decided)
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,10 @@ def visible_messages(
 
     def one(at: int) -> Message:
         message = messages[at]
-        if at < plan.shrunk and message.role == "tool" and len(message.content) > _WORTH_ELIDING:
-            message = replace(message, content=f"[Left out to save room: load_message {at}]")
+        is_large = len(message.content) > _WORTH_ELIDING or message.images
+        if at < plan.shrunk and message.role == "tool" and is_large:
+            pointer = f"[Left out to save room: load_message {at}]"
+            message = replace(message, content=pointer, images=())
         if at in history.passages:
             message = led_by(message, passages_text(history.passages[at]))
         for note in history.notes.get(at, ()):

@@ -24,9 +24,10 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic_core import to_jsonable_python
 
 from hotseat.core.errors import InputError, ToolError
-from hotseat.core.messages import Json
+from hotseat.core.messages import Image, Json
 from hotseat.core.settings import suggest
 from hotseat.tools.context_parameters import Function, is_context
+from hotseat.tools.images import ResultText, take_images
 from hotseat.tools.schemas import PydanticSchema, describe_errors
 from hotseat.tools.tool import Tool, ToolContext
 from hotseat.wire.json import dumps
@@ -150,15 +151,17 @@ class _Signature:
 
 
 def as_text(result: object) -> str:
-    """Convert a tool's return value to the text that the model reads."""
+    """Convert a tool's return value to the text that the model reads, with any images."""
     if result is None:
         return "Done."
     if isinstance(result, str):
         return result
     if isinstance(result, bytes):
         return result.decode(errors="backslashreplace")
-    value = to_jsonable_python(result, fallback=str, bytes_mode="base64")
-    return json.dumps(value, ensure_ascii=False)
+    images: list[Image] = []
+    value = take_images(to_jsonable_python(result, fallback=str, bytes_mode="base64"), images)
+    is_line = isinstance(result, Image) and isinstance(value, str)
+    return ResultText(value if is_line else json.dumps(value, ensure_ascii=False), images)
 
 
 def _field(parameter: inspect.Parameter, hint: Any, description: str | None) -> Any:

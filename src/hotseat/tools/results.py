@@ -10,6 +10,7 @@ from hotseat.core.errors import ToolError
 from hotseat.core.messages import Json
 from hotseat.core.text import one_line
 from hotseat.sessions.session import ToolReceipt
+from hotseat.tools.images import ResultText
 from hotseat.tools.result_limits import MAX_RESULT, ResultBudget
 from hotseat.tools.tool import CallContext, InternalTool, ToolContext
 from hotseat.wire.json import dumps
@@ -62,7 +63,8 @@ async def _load_message(arguments: Json, context: ToolContext) -> str:
     if number >= len(messages):
         raise ToolError(f"the last message is number {len(messages) - 1}")
     calls = [f"{call.name} {dumps(call.arguments)}" for call in messages[number].calls]
-    return "\n".join([f"{messages[number].role}: {messages[number].content}", *calls])
+    text = "\n".join([f"{messages[number].role}: {messages[number].content}", *calls])
+    return ResultText(text, messages[number].images)
 
 
 # The readers fit their own results to the budget, since a page without its middle is of no use.

@@ -3,13 +3,14 @@
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, cast
 
 from typing_extensions import TypeVar
 
 from hotseat.core.errors import HotseatError, InputError, ToolError
 from hotseat.core.messages import Json
+from hotseat.sessions.entries import CallPaused, Decision
 from hotseat.sessions.session import Session
 from hotseat.tools.result_limits import ResultBudget, ResultLimit
 from hotseat.tools.sandbox.process import CommandResult
@@ -70,8 +71,24 @@ class Tool:
                 raise InputError(f"tool {self.name}: `parameters` is {error}") from None
 
 
+@dataclass(frozen=True, eq=False)
+class ServerListing:
+    """What the tools of an MCP `server` that were listed together have in common.
+
+    If the list `can_change` in a run, `is_stale` says whether the server has reported that it did.
+    """
+
+    server: str = ""
+    instructions: str = ""
+    can_change: bool = False
+    is_stale: Callable[[], bool] = lambda: False
+
+
+@dataclass(frozen=True, eq=False)
 class McpTool(Tool):
     """A tool of an MCP server."""
+
+    listing: ServerListing = field(default_factory=ServerListing, kw_only=True)
 
     def _check_parameters(self) -> None:
         """Accept any schema. The user cannot fix it, so `McpServer` warns of faults instead."""
@@ -140,7 +157,11 @@ class ToolContext(Generic[DepsT]):
 
 
 class CallContext(ToolContext):
-    """The `ToolContext` of a call in a real run, which adds cancellation and a result budget."""
+    """The `ToolContext` of a call in a real run, which adds cancellation and a result budget.
+
+    `answered` is the call's last form, with the decision about it. `on_progress` takes the fields
+    of a `ToolProgress`, on any thread.
+    """
 
     def __init__(
         self,
@@ -154,6 +175,8 @@ class CallContext(ToolContext):
         self.warn = warn  # tells the user, and not the model
         self.budget = budget
         self.is_cancelled: Callable[[], bool] = lambda: False
+        self.answered: tuple[CallPaused, Decision] | None = None
+        self.on_progress: Callable[[float, float | None, str], None] = lambda *_: None
 
     @property
     def cancelled(self) -> bool:
@@ -166,8 +189,16 @@ class Question(BaseException):
     It is a `BaseException`, so that a tool's `except Exception` does not swallow it.
     """
 
-    def __init__(self, text: str | None) -> None:
+    def __init__(
+        self,
+        text: str | None,
+        *,
+        form: Json | None = None,
+        url: str | None = None,
+        state: Json | None = None,
+    ) -> None:
         self.text = text  # None if it is the tool's sub-agent that waits
+        self.form, self.url, self.state = form, url, state  # as in `CallPaused`
 
 
 def is_isolated(tool: Tool, mode: SandboxMode) -> bool:

@@ -33,6 +33,8 @@ CALL_TOOL = ToolSpec(
         "required": ["name", "arguments"],
     },
 )
+# For a prompt with no tools on demand, and a server whose tools can change.
+_CALL_NEW_TOOL = replace(CALL_TOOL, description="Call a tool that is new.", cue=CALL_TOOL.name)
 _MAX_FOUND = 3
 # Shares of the context: for all descriptions, for one result, and for the results of one reply.
 _DESCRIPTIONS_SHARE, _RESULT_SHARE, _REPLY_RESULTS_SHARE = 1 / 4, 1 / 8, 1 / 4
@@ -64,7 +66,8 @@ class Toolbox:
 
     `tools` has every tool that can be called. `offered` is the sorted list in the prompt, and
     `tokens` is what that list adds to it. `on_demand` names the tools that only a search finds.
-    `context` is the size of the context window.
+    `context` is the size of the context window. `announced` names the tools that have come,
+    changed or gone since the list was made. Those that remain are called through `call_tool`.
     """
 
     tools: dict[str, Tool] = field(default_factory=dict)
@@ -74,6 +77,7 @@ class Toolbox:
     context: int = 0
     count: CountTokens | None = None
     max_result: ResultLimit | None = None
+    announced: set[str] = field(default_factory=set)
 
     @classmethod
     async def create(
@@ -83,11 +87,13 @@ class Toolbox:
         mcp_tools: Collection[Tool],
         max_result: ResultLimit | None,
         max_context: int | None,
+        *,
+        can_change: bool = False,
     ) -> Self:
         """Choose which tools go into the prompt, and measure them with the model's tokenizer.
 
         If their descriptions take too much of the context, MCP tools go on demand first, and then
-        the agent's own too.
+        the agent's own too. If they `can_change`, `call_tool` is there from the start.
         """
 
         async def prompt_tokens(text: str, tools: tuple[ToolSpec, ...] = ()) -> int:
@@ -105,7 +111,8 @@ class Toolbox:
             tools = [*basic, *own_tools, *mcp_tools]
             if hidden:
                 tools.append(_search_tool(by_name))
-            offered = _specs((tool for tool in tools if tool not in hidden), bool(hidden))
+            caller = CALL_TOOL if hidden else _CALL_NEW_TOOL if can_change else None
+            offered = _specs((tool for tool in tools if tool not in hidden), caller)
             options.append(
                 cls(
                     {tool.name: tool for tool in tools},
@@ -130,6 +137,17 @@ class Toolbox:
         offered = (replace(spec, useful=spec.name not in names) for spec in self.offered)
         return replace(self, tools=tools, offered=tuple(offered))
 
+    def replace_tools(self, before: Sequence[Tool], now: Sequence[Tool]) -> None:
+        """Put a server's new list of tools in place of its old one. The prompt does not change."""
+        old = {tool.name: describe_tool(tool) for tool in before if self.tools.pop(tool.name, None)}
+        new = {tool.name: tool for tool in now if tool.name not in self.tools}
+        self.tools.update(new)
+        self.announced.update(old.keys() - new.keys())
+        self.announced.update(name for name in new if describe_tool(new[name]) != old.get(name))
+        if self.on_demand:
+            hidden = sorted({*self.on_demand, *self.announced} & self.tools.keys())
+            self.tools[SEARCH_TOOLS] = _search_tool([self.tools[name] for name in hidden])
+
     def unwrap(self, call: ToolCall) -> ToolCall:
         """The call inside a `call_tool` call, or else the call itself."""
         return self.unwrap_with_slips(call)[0]
@@ -140,8 +158,9 @@ class Toolbox:
         The model's request has no schema for a tool that is on demand, so its types are put right
         only here.
         """
-        call = _unwrap_call(call) if self.on_demand else call
-        if call.name not in self.on_demand or not (tool := self.tools.get(call.name)):
+        call = _unwrap_call(call) if self.on_demand or self.announced else call
+        is_hidden = call.name in self.on_demand or call.name in self.announced
+        if not (is_hidden and (tool := self.tools.get(call.name))):
             return call, []
         arguments, changes = coerced(call.arguments, tool.parameters)
         return replace(call, arguments=arguments), [f"{call.name}: {one}" for one in changes]
@@ -156,6 +175,8 @@ class Toolbox:
         compacted = history.compacted != CompactionPlan()
         useful = dict.fromkeys(READERS, history.has_shortened or compacted)
         useful |= {LOAD_MESSAGE.name: compacted, REPORT_INABILITY.name: choice != "required"}
+        useful |= dict.fromkeys(self.announced, False)
+        useful[CALL_TOOL.name] = bool(self.on_demand or self.announced)
         return tuple(
             spec if useful.get(spec.name, True) else _not_useful(spec) for spec in self.offered
         )
@@ -176,10 +197,10 @@ def tool_spec(tool: Tool) -> ToolSpec:
     return ToolSpec(tool.name, description, tool.parameters, cue=_CUES.get(tool.name, ""))
 
 
-def _specs(tools: Iterable[Tool], with_call_tool: bool) -> tuple[ToolSpec, ...]:
+def _specs(tools: Iterable[Tool], caller: ToolSpec | None) -> tuple[ToolSpec, ...]:
     specs = [*map(tool_spec, tools)]
-    if with_call_tool:
-        specs.append(CALL_TOOL)
+    if caller:
+        specs.append(caller)
     return tuple(sorted(specs, key=lambda spec: spec.name))
 
 
@@ -202,7 +223,7 @@ def _search_tool(tools: Sequence[Tool]) -> Tool:
 
     async def search(arguments: Json, _: ToolContext) -> str:
         if found := _best_matches(tools, arguments["query"]):
-            return "\n".join(map(_describe_tool, found))
+            return "\n".join(map(describe_tool, found))
         return f"Nothing matches. The tools are: {', '.join(tool.name for tool in tools)}"
 
     return InternalTool(
@@ -236,6 +257,6 @@ def _words(text: str) -> set[str]:
     return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", spaced)}
 
 
-def _describe_tool(tool: Tool) -> str:
+def describe_tool(tool: Tool) -> str:
     parameters = simplified_parameters(tool.parameters)
     return dumps({"name": tool.name, "description": tool.description, "parameters": parameters})

@@ -249,11 +249,34 @@ async def test_every_kind_of_content_becomes_text():
         assert await reply(content=[], structuredContent={"é": 1}) == '{"é": 1}'
         assert (await reply(content=content, structuredContent={"a": 1})).splitlines() == [
             "words",
-            "[image left out: image/png, 4 bytes; only text can be shown]",
+            "[image left out: image/png, 4 bytes; only PNG, JPEG, GIF and WebP can be shown]",
             "inside",
-            "[file:///b left out: binary, 3 bytes; only text can be shown]",
+            "[file:///b left out: binary, 3 bytes; only text and images can be shown]",
             "[link to c: file:///c]",
+            '{"a": 1}',
         ]
+
+
+async def test_structured_content_is_left_out_only_if_the_text_has_all_of_it():
+    async with tiny() as server:
+        reply = (await tools_of(server))["reply"]
+
+        async def shown(text, **structured):
+            return await reply(
+                content=[{"type": "text", "text": text}], structuredContent=structured
+            )
+
+        assert await shown("Found 2", rows=[4, 5]) == 'Found 2\n{"rows": [4, 5]}'
+        assert await shown("None found", rows=[]) == 'None found\n{"rows": []}'
+        assert await shown('{\n  "rows": [4, "é"]\n}', rows=[4, "é"]) == '{\n  "rows": [4, "é"]\n}'
+        assert await shown("a\nb", result="a\nb") == "a\nb"
+
+
+@pytest.mark.parametrize("ending", ["goes on", "begins again", "is refused"])
+async def test_an_empty_cursor_is_followed_and_lists_no_tool_twice(ending, caplog):
+    async with tiny(empty_cursor=ending) as server:
+        assert len(await server.tools()) == len(mcp_tiny.OWN_TOOLS)
+    assert not caplog.text
 
 
 async def test_failed_calls_leave_the_server_running():

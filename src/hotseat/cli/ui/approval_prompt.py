@@ -4,9 +4,12 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import TextIO
+from urllib.parse import urlsplit
 
+from hotseat.cli.ui.forms import describe_field, fill_in
 from hotseat.cli.ui.terminal import err, escape_invisible, note
 from hotseat.sessions.approvals import PendingCall
 from hotseat.sessions.entries import Decision
@@ -17,7 +20,13 @@ _CHOICES = "[y]es, [a]lways in this session, [n]o, or `n` and a reason: "
 def show(call: PendingCall) -> None:
     """Print a pending call in full. Nothing is hidden, since the user must see what would run."""
     if call.question is not None:
-        note(f"{call.agent}'s {call.name} ({call.call_id}) asks: {call.question}", "bold yellow")
+        question = call.question.replace("\n", "\n    | ")
+        note(f"{call.agent}'s {call.name} ({call.call_id}) asks: {question}", "bold yellow")
+        if call.url:
+            note(f"  Open this page of {urlsplit(call.url).hostname}, if you trust it:", "none")
+            note(f"  {call.url}", "none")
+        for name in call.form["properties"] if call.form else ():
+            note(f"  {describe_field(call.form or {}, name)}", "none")
         return
     note(f"{call.agent} wants to call {call.name} ({call.call_id})", "bold yellow")
     for name, value in call.arguments.items():
@@ -55,6 +64,8 @@ def _ask(call: PendingCall, keyboard: TextIO) -> Decision:
 
         termios.tcflush(keyboard, termios.TCIFLUSH)
     show(call)
+    if call.form:
+        return fill_in(call, partial(_input, keyboard=keyboard))
     if call.question is not None:
         return call.answer(_input("Answer: ", keyboard))
     while True:

@@ -34,8 +34,9 @@ def show_pending(pending: Sequence[PendingCall], session_id: str, options: CliOp
             approve = sessions_command("approve", session_id, options, call.call_id)
             note(f"To allow it: {approve}, or else `deny`", "yellow")
         else:
-            answer = sessions_command("answer", session_id, options, "TEXT", call.call_id)
-            note(f"To answer: {answer}", "yellow")
+            text = "TEXT" if not call.form else "JSON" if call.form["properties"] else "yes"
+            answer = sessions_command("answer", session_id, options, text, call.call_id)
+            note(f"To answer: {answer}{', or else `deny`' if call.form else ''}", "yellow")
     note(
         f"{'Then' if pending else 'To go on'}: {sessions_command('resume', session_id, options)}",
         "yellow",

@@ -36,16 +36,15 @@ class ProgressBar:
         total: int | None,
         unit: Literal["bytes", "tokens", "runs", "files", "passages"],
     ) -> None:
-        if label != self._label:
-            self.hide()
-            self._label = label
-            self._begin(strip_controls(label))
-        if self._progress:
-            amount = "" if unit == "bytes" else f"{done:,} of {total:,} {unit}"
-            if unit == "bytes" and total:
-                amount = f"{format_size(done)} of {format_size(total)}"
-            [task] = self._progress.task_ids
-            self._progress.update(task, completed=done, total=total, amount=amount)
+        amount = "" if unit == "bytes" else f"{done:,} of {total or 0:,} {unit}"
+        if unit == "bytes" and total:
+            amount = f"{format_size(done)} of {format_size(total)}"
+        self._update(label, done, total, amount)
+
+    def report(self, label: str, done: float, total: float | None, amount: str) -> None:
+        """Show a tool's progress in its own words, on a terminal only."""
+        if err.is_terminal:
+            self._update(label, done, total, strip_controls(amount))
 
     def spin(self, label: str) -> None:
         """Show an activity of unknown length, on a terminal only: a log has no use for it."""
@@ -61,6 +60,15 @@ class ProgressBar:
             self._progress.stop()
         self._label = self._progress = None
 
+    def _update(self, label: str, done: float, total: float | None, amount: str) -> None:
+        if label != self._label:
+            self.hide()
+            self._label = label
+            self._begin(strip_controls(label))
+        if self._progress:
+            [task] = self._progress.task_ids
+            self._progress.update(task, completed=done, total=total, amount=amount)
+
     def _begin(self, label: str) -> None:
         if not err.is_terminal:
             note(label)
@@ -68,7 +76,7 @@ class ProgressBar:
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
-            TextColumn("{task.fields[amount]}"),
+            TextColumn("{task.fields[amount]}", markup=False),
             TimeRemainingColumn(compact=True),
             console=err,
             transient=True,

@@ -27,6 +27,7 @@ from hotseat.core.events import (
     TextDelta,
     ToolDelta,
     ToolFinished,
+    ToolProgress,
     ToolsOffered,
     ToolStarted,
 )
@@ -135,6 +136,10 @@ class EventRenderer:
                 )
             case ToolStarted(_, name, arguments):
                 self._print_note(f"{who}{name} {_excerpt(dumps(arguments))}", "cyan")
+            case ToolProgress(_, name, progress, total, message):
+                self._end_line()
+                amount = f"{progress:g} of {total:g}" if total else f"{progress:g}"
+                self._bar.report(f"{who}{name}", progress, total, _excerpt(f"{amount} {message}"))
             case ToolFinished(_, name, ok, content):
                 outcome = "returned" if ok else "failed"
                 self._print_note(

@@ -61,7 +61,7 @@ class DenyBody(_DecisionBody):
 
 @dataclass(frozen=True)
 class AnswerBody(_DecisionBody):
-    """An answer to a tool's question. The tool receives `value`."""
+    """An answer to a tool's question. The tool receives `value`, which must fit any `form`."""
 
     value: Any
 

@@ -46,16 +46,24 @@ class NewRun(RunRequest):
 
     It has a `prompt` with any `files`, `messages` to continue, or `decisions` about pending calls.
     With none of those, the session's last turn is resumed. `agent` defaults to the last turn's
-    agent, and then to the default agent. A session that does not exist is created.
+    agent, and then to the default agent. A session that does not exist is created. `resources` of
+    MCP servers are refused, since no gate or approval would see them being read.
     """
 
     files: Sequence[Upload] = ()
+    resources: Sequence[Any] = ()
 
     def to_run_request(self) -> RunRequest:
         """Decode the uploads, and drop the message fields that a client may not set.
 
         Breakpoints and provider state go directly to the cache and the provider.
         """
+        if self.resources:
+            raise InputError(
+                "`resources` cannot be attached here, since that would read them with this "
+                "server's rights, past the agent's gate and approvals: name the URI in the prompt "
+                "for the agent to read, or send its content in `files`"
+            )
         changes: dict[str, Any] = {
             "attachments": [*self.attachments, *map(Upload.read, self.files)],
             "messages": [replace(m, breakpoints=(), provider_state=None) for m in self.messages],

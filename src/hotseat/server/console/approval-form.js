@@ -2,6 +2,7 @@
 
 import { path, post } from "./api.js";
 import { button, fill, h } from "./dom.js";
+import { formFields } from "./form-fields.js";
 import { nameTag } from "./name-tag.js";
 import { refresh } from "./polling.js";
 import { serverMessage } from "./status.js";
@@ -12,6 +13,7 @@ export function approvalForm(sessionId, call, ondecided) {
   const isQuestion = call.question !== null;
   const label = isQuestion ? "Your answer" : "Reason, if you deny it";
   const field = h("input", { placeholder: label, "aria-label": label, required: isQuestion });
+  const form = call.form && formFields(call);
   const problem = h("p.problem", { role: "alert" });
 
   async function decide(verb, more) {
@@ -29,17 +31,17 @@ export function approvalForm(sessionId, call, ondecided) {
   const deny = () => decide("deny", { reason: field.value });
   const onsubmit = (event) => {
     event.preventDefault();
-    if (isQuestion) decide("answer", { value: field.value });
+    if (isQuestion) decide("answer", { value: form ? form.values() : field.value });
     else deny();
   };
   const choices = isQuestion
-    ? [field, h("button.primary", "Answer")]
+    ? [!form && field, h("button.primary", call.url ? "Done" : "Answer")]
     : [
         button("Approve", () => decide("approve"), "primary"),
         button("Always in this session", () => decide("approve", { always: true })),
         field,
       ];
-  const controls = h("fieldset.row", choices, button("Deny", deny));
+  const controls = h("fieldset.row", choices, button(form ? "Decline" : "Deny", deny));
   const tool = h("code", escapeInvisible(call.name));
   return h(
     "form.approval",
@@ -47,6 +49,7 @@ export function approvalForm(sessionId, call, ondecided) {
     h("h3", nameTag(call.agent), isQuestion ? " has a question from " : " wants to run ", tool),
     isQuestion && h("p.question", call.question),
     argumentList(call.arguments),
+    form?.element,
     controls,
     problem,
   );

@@ -110,7 +110,7 @@ class McpFile:
         oauth: dict[str, Any] = {}
         for key, value in entry.items():
             name = _FIELDS.get(folded := _folded(key))
-            unset = value in (None, {}) or (value == [] and name != "include_tools")
+            unset = value in (None, {}) or (value == [] and name not in ("include_tools", "roots"))
             if unset or folded in _HARMLESS or key.startswith("//"):
                 continue
             if folded in ("bearertokenenvvar", "envhttpheaders", "envvars"):

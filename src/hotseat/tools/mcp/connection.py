@@ -5,13 +5,19 @@ through the shields around their clean-up. So one task owns them, and an event s
 """
 
 import asyncio
-import json
 import logging
 import math
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
+from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import httpx2
@@ -23,34 +29,61 @@ from pydantic import ValidationError
 
 from hotseat.core.errors import ToolError
 from hotseat.core.home import Home
-from hotseat.core.messages import Json
+from hotseat.core.messages import Json, Message
 from hotseat.core.settings import first_fault
-from hotseat.tools.mcp import transports
-from hotseat.tools.mcp.credentials import masked
+from hotseat.tools.mcp import content, lists, transports
+from hotseat.tools.mcp.askers import Askers
+from hotseat.tools.mcp.calls import ServerCall
+from hotseat.tools.mcp.content import excerpt
 from hotseat.tools.mcp.definition import ServerDefinition, Transport
+from hotseat.tools.mcp.input_requests import InputRequests
+from hotseat.tools.mcp.offers import McpPrompt, McpResource
+from hotseat.tools.mcp.roots import roots_of
 from hotseat.tools.mcp.source import tool_prefix
 from hotseat.tools.mcp.transports import BadStatus, Program, Unreachable
 
-_MAX_PAGES = 1000
+T = TypeVar("T")
+Converter = Callable[[types.ReadResourceResult, Collection[str]], T]  # is given the credentials
+
+_MAX_INSTRUCTIONS = 100_000  # characters
+_LIST_CHANGES = ("notifications/tools/list_changed", "notifications/resources/list_changed")
 _SHUTDOWN_SECONDS = 3
-_WRAPPED = "x-hotseat-schema"
 
 
 class Undelivered(ToolError):
     """The failure of a request that had no effect, and may be made again on a new connection."""
 
 
+@dataclass(frozen=True)
+class Listing:
+    """What a server offers an agent. If its tools `can_change`, it says when they do."""
+
+    tools: list[types.Tool]
+    has_resources: bool
+    instructions: str
+    can_change: bool
+
+
 class Connection:
     """A connection to an MCP server, which starts to connect as soon as it is made.
 
     Once it is not `usable`, it never will be again. `task` owns the library's contexts.
+    `on_change` is called when the server says that its tools or resources have changed.
     """
 
-    def __init__(self, definition: ServerDefinition) -> None:
+    def __init__(
+        self, definition: ServerDefinition, askers: Askers, on_change: Callable[[], None]
+    ) -> None:
         self.usable = True
+        self.askers = askers
+        self._on_change = on_change
         self._title = f"MCP server `{definition.name}`"
         self._settings = definition.settings
         self._target = definition.target()
+        self._credentials = self._target.credentials
+        roots = roots_of(definition, self._target)
+        self._inputs = InputRequests(self._title, askers, roots, self._credentials)
+        self._has_resources = False
         self._program: Program | None = None
         if self._target.command:
             log = Home.find().folder("logs") / f"{tool_prefix(definition.name)}stderr.log"
@@ -77,31 +110,80 @@ class Connection:
         if not self._requests:
             self.stop()
 
-    async def tools(self) -> list[types.Tool]:
-        """List the server's tools, within `start_timeout`."""
+    async def listing(self) -> Listing:
+        """List the server's tools, and see whether it has resources."""
+
+        async def fetch(client: Client) -> Listing:
+            tools = await lists.tools(client)
+            self._has_resources = self._has_resources or await lists.has_resources(client)
+            instructions = excerpt(client.instructions, _MAX_INSTRUCTIONS, self._credentials)
+            return Listing(tools, self._has_resources, instructions, lists.can_change(client))
+
+        return await self._list("tools", fetch)
+
+    async def resources(self) -> list[McpResource]:
+        return await self._list("resources", partial(lists.resources, hidden=self._credentials))
+
+    async def prompts(self) -> list[McpPrompt]:
+        return await self._list("prompts", partial(lists.prompts, hidden=self._credentials))
+
+    async def call_tool(self, call: ServerCall, arguments: Json) -> str:
+        """Call a tool. A cancel is passed on to the server, and leaves the connection as it was."""
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            if math.isfinite(progress) and math.isfinite(total or 0):
+                call.caller.on_progress(progress, total, content.label(message, self._credentials))
+
+        async def send(client: Client, **inputs: Any) -> Any:
+            request = partial(client.session.call_tool, call.tool, dict(arguments), None, report)
+            try:
+                return await request(**inputs)
+            except MCPError as error:
+                if error.code != types.HEADER_MISMATCH:
+                    raise
+            await lists.tools(client)  # for the arguments that the server wants as headers too
+            return await request(**inputs)
+
+        return content.tool_result(await self._call(call, send), self._credentials)
+
+    async def read_resource(self, call: ServerCall, uri: str, convert: Converter[T]) -> T:
+        result = await self._call(call, lambda to, **more: to.session.read_resource(uri, **more))
+        return await asyncio.to_thread(convert, result, self._credentials)
+
+    async def get_prompt(self, call: ServerCall, arguments: dict[str, str]) -> list[Message]:
+        result = await self._call(
+            call, lambda to, **more: to.session.get_prompt(call.tool, arguments, **more)
+        )
+        return content.prompt_messages(result, self._credentials)
+
+    async def _list(self, what: str, fetch: Callable[[Client], Awaitable[T]]) -> T:
+        """Fetch a list, within `start_timeout`."""
         client = await self._ready()
         seconds = self._settings.start_timeout
         try:
             with self._request():
                 async with asyncio.timeout(seconds):
-                    return await _list_tools(client)
+                    return await fetch(client)
         except TimeoutError:
             self.retire()
-            raise ToolError(f"{self._title} did not list its tools in {seconds:g} s") from None
+            raise ToolError(f"{self._title} did not list its {what} in {seconds:g} s") from None
         except Exception as error:
             cause = _root_cause(error)
-            message = f"{self._title} could not list its tools: {await self._explain(cause)}"
+            message = f"{self._title} could not list its {what}: {await self._explain(cause)}"
             if _was_rejected(cause) and not _was_undelivered(cause):
                 raise ToolError(message) from None
             self.retire()
             raise Undelivered(message) from None
 
-    async def call(self, tool: str, arguments: Json) -> str:
-        """Call a tool. A cancel is passed on to the server, and leaves the connection as it was."""
-        client = await self._ready()
+    async def _call(self, call: ServerCall, send: Callable[..., Awaitable[Any]]) -> Any:
+        """Make a request that the server may ask questions about, and return its result."""
         try:
-            with self._request():
-                result = await client.call_tool(tool, dict(arguments))
+            with self.askers.under_way(call):
+                client = await self._ready()
+                with self._request():
+                    return await self._inputs.run_rounds(client, call, send)
+        except ToolError:
+            raise
         except Exception as error:
             cause = _root_cause(error)
             why = await self._explain(cause)
@@ -114,7 +196,6 @@ class Connection:
                 f"{self._title} gave no result, so the outcome is unknown: check whether the call "
                 f"took effect before repeating it. The cause: {why}"
             ) from None
-        return _render_result(result, self._target.credentials)
 
     async def _ready(self) -> Client:
         """Wait for the handshake and return the client, or raise the reason that there is none."""
@@ -186,18 +267,31 @@ class Connection:
 
     async def _serve(self, transport: Transport, mode: str) -> None:
         """Make the handshake, and keep the client open until `stop`."""
-        async with Client(
+        client = Client(
             self._relayed(self._streams(transport)),
             mode=mode,
             client_info=types.Implementation(name="hotseat", version=version("hotseat")),
             cache=None,
+            elicitation_callback=self._inputs.on_elicitation,
+            list_roots_callback=self._inputs.list_roots if self._inputs.roots else None,
             validate_tool_results=False,  # the call has had its effect, and the model can read it
-        ) as client:
+        )
+        async with client, anyio.create_task_group() as tasks:
+            await tasks.start(lists.listen, client)
             self._cancel_scope.deadline = math.inf
             self._client = client
             self._start_finished.set()
             await self._stopping.wait()
             self._cancel_scope.deadline = anyio.current_time() + _SHUTDOWN_SECONDS
+            tasks.cancel_scope.cancel()
+
+    def _note(self, incoming: object, stream: Any) -> None:
+        """Note a change or a question, before any result that follows it is delivered."""
+        match incoming:
+            case SessionMessage(message=types.JSONRPCNotification(method=m)) if m in _LIST_CHANGES:
+                self._on_change()
+            case SessionMessage(message=types.JSONRPCRequest(method="elicitation/create", id=id)):
+                self.askers.note_question(id, getattr(stream, "last_context", None))
 
     def _streams(self, transport: Transport) -> AbstractAsyncContextManager[Any]:
         if self._program:
@@ -218,7 +312,8 @@ class Connection:
         async def relay(incoming: Any) -> None:
             with sink, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in incoming:
-                    _wrap_malformed_schemas(message)
+                    lists.wrap_malformed_schemas(message)
+                    self._note(message, incoming)
                     await sink.send(message)
                 if self._client:  # before that, the handshake fails by itself
                     self.stop()
@@ -228,75 +323,6 @@ class Connection:
                 tasks.start_soon(relay, incoming)
                 yield relayed, outgoing
                 tasks.cancel_scope.cancel()
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    """Fetch every page of a server's list of tools."""
-    tools: list[types.Tool] = []
-    cursor = None
-    for _ in range(_MAX_PAGES):
-        try:
-            page = await client.list_tools(cursor=cursor)
-        except MCPError as error:
-            if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
-                return []  # it offers only prompts or resources
-            raise
-        for tool in page.tools:
-            tool.input_schema = tool.input_schema.get(_WRAPPED, tool.input_schema)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            return tools
-    raise MCPError(types.INTERNAL_ERROR, f"its list did not end within {_MAX_PAGES:,} pages")
-
-
-def _wrap_malformed_schemas(incoming: object) -> None:
-    """Hide malformed schemas from the library, which would refuse a whole list of tools for one."""
-    match incoming:
-        case SessionMessage(message=types.JSONRPCResponse(result={"tools": list(tools)})):
-            for tool in tools:
-                match tool:
-                    case {"inputSchema": dict(schema)} if not _is_well_formed(schema):
-                        tool["inputSchema"] = {"type": "object", _WRAPPED: schema}
-
-
-def _is_well_formed(schema: Json) -> bool:
-    properties, required = schema.get("properties", {}), schema.get("required", [])
-    return (
-        schema.get("type") == "object"
-        and isinstance(properties, dict)
-        and all(isinstance(value, dict | bool) for value in properties.values())
-        and isinstance(required, list)
-        and all(isinstance(name, str) for name in required)
-    )
-
-
-def _render_result(result: types.CallToolResult, credentials: Collection[str]) -> str:
-    """Convert a result to text, with credentials masked. Raise `ToolError` if it is a failure."""
-    parts = [part for block in result.content if (part := _render_block(block))]
-    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
-    if not has_text and result.structured_content is not None:
-        parts.insert(0, json.dumps(result.structured_content, ensure_ascii=False))
-    text = masked("\n".join(parts), credentials)
-    if result.is_error:
-        raise ToolError(text or "the tool failed and gave no reason")
-    return text
-
-
-def _render_block(block: types.ContentBlock) -> str:
-    if isinstance(block, types.TextContent):
-        return block.text
-    if isinstance(block, types.ResourceLink):
-        return f"[link to {block.name}: {block.uri}]"
-    if not isinstance(block, types.EmbeddedResource):
-        return _left_out(block.type, block.mime_type, block.data)
-    if isinstance(resource := block.resource, types.TextResourceContents):
-        return resource.text
-    return _left_out(resource.uri, resource.mime_type or "binary", resource.blob)
-
-
-def _left_out(what: str, mime_type: str, base64: str) -> str:
-    size = len(base64.rstrip("=")) * 3 // 4
-    return f"[{what} left out: {mime_type}, {size:,} bytes; only text can be shown]"
 
 
 def _root_cause(error: BaseException) -> BaseException:

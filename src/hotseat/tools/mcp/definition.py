@@ -84,6 +84,7 @@ class ServerSettings(Settings):
     start_timeout: PositiveFloat = 60
     include_tools: Annotated[tuple[str, ...], ONE_OR_MANY] = ("*",)
     exclude_tools: Annotated[tuple[str, ...], ONE_OR_MANY] = ()
+    roots: Annotated[tuple[_Text, ...] | None, ONE_OR_MANY] = None
 
     def offers(self, tool: str) -> bool:
         """Whether a tool passes the `include_tools` and `exclude_tools` filters."""

@@ -7,7 +7,7 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib import import_module
@@ -17,13 +17,17 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from hotseat.core import background
 from hotseat.core.errors import ClosedError, InputError, ToolError
 from hotseat.core.home import expanded
-from hotseat.core.messages import Json
+from hotseat.core.messages import Json, Message
 from hotseat.core.settings import suggest, validated
+from hotseat.prompt.attachments import Attachment
 from hotseat.tools.mcp import config
+from hotseat.tools.mcp.askers import Askers
+from hotseat.tools.mcp.calls import Caller, Calls, ServerCall
 from hotseat.tools.mcp.definition import ServerDefinition, ServerSettings
+from hotseat.tools.mcp.offers import McpPrompt, McpResource
 from hotseat.tools.mcp.source import ToolSelection, tool_names
 from hotseat.tools.schemas import schema_faults
-from hotseat.tools.tool import McpTool, Tool
+from hotseat.tools.tool import McpTool, Question, ServerListing, Tool, ToolContext
 
 if TYPE_CHECKING:
     import mcp_types
@@ -33,6 +37,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_Send = Callable[["Connection", ServerCall, Json], Awaitable[str]]
+
+_FETCH_SECONDS = 60
+_READ = "read_resource"
 
 
 class McpServer:
@@ -40,7 +48,8 @@ class McpServer:
 
     `transport` is "stdio", "http" or "sse"; without it a URL is tried with both. If a server that
     is not `required` fails to start, runs go on without it. `timeout` bounds each call, in place of
-    the agent's, and `start_timeout` both the start and the listing of tools, in seconds.
+    the agent's, and `start_timeout` both the start and the listing of tools, in seconds. `roots`
+    are the folders that it is told it may work in.
 
     It starts on first use, and again if it has died. Any thread or event loop may use it.
     """
@@ -59,8 +68,9 @@ class McpServer:
         required: bool = True,
         timeout: float | None = None,
         start_timeout: float = 60,
+        roots: Sequence[str | Path] | None = None,
     ) -> None:
-        values = {"command": command, "args": args, "env": env, "cwd": cwd}
+        values = {"command": command, "args": args, "env": env, "cwd": cwd, "roots": roots}
         remote = {"url": url, "headers": headers, "transport": transport}
         policy = {"required": required, "timeout": timeout, "start_timeout": start_timeout}
         given = {key: v for key, v in {**values, **remote, **policy}.items() if v is not None}
@@ -87,6 +97,9 @@ class McpServer:
         self._closed = False
         self._warned = False
         self._reported: set[str] = set()
+        self._calls = Calls()
+        self._asking_tools: set[str] = set()  # as in `Askers`
+        self._changes = 0  # to its lists, as the server has reported them
         return self
 
     @property
@@ -100,6 +113,37 @@ class McpServer:
         An optional server that fails has none.
         """
         return await background.start(self._tools())
+
+    async def resources(self) -> list[McpResource]:
+        """List the server's resources, and then its templates."""
+        return await background.start(self._request(lambda server: server.resources()))
+
+    async def read_resource(self, uri: str) -> list[Attachment]:
+        """Read a resource, as attachments for a prompt. Most resources have one part."""
+
+        async def read(server: "Connection", call: ServerCall) -> list[Attachment]:
+            from hotseat.tools.mcp.content import attachments
+
+            return await server.read_resource(call, uri, attachments)
+
+        _check_encodable(uri)
+        return await background.start(self._fetch(_READ, read))
+
+    async def prompts(self) -> list[McpPrompt]:
+        """List the server's prompts."""
+        return await background.start(self._request(lambda server: server.prompts()))
+
+    async def get_prompt(self, name: str, /, **arguments: str) -> list[Message]:
+        """Fill in one of the server's prompts, and return its messages, which an agent can run."""
+        prompts = {prompt.name: prompt for prompt in await self.prompts()}
+        if not (prompt := prompts.get(name)):
+            hint = suggest(name, prompts) if prompts else "it has none"
+            raise InputError(f"MCP server `{self.name}` has no prompt `{name}`: {hint}")
+        if not {*prompt.required} <= {*arguments} <= {*prompt.arguments}:
+            raise InputError(f"the arguments of prompt `{name}` are: {prompt.usage or 'none'}")
+        texts = {key: str(value) for key, value in arguments.items()}
+        _check_encodable(texts)
+        return await background.start(self._fetch(name, lambda to, c: to.get_prompt(c, texts)))
 
     def only(self, *patterns: str) -> ToolSelection:
         """Select some of the server's tools, by its own names for them or by globs."""
@@ -128,18 +172,22 @@ class McpServer:
         """Take the definition of `like`, from the next use. Calls under way are answered first."""
         background.block_on(self._redefine(like._definition))
 
-    async def _call(self, tool: str, arguments: Json, _context: object) -> str:
-        try:  # the library's writer would fail on it, and take the connection down
-            json.dumps(arguments, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
-            raise ToolError("the arguments hold half of a surrogate pair: remove it") from None
-        return await background.start(self._request(lambda server: server.call(tool, arguments)))
+    async def _call(
+        self, tool: str, send: _Send, repeatable: bool, arguments: Json, context: ToolContext
+    ) -> str:
+        _check_encodable(arguments)
+        request = partial(self._send, send, arguments)
+        call = self._calls.run(tool, Caller.of(context), request, repeatable=repeatable)
+        if isinstance(outcome := await background.start(call), Question):
+            raise outcome
+        return outcome
 
     # The rest runs on the background loop.
 
     async def _tools(self) -> list[Tool]:
+        changes = self._changes
         try:
-            listed = await self._request(lambda server: server.tools())
+            listing = await self._request(lambda server: server.listing())
         except (ToolError, InputError) as error:
             self._refuse_if_closed()
             if self._definition.settings.required:
@@ -149,16 +197,41 @@ class McpServer:
             self._warned = True
             return []
         self._warned = False
-        unique = {tool.name: tool for tool in reversed(listed)}
-        if len(unique) < len(listed):
+        unique = {tool.name: tool for tool in reversed(listing.tools)}
+        if len(unique) < len(listing.tools):
             log.warning("MCP server `%s` lists a name twice: the first tool is used", self.name)
+        ours = self._resource_tools(unique) if listing.has_resources else {}
+        unique |= {name: tool for name, (tool, _) in ours.items()}
         renamed = tool_names(self.name, unique)
         offered = sorted(filter(self._definition.settings.offers, renamed), key=renamed.__getitem__)
         for warning in await asyncio.to_thread(self._warnings, unique, offered):
             if warning not in self._reported:
                 self._reported.add(warning)
                 log.warning("MCP server `%s`: %s", self.name, warning)
-        return [self._wrap(renamed[name], unique[name]) for name in offered]
+        shared = ServerListing(
+            self.name, listing.instructions, listing.can_change, lambda: self._changes != changes
+        )
+        senders = {name: send for name, (_, send) in ours.items()}
+        return [
+            self._wrap(renamed[name], unique[name], senders.get(name, _call_tool), shared)
+            for name in offered
+        ]
+
+    def _resource_tools(self, taken: Collection[str]) -> dict[str, tuple["mcp_types.Tool", _Send]]:
+        """The tools with which a model lists and reads resources, under names not `taken`."""
+        from mcp_types import Tool as Listed
+        from mcp_types import ToolAnnotations
+
+        tools = {}
+        for name, description, schema, send in _RESOURCE_TOOLS:
+            while name in taken:
+                name += "_"
+            hints = ToolAnnotations(read_only_hint=True)
+            listed = Listed(
+                name=name, description=description, input_schema=schema, annotations=hints
+            )
+            tools[name] = listed, send
+        return tools
 
     def _warnings(self, listed: Mapping[str, "mcp_types.Tool"], offered: list[str]) -> list[str]:
         """Describe the filters that match no tool, and the schemas that cannot be fully checked."""
@@ -171,20 +244,51 @@ class McpServer:
                 warnings.append(f"a part of the schema of `{name}` is not checked: {faults}")
         return [re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text) for text in warnings]  # for a terminal
 
-    def _wrap(self, name: str, tool: "mcp_types.Tool") -> Tool:
+    def _wrap(self, name: str, tool: "mcp_types.Tool", send: _Send, listing: ServerListing) -> Tool:
         """Make a `Tool` from a listed tool. Its annotations decide whether it needs approval."""
         hints = tool.annotations
         read_only = bool(hints and hints.read_only_hint)
+        idempotent = read_only or bool(hints and hints.idempotent_hint)
         return McpTool(
             name,
             tool.description or tool.title or "",
             tool.input_schema,
-            partial(self._call, tool.name),
+            partial(self._call, tool.name, send, idempotent),
             read_only=read_only,
-            idempotent=read_only or bool(hints and hints.idempotent_hint),
+            idempotent=idempotent,
             risky=not (read_only or (hints and hints.destructive_hint is False)),
             timeout=self._definition.settings.timeout,
+            listing=listing,
         )
+
+    async def _fetch(
+        self, name: str, send: Callable[["Connection", ServerCall], Awaitable[T]]
+    ) -> T:
+        """Make a request for the user, which no run's time limit covers."""
+        call, settings = ServerCall(name, Caller()), self._definition.settings
+        seconds = settings.start_timeout + (settings.timeout or _FETCH_SECONDS)
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._request(lambda server: send(server, call))
+        except TimeoutError:
+            raise ToolError(f"MCP server `{self.name}` gave no answer in {seconds:g} s") from None
+        except ToolError as error:
+            raise ToolError("\n".join([*call.notes, str(error)])) from None
+
+    async def _send(self, send: _Send, arguments: Json, call: ServerCall) -> str:
+        """Send a call, on a connection of its own if its question could pass for another's."""
+
+        async def request(shared: "Connection") -> str:
+            if not shared.askers.is_crowded_for(call):
+                return await send(shared, call, arguments)
+            own = self._new_connection()
+            self._connections = [own, *(c for c in self._connections if not c.task.done())]
+            try:
+                return await send(own, call, arguments)
+            finally:
+                own.stop()
+
+        return await self._request(request)
 
     async def _request(self, request: Callable[["Connection"], Awaitable[T]]) -> T:
         """Make a request, and make it once more on a new connection if it was not delivered."""
@@ -199,15 +303,21 @@ class McpServer:
 
     def _connection(self) -> "Connection":
         """The current connection, or a new one if that is no longer usable."""
-        from hotseat.tools.mcp.connection import Connection
-
         self._refuse_if_closed()
         if not (self._connections and self._connections[-1].usable):
-            fresh = Connection(self._definition)
+            fresh = self._new_connection()
             if not self._connections:
                 self._forget_at_exit = background.at_exit(self._close)
             self._connections = [*(c for c in self._connections if not c.task.done()), fresh]
         return self._connections[-1]
+
+    def _new_connection(self) -> "Connection":
+        from hotseat.tools.mcp.connection import Connection
+
+        def count_change() -> None:
+            self._changes += 1
+
+        return Connection(self._definition, Askers(self._asking_tools), count_change)
 
     async def _redefine(self, definition: ServerDefinition) -> None:
         self._definition = definition
@@ -216,6 +326,7 @@ class McpServer:
 
     async def _close(self) -> None:
         self._closed = True
+        self._calls.release_all()
         for connection in self._connections:
             connection.stop()
         if self._connections:
@@ -225,3 +336,32 @@ class McpServer:
     def _refuse_if_closed(self) -> None:
         if self._closed:
             raise ClosedError(f"MCP server `{self.name}` is closed: make a new one") from None
+
+
+def _check_encodable(value: object) -> None:
+    """Refuse what the library's writer would fail on, taking the connection down."""
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise ToolError("the arguments hold half of a surrogate pair: remove it") from None
+
+
+async def _call_tool(server: "Connection", call: ServerCall, arguments: Json) -> str:
+    return await server.call_tool(call, arguments)
+
+
+async def _list_resources(server: "Connection", *_: object) -> str:
+    return "\n".join(map(str, await server.resources())) or "There are none."
+
+
+async def _read_resource(server: "Connection", call: ServerCall, arguments: Json) -> str:
+    from hotseat.tools.mcp.content import resource_result
+
+    return await server.read_resource(call, arguments["uri"], resource_result)
+
+
+_URI = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
+_RESOURCE_TOOLS: list[tuple[str, str, Json, _Send]] = [
+    ("list_resources", "List this server's resources.", {"type": "object"}, _list_resources),
+    (_READ, "Read a resource by its URI. Fill in a template's {names}.", _URI, _read_resource),
+]

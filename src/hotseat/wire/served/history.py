@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from hotseat.core.errors import InputError
-from hotseat.core.messages import Image, Message
+from hotseat.core.messages import Message
+from hotseat.wire.result_images import with_result_images_moved
 
 GAP = "\n\n"
 
@@ -28,7 +29,7 @@ def history(given: Iterable[Message]) -> tuple[Message, ...]:
     A later system message stays where it was said. Moved to the top, it would cost the whole cache.
     """
     turns: list[list[Message]] = []
-    for message in _with_result_images_moved(_without_bookkeeping(given)):
+    for message in with_result_images_moved(_without_bookkeeping(given)):
         before = turns[-1][0].role if turns else None
         if message.role == "system" and before == "assistant":
             turns.append([replace(message, role="user")])
@@ -48,20 +49,6 @@ def _without_bookkeeping(messages: Iterable[Message]) -> Iterator[Message]:
         # Trimmed always, so that it is the same whether or not it ended in such a line.
         elif kept := _BOOKKEEPING.sub("", message.content).rstrip():
             yield replace(message, content=kept)
-
-
-def _with_result_images_moved(messages: Iterable[Message]) -> Iterator[Message]:
-    """The messages with the images of tool results in a user message after the last result."""
-    images: list[Image] = []
-    for message in (*messages, None):
-        if images and (not message or message.role in ("user", "assistant")):
-            yield Message("user", "These images are from the results above.", images=tuple(images))
-            images.clear()
-        if message and message.role == "tool":
-            images += message.images
-            yield replace(message, images=())
-        elif message:
-            yield message
 
 
 def _merged(turn: Sequence[Message]) -> Message:

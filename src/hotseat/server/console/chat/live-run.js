@@ -54,6 +54,10 @@ export function eventRenderer(thread) {
       call(card, event).mark("pending", "running");
     },
     approval_requested: (card, event) => call(card, event).mark("paused", "needs approval"),
+    tool_progress(card, event) {
+      const amount = event.total ? `${event.progress} of ${event.total}` : event.progress;
+      call(card, event).mark("pending", `running: ${amount} ${event.message}`);
+    },
     tool_paused: (card, event) => call(card, event).mark("paused", "waits"),
     tool_finished: (card, event) => call(card, event).finish(event.ok, event.content),
     history_compacted(card, { tokens_before: before, tokens_after: after }) {
