@@ -50,6 +50,16 @@ async def test_edits_additions_and_deletions_are_followed(papers, home):
     assert b"The dog is Rex" not in stored_in(home)
 
 
+@pytest.mark.parametrize("way", ["deleted", "hidden"])
+async def test_a_file_that_is_deleted_or_hidden_leaves_no_term_in_the_index(papers, home, way):
+    file, _ = put(papers / "a.txt", "hunter2"), put(papers / "b.txt", "Other text")
+    await search("text")
+    if way == "deleted":
+        file.unlink()
+    await search("text", workspace=Workspace(hide=[file] if way == "hidden" else []))
+    assert b"hunter2" not in stored_in(home)
+
+
 async def test_progress_is_shown_and_a_file_that_has_not_changed_is_not_opened(papers):
     files = [put(papers / f"{number}.txt", f"Text {number}") for number in range(5)]
     progress = progress_in((await ask("Go"))[1])

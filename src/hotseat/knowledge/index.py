@@ -115,6 +115,10 @@ class Index:
         run("DELETE FROM passages WHERE file = ?", [file])
         run("DELETE FROM files WHERE id = ?", [file])
 
+    def purge(self) -> None:
+        """Erase the terms of removed files, which FTS5 only marks. This rewrites all terms."""
+        self._database.execute("INSERT INTO terms (terms) VALUES ('optimize')")
+
     def without_vectors(self, model: str) -> list[str]:
         """The digests of the passages that a model has yet to embed."""
         query = "SELECT digest FROM passages EXCEPT SELECT digest FROM vectors WHERE model = ?"

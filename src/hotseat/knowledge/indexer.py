@@ -19,6 +19,7 @@ from hotseat.tools.sandbox.secrets import is_open_database
 from hotseat.tools.workspace import Workspace
 
 _COMMIT_SECONDS = 0.5  # the most work that a kill loses, beside the file that is being read
+_HIDDEN = "hidden"  # in place of a version
 _MAX_NAMED = 50  # files that are left out, in one warning
 _MAX_REPEATED = 3  # of those that an earlier search has named
 
@@ -71,11 +72,7 @@ class Indexer:
             path: _version(path, real.get(path, path), status, secrecies)
             for path, status in listing.files.items()
         }
-        for path, version in index.versions().items():
-            if wanted.get(path) == version:
-                del wanted[path]
-            else:
-                index.remove(path)
+        _remove_outdated(index, wanted)
         committed = 0.0
         for done, path in enumerate(sorted(wanted)):
             if stop.is_set() or time.monotonic() - committed > _COMMIT_SECONDS:
@@ -133,6 +130,22 @@ class Indexer:
         return warnings
 
 
+def _remove_outdated(index: Index, wanted: dict[str, str]) -> None:
+    """Remove the files that are not of the `wanted` versions, and strike the others from those.
+
+    A file that has gone or is hidden leaves no terms behind. An edit is too common to pay for that.
+    """
+    must_purge = False
+    for path, version in index.versions().items():
+        if wanted.get(path) == version:
+            del wanted[path]
+        else:
+            index.remove(path)
+            must_purge = must_purge or wanted.get(path, _HIDDEN) == _HIDDEN
+    if must_purge:
+        index.purge()
+
+
 def _is_a_journal(path: str) -> bool:
     """Whether a file is a SQLite database's journal, which may hold every tenant's sessions."""
     database, _, end = path.rpartition("-")
@@ -141,6 +154,7 @@ def _is_a_journal(path: str) -> bool:
 
 def _version(path: str, real: str, status: tuple[int, ...], secrecies: Sequence[Secrecy]) -> str:
     """A text that changes when a file does, or a rule that bears on it."""
-    hidden = any(one.hides_path(real) for one in secrecies)
+    if any(one.hides_path(real) for one in secrecies):
+        return _HIDDEN
     shown = all(one.shows(real) or one.shows(path) for one in secrecies)
-    return f"{status} {hidden} {shown}"
+    return f"{status} {shown}"
