@@ -101,7 +101,8 @@ async def test_the_models_own_tokens_are_taken_and_no_others(host):
 async def test_odd_inputs(host):
     assert (await host.embed([])).vectors.shape == (0, tiny.WIDTH)
     assert (await host.embed(["", "\0"])).tokens == 3
-    for texts, message in (("text", "a list of"), ([[]], "is empty"), (["\ud800"], "Unicode")):
+    shapes = [(texts, "a list of") for texts in ("text", b"text", [b"text"], [None], [1], [[0.5]])]
+    for texts, message in (*shapes, ([[]], "is empty"), (["\ud800"], "Unicode")):
         with pytest.raises(InputError, match=message):
             await host.embed(texts)
 

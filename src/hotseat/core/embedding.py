@@ -1,10 +1,12 @@
 """The `EmbeddingModel` protocol, for a model that turns texts into vectors, and what it returns."""
 
+import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from hotseat.core.errors import UnsuitableModelError
+from hotseat.core.errors import InputError, UnsuitableModelError
 from hotseat.core.model import Model, ModelInfo
 
 if TYPE_CHECKING:
@@ -53,6 +55,18 @@ class EmbeddingModel(Protocol):
 
     async def count_text(self, text: str) -> int:
         """The number of tokens that a text takes of `max_tokens`."""
+
+
+def checked_inputs(texts: Sequence[EmbeddingInput]) -> list[EmbeddingInput]:
+    """A copy of the argument of `embed`, in plain lists, or an error if it has another shape."""
+    with suppress(TypeError):
+        inputs = [*texts]
+        if not isinstance(texts, str) and not any(isinstance(one, bytes) for one in inputs):
+            return [one if isinstance(one, str) else [*map(operator.index, one)] for one in inputs]
+    raise InputError(
+        "`embed` takes a list of texts, each a string or a list of token numbers: "
+        "for one text, write `embed([text])`"
+    )
 
 
 def as_embedding_model(model: Model | EmbeddingModel) -> EmbeddingModel:

@@ -23,8 +23,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from hotseat.core import background
-from hotseat.core.embedding import EmbeddingInfo, EmbeddingInput, Embeddings
-from hotseat.core.errors import ClosedError, InputError
+from hotseat.core.embedding import EmbeddingInfo, EmbeddingInput, Embeddings, checked_inputs
+from hotseat.core.errors import ClosedError
 from hotseat.core.events import Delta, ModelEvent
 from hotseat.core.home import Home
 from hotseat.core.model import EngineHealth, OnProgress, Request, Sampling, ignore_progress
@@ -148,9 +148,7 @@ class ModelHost:
 
     async def embed(self, texts: Sequence[EmbeddingInput]) -> Embeddings:
         """Turn texts into vectors. If one is too long, `TextTooLongError` says which."""
-        if isinstance(texts, str | bytes):
-            raise InputError("`embed` takes a list of texts: write `embed([text])`")
-        return await self._call(partial(self._backend.embed, list(texts)))
+        return await self._call(partial(self._backend.embed, checked_inputs(texts)))
 
     async def embedding_info(self) -> EmbeddingInfo:
         """The identity, dimensions and input limit of an embedding model. It loads the model."""
