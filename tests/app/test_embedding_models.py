@@ -36,6 +36,15 @@ async def test_the_doctor_checks_it_as_what_it_is(tmp_path, embedder, agents, st
     assert ours == {"e engine": "ok", "e memory": "ok", "e embeddings": status}
 
 
+async def test_a_chat_model_that_is_named_to_embed_stays_the_default_and_is_a_fault(
+    tmp_path, dense
+):
+    file = configured(tmp_path, "[agents.a]\nembedding_model = 'm'", m=dense)
+    config = Config.read(file)
+    faults = [one async for one in examine(config, file, ignore_progress) if one.status == "fault"]
+    assert (config.default_model, [one.subject for one in faults]) == ("m", ["m embeddings"])
+
+
 def test_a_server_with_no_chat_model_downloads_none(tmp_path, embedder, monkeypatch, hub):
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
     with serve_command("--config", configured(tmp_path, e=embedder)) as server:

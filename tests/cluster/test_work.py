@@ -243,6 +243,22 @@ async def test_the_commands_and_the_server_use_workers_with_real_engines(cluster
     await eventually(lambda: not kept.exists(), 60)
 
 
+async def test_the_server_and_a_worker_each_embed_for_themselves(cluster, embedder, dense):
+    Path("notes.txt").write_text("A zebra.")
+    cluster.configure(
+        "patience = 60",
+        f"""models = {{e = {{source = '{embedder}'}}, one = {{source = '{dense}'}}}}
+        agents.a = {{max_tokens = 1, knowledge = "notes.txt", embedding_model = "e"}}""",
+    )
+    with serve_command() as server:
+        reply = server.http.post("/v1/embeddings", json={"model": "e", "input": "a"})
+        assert len(reply.json()["data"][0]["embedding"]) == tiny.WIDTH
+    assert cluster.spawn("x", [*COMMAND, "worker"]).stdout.readline().endswith(" has e, one\n")
+    seen = await cluster.run("a", "zebra")
+    assert "embed" in [event.stage for event in seen if event.type == "index_progress"]
+    assert not [event.text for event in seen if "embed" in getattr(event, "text", "")]
+
+
 async def test_a_server_that_stops_leaves_the_clusters_runs_going(cluster):
     cluster.hire(x="one")
     with serve_command() as server:

@@ -16,7 +16,6 @@ from hotseat import (
     Tuner,
     UnsuitableModelError,
 )
-from hotseat.engine.launch import Launch, Offload, SlotConfig
 from tests.support import tiny
 from tests.support.resident import command, resident_engines, resident_models, residents
 from tests.support.talking import engines
@@ -149,12 +148,6 @@ async def test_a_reranker_or_a_bare_encoder_is_refused(tmp_path, pooling):
 async def test_a_setting_for_chat_is_refused(embedder, dense):
     with pytest.raises(InputError, match="is an embedding model: remove `draft`"):
         await ModelHost(embedder, draft=dense).open()
-
-
-def test_it_does_not_speculate_on_a_gpu(embedder):
-    slots = SlotConfig(4, None, 512, 0)
-    launch = Launch(embedder, 512, slots, offload=Offload(3), layers=2, embeds=True)
-    assert not launch.speculation_tokens
 
 
 async def test_it_outlives_a_crash_and_is_unloaded_when_idle(embedder):

@@ -199,9 +199,8 @@ class Config(Settings):
     models: dict[str, ModelEntry] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
-    _embedding_entries: frozenset[str] = PrivateAttr(
-        frozenset()
-    )  # by their files, when it was read
+    # Whether each local entry is an embedding model, by its file when this was read.
+    _embeds: dict[str, bool | None] = PrivateAttr(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -216,9 +215,7 @@ class Config(Settings):
         except (RecursionError, InputError) as error:
             raise InputError(f"{path}: {error}") from error
         library, entries = Library(Home.find()), config.local_models.items()
-        config._embedding_entries = frozenset(
-            name for name, entry in entries if library.embeds(entry.source, path.parent)
-        )
+        config._embeds = {name: library.embeds(one.source, path.parent) for name, one in entries}
         return config
 
     @classmethod
@@ -251,8 +248,9 @@ class Config(Settings):
         return self.model or next(chat, DEFAULT_SOURCE)
 
     def embeds(self, name: str) -> bool:
-        """Whether a model is known to be an embedding model, which takes no download."""
-        return name in self._embedding_entries or name in self.embedding_model_names
+        """Whether a model embeds, by its file or, until that is here, by the use made of it."""
+        known = self._embeds.get(name)
+        return name in self.embedding_model_names if known is None else known
 
     @property
     def embedding_model_names(self) -> list[str]:

@@ -112,6 +112,10 @@ async def _check_model(
             if model.dimensions:
                 yield _check_embedding(f"{label} embeddings", model, name, config)
                 return
+            if name in config.embedding_model_names:
+                fault = "it is a chat model, and cannot embed"
+                remedy = "set `embedding_model` to an embedding model, such as `minilm`"
+                yield Finding(f"{label} embeddings", "fault", fault, remedy)
             traits = await host._template_traits()
             yield _check_template(f"{label} template", model, _wants_native_calls(name, config))
             yield _check_reasoning(f"{label} reasoning", traits)

@@ -121,16 +121,16 @@ class Library:
         here = {(model.source.lower(), model.part) for model in self.pulled()}
         return isinstance(origin, HubSource) and (str(origin).lower(), part) not in here
 
-    def embeds(self, source: str, base: Path) -> bool:
-        """Whether a source is known to be an embedding model, without a download or an import.
+    def embeds(self, source: str, base: Path) -> bool | None:
+        """Whether a source is an embedding model, or None if only a download could tell.
 
         A path starts from `base`. The answer is remembered, since reading a large header would slow
         the start of every command.
         """
         with suppress(OSError, InputError):
             origin = parse_source(source, base)
-            if str(origin) in EMBEDDING_ALIASES.values():
-                return True
+            if str(origin) in ALIASES.values():
+                return str(origin) in EMBEDDING_ALIASES.values()
             if isinstance(origin, Path) and origin.is_dir():
                 return (origin / _POOLING_FILE).is_file()
             if isinstance(origin, OllamaSource):
@@ -145,7 +145,7 @@ class Library:
                         partial.write_text(str(embeds))
                     return embeds
                 return memo.read_bytes() == b"True"
-        return False
+        return None
 
     def pulled(self) -> list[PulledModel]:
         """The models that have been downloaded or imported, and are still there."""

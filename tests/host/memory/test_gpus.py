@@ -311,3 +311,14 @@ async def test_speculation_is_on_for_as_long_as_the_whole_model_is_on_the_gpu(gp
         assert host.loaded.speculation
         await ask(host, words(4500))
         assert (host.loaded.offloaded_layers < 8, host.loaded.speculation) == (True, False)
+
+
+async def test_an_embedding_model_goes_on_the_card_or_keeps_its_limit_without(gpus, embedder):
+    loads, vectors = [], []
+    for card in ("g:200", "g:1"):
+        gpus(card)
+        async with ModelHost(embedder) as host:
+            vectors += [*(await host.embed([words(511)])).vectors]
+            loads.append((host.loaded.offloaded_layers, host.context, host.loaded.speculation))
+    assert loads == [(2, 512, False), (0, 512, False)]
+    assert vectors[0] @ vectors[1] == pytest.approx(1, abs=1e-3)
