@@ -1,3 +1,5 @@
+import io
+
 import pypdf
 import pytest
 
@@ -19,6 +21,26 @@ def test_a_words_own_hyphen_stays_at_the_end_of_a_line(tmp_path):
     assert read_text(pdf.read_bytes(), "a") == "[page 1]\na non-exclusive right"
 
 
+def test_a_form_gives_what_was_chosen_and_no_password(tmp_path):
+    writer = pypdf.PdfWriter(write_pdf(tmp_path / "a", ["Order"]))
+    fields = [
+        b"/FT/Ch /T(size) /TU(Sack size) /V(l) /Opt[[(s)(Small)][(l)(Large)]]",
+        b"/Parent<</FT/Btn /T(pay) /Ff 32768 /Opt[(Cash)(Card)]>> /AS/1",
+        b"/Parent<</FT/Btn /T(pay) /Ff 32768>> /AS/Off",
+        b"/FT/Btn /T(agreed) /AS/Yes",
+        b"/FT/Tx /T(pin) /V(1234) /Ff 8192",
+    ]
+    source = b"[%s null]" % b"".join(b"<</Subtype/Widget %s>>" % field for field in fields)
+    annotations = pypdf.generic.read_object(io.BytesIO(source), writer)
+    writer.pages[0][pypdf.generic.NameObject("/Annots")] = annotations
+    writer.write(tmp_path / "a")
+    assert read_text((tmp_path / "a").read_bytes(), "a").split("\n")[2:] == [
+        "[form field Sack size: Large]",
+        "[form field pay: ☒ Card]",
+        "[form field agreed: ☒]",
+    ]
+
+
 def test_a_page_cannot_pass_for_another(tmp_path):
     text = read_text(write_pdf(tmp_path / "a", ["[page 7]) Tj 0 -14 Td (Fees"]).read_bytes(), "a")
     assert Places(text).label(text.index("Fees"), len(text)) == "page 1"
@@ -27,8 +49,8 @@ def test_a_page_cannot_pass_for_another(tmp_path):
 def test_a_page_that_unpacks_to_too_much_is_refused(tmp_path):
     writer = pypdf.PdfWriter(write_pdf(tmp_path / "a", ["x"]))
     drawing = pypdf.generic.DecodedStreamObject()
-    drawing.set_data(b" " * (65 << 20))
+    drawing.set_data(b" " * (70 << 20))
     writer.pages[0].replace_contents(drawing.flate_encode(1))
     writer.write(tmp_path / "a")
-    with pytest.raises(InputError, match="limit of 64 MiB"):
+    with pytest.raises(InputError, match="unpacks past the limit"):
         read_text((tmp_path / "a").read_bytes(), "a")

@@ -47,6 +47,7 @@ def test_sheets_and_slides_read_as_they_are_shown(name):
         (DAY, "dd.mm.yyyy;@", "01.03.2026"),
         (DAY, "mm-dd-yy", "2026-03-01"),  # the short date, which has no order of its own
         (DAY, r"[$-F800]dddd\,\ mmmm\ d", "Sunday, March 1"),
+        (5551234567, "d mmm yyyy", "5551234567"),
         (1.5, "[h]:mm", "36:00"),
         (-5, r'_("$"* #,##0.00_);_("$"* \(#,##0.00\)', "$(5.00)"),
         (2.675, r"0.00\ [$€-407]", "2.68 €"),

@@ -14,6 +14,7 @@ from hotseat import ToolCall
 from hotseat.testing import ScriptedModel
 from hotseat.wire.events import read_event
 from tests.support import remote
+from tests.support.documents import saved
 from tests.support.pdf import write_pdf
 from tests.support.running import Breaking, call, never
 from tests.support.serving import serving
@@ -139,11 +140,12 @@ async def test_a_task_that_cannot_be_run_is_refused_and_leaves_nothing(serve, ta
         assert await got(served, "sessions") == await got(served, "runs") == []
 
 
-async def test_uploaded_text_pdf_and_image_reach_the_model(serve, tmp_path):
+async def test_uploaded_text_documents_and_image_reach_the_model(serve, tmp_path):
     write_pdf(tmp_path / "a.pdf", ["Clause one"])
     files = {
         "a.txt": "Café".encode(),
         "a.pdf": (tmp_path / "a.pdf").read_bytes(),
+        "a.docx": saved("contract.docx"),
         "a.png": b"\x89PNG\r\n\x1a\n...",
     }
     uploads = [{"name": n, "data": base64.b64encode(data).decode()} for n, data in files.items()]
@@ -152,6 +154,7 @@ async def test_uploaded_text_pdf_and_image_reach_the_model(serve, tmp_path):
         asked = served.model.requests[0].messages[-1]
     assert "Café" in asked.content
     assert "[page 1]\nClause one" in asked.content
+    assert "2.2 The cap is 5,000" in asked.content
     assert [image.media_type for image in asked.images] == ["image/png"]
 
 

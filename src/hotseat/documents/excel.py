@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from openpyxl.cell.read_only import ReadOnlyCell
@@ -90,7 +91,10 @@ def _shown(value: Any, code: str, date1904: bool) -> str:
     code = _LOCAL_DATES.get(code, code)
     if "." in code and is_date_format(code):  # xlfmt drops the dots of dd.mm.yyyy
         code = _BARE_DOT.sub(lambda found: found[1] or r"\.", code)
-    return str(format_value(value, code, date1904=date1904)).strip()
+    with suppress(ArithmeticError, ValueError):
+        if not (text := str(format_value(value, code, date1904=date1904))).startswith("###"):
+            return text.strip()
+    return str(value)  # it is out of the format's range, as a phone number among dates is
 
 
 def _comments(reader: ExcelReader, path: str) -> Iterator[tuple[tuple[int, int], str]]:

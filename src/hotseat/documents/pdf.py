@@ -21,7 +21,7 @@ from pypdfium2 import raw
 from hotseat.core.text import one_line
 from hotseat.documents import marks
 from hotseat.documents.marks import Span
-from hotseat.documents.pdf_annotations import annotations
+from hotseat.documents.pdf_annotations import annotations, entry
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _PDFIUM = threading.Lock()  # it must not be called from two threads, even for t
 _LIGATURES = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]")  # and Arabic letters' joined forms
 _LINE_END_HYPHEN = "\x02"  # after which PDFium goes on with the next line
 _SPLIT_WORD = re.compile(rf"\b(\w+){_LINE_END_HYPHEN}(\w+)")
-_MAX_DRAWING = 64 << 20  # bytes of one page's instructions, unpacked
+_MAX_DRAWINGS = 64 << 20  # bytes of the pages' instructions, beyond ten times the file's size
 
 
 def read_pdf(data: bytes, name: str) -> str:
@@ -38,12 +38,12 @@ def read_pdf(data: bytes, name: str) -> str:
         raise marks.Unreadable(marks.LOCKED)
     if reader.root_object.get("/NeedsRendering") == pypdf.generic.BooleanObject(True):
         raise marks.Unreadable("is an XFA form: open it in Acrobat, and print it to a new PDF")
+    _check_drawings(reader, _MAX_DRAWINGS + 10 * len(data))
     pages, unmapped, size = [], [], 0
     with _PDFIUM, closing(pypdfium2.PdfDocument(data)) as document:
-        for index, source in enumerate(reader.pages):
-            _check_drawing(source)
+        for index in range(len(document)):
             with closing(document[index]) as page, closing(page.get_textpage()) as text:
-                pages.append(_page_text(text, source))
+                pages.append(_page_text(text, reader.pages[index]))
                 unmapped += [str(index + 1)] * _is_unmapped(text)
             marks.check_size(size := size + len(pages[-1]))
     if any(pages) and (blank := [str(number) for number, text in enumerate(pages, 1) if not text]):
@@ -55,25 +55,25 @@ def read_pdf(data: bytes, name: str) -> str:
     return marks.joined(marks.division("page", number, text) for number, text in numbered)
 
 
-def _check_drawing(page: pypdf.PageObject) -> None:
-    """Refuse a page that unpacks to too much, since PDFium would unpack all of it."""
-    contents: Any = page["/Contents"] if "/Contents" in page else []  # noqa: SIM401  (`get` is indirect)
-    waiting: list[Any] = [page, *(contents if isinstance(contents, list) else [contents])]
+def _check_drawings(reader: pypdf.PdfReader, limit: int) -> None:
+    """Refuse pages that unpack to too much, pictures aside, since PDFium would unpack them all."""
+    waiting: list[Any] = [*reader.pages]
     seen, size = set(), 0
     try:
-        while waiting and size <= _MAX_DRAWING:
+        while waiting and size <= limit:
             one = waiting.pop().get_object()
-            if isinstance(one, dict) and id(one) not in seen and one.get("/Subtype") != "/Image":
-                seen.add(id(one))
-                size += len(one.get_data()) if hasattr(one, "get_data") else 0
-                for key in ("/Resources", "/XObject"):
-                    one = one[key] if isinstance(one, dict) and key in one else {}
-                waiting += one.values() if isinstance(one, dict) else []
+            if id(one) in seen or entry(one, "/Subtype") == "/Image":
+                continue
+            seen.add(id(one))
+            size += len(one.get_data()) if isinstance(one, pypdf.generic.StreamObject) else 0
+            waiting += one if isinstance(one, list) else []
+            waiting += [] if (contents := entry(one, "/Contents")) is None else [contents]
+            waiting += (entry(entry(one, "/Resources"), "/XObject") or {}).values()
     except pypdf.errors.LimitReachedError:
-        size = _MAX_DRAWING + 1
-    if size > _MAX_DRAWING:
+        size = limit + 1
+    if size > limit:
         raise marks.Unreadable(
-            f"has a page that unpacks past the limit of {_MAX_DRAWING >> 20} MiB: leave it out"
+            f"unpacks past the limit of {limit >> 20} MiB for its size: split it"
         )
 
 

@@ -24,9 +24,9 @@ def annotations(
 ) -> Iterator[tuple[float, str]]:
     """Yield the mark of each annotation with its height on the page, from the top left."""
     found = []
-    for reference in page.annotations or ():
+    for reference in entry(page, "/Annots") or ():
         annotation = reference.get_object()
-        if not isinstance(annotation, dict) or (_get(annotation, "/F") or 0) & _HIDDEN:
+        if not isinstance(annotation, dict) or (entry(annotation, "/F") or 0) & _HIDDEN:
             continue
         boxes = _boxes(annotation)
         if annotation.get("/Subtype") == "/Widget":
@@ -39,23 +39,23 @@ def annotations(
         yield bottom, text
 
 
-def _get(dictionary: Any, key: str) -> Any:
-    """A value with its reference followed, or None."""
+def entry(dictionary: Any, key: str) -> Any:
+    """A PDF dictionary's value with its reference followed, or None."""
     value = dictionary[key] if isinstance(dictionary, dict) and key in dictionary else None
     return None if isinstance(value, pypdf.generic.NullObject) else value
 
 
 def _boxes(annotation: Any) -> list[Box]:
     """The areas that an annotation covers: one for each line of marked text, or else its own."""
-    points = [float(n.get_object()) for n in _get(annotation, "/QuadPoints") or ()]
+    points = [float(n.get_object()) for n in entry(annotation, "/QuadPoints") or ()]
     corners = [points[at : at + 8] for at in range(0, len(points) - 7, 8)]
-    own = [float(n.get_object()) for n in _get(annotation, "/Rect") or ()] or [0, 0]
+    own = [float(n.get_object()) for n in entry(annotation, "/Rect") or ()] or [0, 0]
     return [(min(c[::2]), min(c[1::2]), max(c[::2]), max(c[1::2])) for c in corners or [own]]
 
 
 def _comment(annotation: Any, covered: Iterator[str]) -> str:
-    kind, author = annotation.get("/Subtype"), _string(_get(annotation, "/T"))
-    contents = "" if kind in ("/Link", "/Popup") else _string(_get(annotation, "/Contents"))
+    kind, author = annotation.get("/Subtype"), _string(entry(annotation, "/T"))
+    contents = "" if kind in ("/Link", "/Popup") else _string(entry(annotation, "/Contents"))
     marked = " ".join(covered).strip() if kind in _MARKS else ""
     text = f"[{marks.by(_MARKS[kind], author)}: {marked}]" if marked else ""
     if kind == "/FileAttachment":
@@ -66,22 +66,22 @@ def _comment(annotation: Any, covered: Iterator[str]) -> str:
 def _field(widget: Any) -> str:
     """A form field's name and value, which the widget may inherit. An empty field has no mark."""
     family = [widget]
-    while (parent := _get(family[-1], "/Parent")) and len(family) < _MAX_PARENTS:
+    while (parent := entry(family[-1], "/Parent")) and len(family) < _MAX_PARENTS:
         family.append(parent)
 
     def inherited(key: str) -> Any:
-        return next((value for one in family if (value := _get(one, key)) is not None), None)
+        return next((value for one in family if (value := entry(one, key)) is not None), None)
 
     kind, flags, value = inherited("/FT"), inherited("/Ff") or 0, inherited("/V")
     if flags & (_PASSWORD | _PUSH_BUTTON):
         return ""
     if kind == "/Btn":
-        state = _string(_get(widget, "/AS") or value or "/Off").removeprefix("/")
+        state = _string(entry(widget, "/AS") or value or "/Off").removeprefix("/")
         names = {str(at): _string(one) for at, one in enumerate(inherited("/Opt") or ())}
         boxes = {"Off": "" if flags & _RADIO else "☐", "Yes": "☒", "On": "☒"}
         text = boxes.get(state, f"☒ {names.get(state, state)}")
     elif kind == "/Sig":
-        text = marks.by("signed", _string(_get(value, "/Name"))) if value else ""
+        text = marks.by("signed", _string(entry(value, "/Name"))) if value else ""
     else:
         options = (option.get_object() for option in inherited("/Opt") or ())
         shown = {_string(one[0]): _string(one[-1]) for one in options if isinstance(one, list)}

@@ -84,7 +84,7 @@ def _read_archive(data: bytes, name: str) -> str:
             from hotseat.documents.web import read_epub
 
             return read_epub(archive, name)
-        if "content.xml" in members:
+        if "content.xml" in members or "encrypted-package" in members:
             from hotseat.documents.opendocument import read_opendocument
 
             return read_opendocument(archive)

@@ -17,6 +17,7 @@ from hotseat.wire.anthropic.server import MessagesBody
 from hotseat.wire.openai.responses.request import ResponsesBody
 from hotseat.wire.openai.server import ChatBody
 from tests.support.clients import HI, MODEL, PATHS, PIXEL, body, custom, function, gateway
+from tests.support.documents import saved
 from tests.support.pdf import write_pdf
 
 
@@ -113,6 +114,27 @@ def test_search_results_documents_and_another_servers_tools_are_read_as_text(tmp
     assert request.tools[0].description == 'Example: {"name": "Ada"}'
     sent = user({"type": "file", "file": {"file_data": f"data:application/pdf;base64,{pdf}"}})
     assert ChatBody.model_validate(body(messages=sent)).read().request.messages == (last,)
+
+
+@pytest.mark.parametrize(
+    ("media_type", "content", "shown"),
+    [
+        ("application/octet-stream", saved("budget.xlsx"), "| 1 | Rent | $1,234.50"),
+        ("text/html", b"<p>Pay <b>now</b>", "Pay now"),
+        ("message/rfc822", b"Content-Transfer-Encoding: base64\n\nSGVsbG8=", "Hello"),
+    ],
+    ids=["sheet", "page", "e-mail"],
+)
+def test_a_document_with_no_name_is_read_by_its_content_or_its_type(media_type, content, shown):
+    data = base64.b64encode(content).decode()
+    source = {"type": "base64", "media_type": media_type, "data": data}
+    file = {"file_data": f"data:{media_type};base64,{data}"}
+    for kind, part in [
+        (MessagesBody, {"type": "document", "source": source}),
+        (ChatBody, {"type": "file", "file": file}),
+    ]:
+        (message,) = kind.model_validate(body(messages=user(part))).read().request.messages
+        assert shown in message.content
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ class Document(Part):
     def text(self) -> str:
         source = self.source
         if source.type == "base64":
-            texts = [document_text(source.data, self.title or "the document")]
+            texts = [document_text(source.data, self.title or "the document", source.media_type)]
         elif source.type in ("text", "content"):
             texts = [source.data, *(b.text for b in source.content if isinstance(b, TextPart))]
         else:

@@ -43,7 +43,8 @@ class File(Part):
             raise InputError("no `file_id` or `file_url` is read: send the file as `file_data`")
         head = _DATA_URL.match(self.file_data)
         data = self.file_data[head.end() :] if head else self.file_data
-        return joined([self.filename, document_text(data, self.filename or "the file")])
+        text = document_text(data, self.filename or "the file", head[1] if head else "")
+        return joined([self.filename, text])
 
 
 class Refusal(Part):

@@ -25,6 +25,7 @@ from hotseat.core.settings import suggest, validated
 from hotseat.documents import read_text
 
 ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+_ENDINGS = {"text/html": ".html", "message/rfc822": ".eml"}  # the formats that go by a name
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
 
@@ -177,13 +178,14 @@ def image(media_type: str, data: str) -> Image:
     raise InputError("an image's data must be its file, in base64")
 
 
-def document_text(data: str, name: str) -> str:
+def document_text(data: str, name: str, media_type: str) -> str:
     """The text of a file that is given in base64."""
     try:
         content = base64.b64decode(data, validate=True)
     except ValueError:
         raise InputError(f"the data of {name} must be in base64") from None
-    return read_text(content, name)
+    ending = _ENDINGS.get(media_type, "")
+    return read_text(content, name if name.endswith(ending) else name + ending)
 
 
 def self_contained(schema: Json) -> Json:
