@@ -81,6 +81,7 @@ from .core.model import Model as Model
 from .core.model import Request as Request
 from .core.model import Sampling as Sampling
 from .core.model import ToolSpec as ToolSpec
+from .core.quotation import Quotation as Quotation
 from .core.tenant import tenant as tenant
 from .evaluation.cases import Case as Case
 from .evaluation.grading import Mismatch as Mismatch

@@ -461,3 +461,19 @@ async def test_what_a_stop_cuts_short_is_resumed_only_if_it_was_detached(serve):
             await asyncio.sleep(0.01)
         statuses = [(await got(served, f"sessions/{name}"))["status"] for name in names]
     assert statuses == ["completed", "completed", "aborted", "aborted"]
+
+
+async def test_checked_quotations_are_in_the_events_the_session_and_its_transcript(tmp_path):
+    config, real = 'model = "m"\n[agents.a]\nquotations = true', "The rent is 640 euros"
+    said = f'"{real}" and "The rent never goes up"'
+    async with serving(tmp_path, config, models={"m": ScriptedModel(*[said] * 3)}) as served:
+        files = [{"name": "lease.txt", "text": real}]
+        [*_, end] = await served.run(session_id="s", agent="a", prompt="Rent?", attachments=files)
+        assert [(one.found, one.place) for one in read_event(end).quotations] == [
+            (True, "line 1"),
+            (False, ""),
+        ]
+        assert (await got(served, "sessions/s"))["quotations"] == end["quotations"]
+        [*_, reply, sources, _] = await got(served, "sessions/s/transcript")
+        assert reply["message"]["content"] == end["output"]
+        assert sources["quotations"] == end["quotations"]

@@ -24,6 +24,11 @@ tools = ["tools.py:put", "tools.py:echo"]
 approve = ["put"]
 [agents.ann]
 [agents.bob]
+[agents.cite]
+quotations = true
+[teams.readers]
+agents = ["ann", "bob"]
+quotations = true
 [teams.duel]
 mode = "debate"
 agents = ["ann", "bob"]
@@ -355,3 +360,28 @@ async def test_a_ralph_runs_report_and_diff_are_shown_and_its_changes_undone(con
         await press(page, "Redo")
         await expect(page.locator("dialog .patch .added")).to_have_text("+2 passed")
         assert file.read_text() == "mine"
+
+
+@pytest.mark.parametrize(("who", "answers"), [("cite", 1), ("readers", 2)])
+async def test_a_checked_quotation_opens_its_passage_live_and_after_a_reload(console, who, answers):
+    real, false = "the rent is <b>640</b> euros a month", "The deposit is paid back in full"
+    reply = f'It is dear: "{real}". But "{false}" [✓ notes.txt, line 9]'
+    async with console(*[reply] * 3 * answers) as page:
+        await send(page, who, "Costs?", file=f"Clause 3\nFrom May {real}, in advance.")
+        for _ in ("live", "stored"):
+            rows = page.locator(".source .status")
+            await expect(rows).to_have_text(
+                ["notes.txt, line 2", "Not found in the sources"] * answers
+            )
+            await expect(page.locator(".passage").first).to_be_hidden()
+            await rows.first.click()
+            await expect(page.locator(".passage mark").first).to_be_visible()
+            await expect(page.locator(".passage mark")).to_have_text([real] * answers)
+            await expect(page.locator(".passage").first).to_contain_text("Clause 3 From May the")
+            await expect(page.locator(".prose").last).to_contain_text(
+                "[✗ not found in the sources]"
+            )
+            await expect(page.locator(".prose:visible", has_text="dear")).to_have_count(answers)
+            await expect(page.locator(".prose", has_text="line 9")).to_have_count(0)
+            await expect(page.get_by_role("button", name="Send")).to_be_visible()
+            await page.reload()

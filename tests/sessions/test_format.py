@@ -63,7 +63,9 @@ LEFT_OUT = {
     "Usage": {"input_tokens": 0, "cached_tokens": 0, "output_tokens": 0, "evaluated_tokens": 0},
 }
 ADDED_IN_FORMAT_2 = {
-    "Answer": {"calls": []},
+    "Answer": {"calls": [], "quotations": []},
+    "Quotation": {"found": False, "file": "", "place": "", "passage": []},
+    "RetryPrompt": {"grammar": "", "schema": None},
     "UserInput": {"closes": None, "calls": [], "has_deps": False},
     "SessionCopied": {"stored": False},
     "RunEnded": {"keeps_input": False},

@@ -32,7 +32,7 @@ from hotseat.knowledge.library import Library, checked_embedding_model
 from hotseat.knowledge.notes import memory_tools
 from hotseat.knowledge.sources import Source
 from hotseat.knowledge.tools import knowledge_tool
-from hotseat.prompt.layout import calls_already_made, first_sentence, with_schema
+from hotseat.prompt.layout import calls_already_made, first_sentence, with_quotations, with_schema
 from hotseat.prompt.skills import Skill, find_skills, list_skills
 from hotseat.prompt.templates import render_templates
 from hotseat.resilience.context_budget import check_size
@@ -153,6 +153,8 @@ class Agent(TypedRunnable[OutputT, DepsT]):
         router = router_for(models, own)
         role = _role(name, own)
         text = "\n\n".join(filter(None, (role, *_initial_skills(skills, own.active_skills))))
+        if own.quotations and not self._output_schema:
+            text = with_quotations(text)
         workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
         embedding_model = checked_embedding_model(embedding_model)
         searches = _search_tools(own, workspace, embedding_model)
@@ -210,6 +212,10 @@ class Agent(TypedRunnable[OutputT, DepsT]):
     @property
     def _structured(self) -> bool:
         return self._output_schema is not None
+
+    @property
+    def _quotes(self) -> bool:
+        return self._spec.settings.quotations or super()._quotes
 
     def _children(self) -> Sequence[Runnable]:
         return self._sub_agents

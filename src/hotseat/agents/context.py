@@ -94,6 +94,7 @@ class RunConstraints:
     advertised: tuple[Toolset, ...] = ()  # teammates' tools, which the prompt lists too
     quiet: bool = False  # whether the answer goes only to the team's mode, and is not shown
     decides: bool = False  # whether the answer is a decision that the mode has asked for
+    quotations: bool = False  # whether answers must quote their sources
     concurrent: bool = False  # whether teammates answer at the same time
     prompt: str = ""  # the user's own words, which a member's input adds to
     libraries: tuple[Library, ...] = ()  # the teams' `knowledge`
@@ -104,7 +105,7 @@ class RunConstraints:
 
     def for_sub_agent(self) -> Self:
         """A sub-agent's constraints. It has a prompt of its own, but is no way round a limit."""
-        own = replace(self, prompt="", libraries=(), passages=())
+        own = replace(self, prompt="", libraries=(), passages=(), quotations=False)
         return replace(
             own, system_prompt="", advertised=(), quiet=False, decides=False, concurrent=False
         )
@@ -117,6 +118,7 @@ class RunTree:
     sink: Callable[[Event], None]
     dry_run: DryRun | None = None
     detached: bool = False
+    has_quotations: bool = False  # if so, no model in it may write the mark of a checked one
     aborted: asyncio.Event = field(default_factory=asyncio.Event)
     mcp_tools: McpTools = field(default_factory=dict)
     # By model, so that members reach it in their order, however long each takes to count tokens.
@@ -242,6 +244,11 @@ class RunContext:
     def validators(self, agent: AgentSpec) -> tuple[Validator, ...]:
         """Those that an agent's answer must pass. A decision for a team's mode has none."""
         return () if self.constraints.decides else agent.validators
+
+    def must_quote(self, agent: AgentSpec) -> bool:
+        """Whether an agent's answer needs quotations. A decision for a team's mode does not."""
+        wanted = agent.settings.quotations or self.constraints.quotations
+        return wanted and not self.constraints.decides
 
     def tool_context(self, agent: AgentSpec, kind: type[Context]) -> Context:
         """The context for an agent's own functions, outside any tool call."""
@@ -402,6 +409,7 @@ class RunContext:
                 public_name(outcome.error) if outcome.error else None,
                 outcome.goal_met,
                 outcome.score,
+                outcome.quotations or None,
             )
         )
         return result

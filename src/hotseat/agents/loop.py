@@ -5,6 +5,7 @@ running it.
 """
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 from hotseat.agents.compaction import Compactor, LimitReached
@@ -19,7 +20,7 @@ from hotseat.agents.validators import ValidatorContext, validate
 from hotseat.core.errors import ContextOverflowError, HotseatError, OutputError
 from hotseat.core.events import FinishReason, ReplyRepaired, TextDelta, ToolRequested
 from hotseat.core.model import ModelInfo, ToolChoice
-from hotseat.sessions.entries import RetryPrompt
+from hotseat.sessions.entries import QuotationsChecked, RetryPrompt
 from hotseat.sessions.session import Session
 from hotseat.sessions.turn_state import TurnState
 
@@ -79,6 +80,8 @@ async def _ask_model(
     try:
         async with run_context.tree.model_locks[id(agent.model)]:
             request, manifest = await compactor.next_request(_tool_choice(turn, agent))
+        if isinstance(retry := turn.last, RetryPrompt):
+            request = replace(request, schema=retry.schema or request.schema, grammar=retry.grammar)
         if run_context.dry_run:
             return record_preview(builder, request, manifest, run_context)
         reply = await call_model(builder, request, manifest, run_context)
@@ -104,12 +107,19 @@ async def _check_reply(
     """Decide what follows from the last reply. An answer must pass its schema and validators."""
     turn, output_schema = run_context.conversation.turn_state, builder.output_schema
     validators = run_context.validators(builder.agent)
-    if not (output_schema or validators):
+    if not (output_schema or validators or run_context.tree.has_quotations):
         return check_reply(turn, None)
     # Checking a schema may take a second, which would block the event loop.
     answer = await asyncio.to_thread(check_reply, turn, output_schema)
     if not isinstance(answer, Outcome) or answer.error:
         return answer
+    if run_context.tree.has_quotations or (output_schema and output_schema.has_quotations):
+        from hotseat.agents.quoting import check_quotations  # slow to import
+
+        may_retry = turn.retries < MAX_RETRIES and not _check_limits(builder.agent, run_context)
+        answer = await check_quotations(answer, builder, run_context, may_retry=may_retry)
+        if not isinstance(answer, Outcome) or answer.error:
+            return answer
     context = run_context.tool_context(builder.agent, ValidatorContext)
     context.last_attempt = turn.retries >= MAX_RETRIES
     try:
@@ -117,6 +127,9 @@ async def _check_reply(
     except OutputError as error:
         fault = f"was not accepted: {str(error).removesuffix('.')}"
         return send_back(turn, fault, "Give the whole answer again.", final=False)
+    checked = QuotationsChecked(answer.text, answer.quotations)
+    if answer.quotations and checked != turn.checked:  # or else an ended turn is being resumed
+        await run_context.commit(checked)
     if not run_context.constraints.quiet:  # so far it has streamed only as a draft
         run_context.emit(TextDelta(answer.text))
     return answer

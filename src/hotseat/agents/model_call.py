@@ -25,6 +25,7 @@ from hotseat.core.events import (
 )
 from hotseat.core.messages import Message, ToolCall, new_call_id
 from hotseat.core.model import ModelInfo, Request
+from hotseat.quotations.marks import without_marks
 from hotseat.sessions.entries import FallbackUsed, ModelReply, PartialReply, TokensSpent
 from hotseat.sessions.log import SessionLog
 from hotseat.wire.json import dumps
@@ -44,7 +45,8 @@ async def call_model(
     reply.
     """
     parts: list[str] = []
-    is_draft = request.schema is not None or run_context.validators(builder.agent)
+    has_quotations = run_context.tree.has_quotations
+    is_draft = request.schema is not None or has_quotations or run_context.validators(builder.agent)
 
     def forward(event: ModelEvent) -> None:
         if isinstance(event, TextDelta):
@@ -62,9 +64,11 @@ async def call_model(
         finished = await _stream(builder, request, manifest, run_context, forward)
     except BaseException:
         if (text := "".join(parts)).strip():
-            run_context.append(PartialReply(text))
+            run_context.append(PartialReply(without_marks(text) if has_quotations else text))
         raise
     message = _with_unique_ids(finished.message, run_context.session._log)
+    if has_quotations:
+        message = replace(message, content=without_marks(message.content))
     if unreported := _unreported_tokens(finished, manifest):
         run_context.append(TokensSpent(unreported))
     model = builder.agent.router.destination().name

@@ -1,12 +1,15 @@
 """`OutputSchema`: what a structured answer must fit."""
 
+import json
 import logging
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Json
+from hotseat.core.quotation import QUOTATION_FORMAT
 from hotseat.tools.schemas import check_schema, describe_errors, schema_faults, validation_error
 from hotseat.wire.json import loads
 
@@ -38,6 +41,11 @@ class OutputSchema:
         output_schema = cls({})
         output_schema.schema = schema
         return output_schema
+
+    @cached_property
+    def has_quotations(self) -> bool:
+        """Whether it has a field for a quotation."""
+        return json.dumps({"format": QUOTATION_FORMAT})[1:-1] in json.dumps(self.schema)
 
     def read(self, text: str) -> Any:
         """Parse and validate an answer. A `ValueError` says what the model must do better."""

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from hotseat.core.errors import StoppedError
 from hotseat.core.events import FinishReason, ModelFinished, Usage
+from hotseat.core.quotation import Quotation
 from hotseat.sessions.approvals import PendingCall
 from hotseat.sessions.codec import Record
 from hotseat.sessions.entries import (
@@ -39,6 +40,7 @@ class Outcome:
     value: tuple[Any] | None = None
     goal_met: bool | None = None
     score: float | None = None
+    quotations: tuple[Quotation, ...] = ()
 
     @classmethod
     def stopped(cls, reason: FinishReason, why: str) -> "Outcome":
@@ -88,6 +90,11 @@ class Result(Generic[OutputT]):
         if self.finish_reason is FinishReason.ABORTED:
             raise StoppedError("the run was aborted before it had an answer")
         return cast(OutputT, self._outcome.value[0] if self._outcome.value else self.text)
+
+    @property
+    def quotations(self) -> tuple[Quotation, ...]:
+        """The quotations in the answer, each with where it was found."""
+        return self._outcome.quotations
 
     @property
     def rounds(self) -> int:

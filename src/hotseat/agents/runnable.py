@@ -309,6 +309,10 @@ class Runnable(ABC):
     async def _start(self, run_context: RunContext) -> Outcome:
         """Check the `deps` and the sandbox and start the MCP servers of every agent inside, and
         then do the work."""
+        asked = run_context.output_schema
+        run_context.tree.has_quotations |= bool(asked and asked.has_quotations) or any(
+            one._quotes for one in self._with_descendants()
+        )
         for agent in self._agents():
             if run_context.deps is None:
                 agent.check_runs_without_deps()
@@ -319,6 +323,11 @@ class Runnable(ABC):
     @abstractmethod
     def _structured(self) -> bool:
         """Whether its output is a value even when a run asks for none."""
+
+    @property
+    def _quotes(self) -> bool:
+        """Whether it has its own answers' quotations checked."""
+        return bool(self._output_schema and self._output_schema.has_quotations)
 
     def _children(self) -> Sequence["Runnable"]:
         """Its direct members or sub-agents."""

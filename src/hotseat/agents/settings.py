@@ -28,6 +28,7 @@ class AgentSettings(ResilienceSettings, Sampling):
     skill_budget: float = Field(default=1 / 8, ge=0, le=1 / 2)
     knowledge: Paths = ()
     memory: Path | None = None
+    quotations: bool = False
     world_state: bool | None = None
     compaction: Annotated[Strategy, _ANY_SPELLING, ANY_CASE] = "auto"
     max_context: int | None = Field(default=None, ge=1)

@@ -152,6 +152,8 @@ class ClusterRuns:
             m.content for m in session.messages[-1:] if answered and m.role == "assistant"
         )
         envelope: dict[str, Any] = {"seq": seq, "run_id": turn.id, "agent": turn.agent}
+        if answered and (checked := session._conversation.turn_state.checked):
+            output, envelope["quotations"] = checked.text, checked.quotations
         return RunFinished(reason, output, turn.session_id, usage, turn.error, turn.id, **envelope)
 
 

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, ClassVar, Literal, TypeGuard
 
 from hotseat.core.messages import Json, Message
+from hotseat.core.quotation import Quotation
 
 
 class FinishReason(StrEnum):
@@ -380,6 +381,7 @@ class AnswerGiven(_MemberFields):
     type = "answer_given"
     text: str
     metadata: Json
+    quotations: tuple[Quotation, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -427,7 +429,8 @@ class RunWarned(_Envelope):
 @dataclass(frozen=True)
 class RunFinished(_Envelope):
     """The last event of every run. `usage` includes that of the runs inside it. `error_type`
-    names the error's class. `goal_met` and `score` are a team's, if its mode has them."""
+    names the error's class. `goal_met` and `score` are a team's, if its mode has them.
+    `quotations` are those in the output, if they were checked."""
 
     type = "run_finished"
     finish_reason: FinishReason
@@ -439,6 +442,7 @@ class RunFinished(_Envelope):
     error_type: str | None = None
     goal_met: bool | None = None
     score: float | None = None
+    quotations: tuple[Quotation, ...] | None = None
 
 
 Delta = TextDelta | ReasoningDelta | ToolDelta

@@ -18,16 +18,26 @@ from hotseat.core.events import (
     ToolRequested,
 )
 from hotseat.core.messages import ToolCall
+from hotseat.core.quotation import Quotation
 from hotseat.core.text import abridged
 from hotseat.evaluation.cases import Case
-from hotseat.evaluation.grading import Mismatch, describe_call, grade_answer, grade_calls
+from hotseat.evaluation.grading import (
+    Mismatch,
+    describe_call,
+    grade_answer,
+    grade_calls,
+    grade_quotations,
+)
 from hotseat.evaluation.results import CaseResult
+from hotseat.quotations.check import check_text
+from hotseat.quotations.sources import log_entries, sources_in
 from hotseat.sessions.checkpoint_files import erase_checkpoints
 from hotseat.sessions.session import Session
 from hotseat.teams.checks import workspace_for_checks
 from hotseat.tools.builtin.shell import in_shell
 from hotseat.tools.toolbox import RESERVED
 from hotseat.tools.workspace import Workspace
+from hotseat.wire.json import is_json
 
 _MAX_OUTPUT = 2000  # characters of a failing check's output
 _ANSWERED = (FinishReason.COMPLETED, FinishReason.LENGTH)
@@ -72,6 +82,9 @@ async def run_case(
         raise outage
     calls = [*trace.calls.values()] if case.calls is None else trace.held_calls(result)
     mismatches = [*_grade(case, result, calls, trace.refusal)]
+    quotations = result.quotations or await asyncio.to_thread(_unchecked_quotations, result)
+    if case.quotations and _ended_well(case, result):
+        mismatches += grade_quotations(quotations, result.text)
     if case.check and _ended_well(case, result):
         mismatches += await _run_check(case.check, result.text, workspace)
     return CaseResult(
@@ -84,6 +97,15 @@ async def run_case(
         result.finish_reason,
         result.usage,
         seconds,
+        quotations,
+    )
+
+
+def _unchecked_quotations(result: Result) -> tuple[Quotation, ...]:
+    """Look up what a text answer has in quotes, where the run did not and there are sources."""
+    sources = sources_in(log_entries(result.session._log))
+    return (
+        check_text(result.text, sources).quotations if sources and not is_json(result.text) else ()
     )
 
 

@@ -86,6 +86,7 @@ class Case(Settings):
     order, and are never run: each has a `name`, and `arguments` or a `schema` for them. `check` is
     a shell command that must then succeed in the sandbox, with the answer as its input.
 
+    With `quotations`, the answer must quote its sources, and every quotation must be in them.
     A team reads the files `in_parts` if that is set.
     """
 
@@ -96,12 +97,13 @@ class Case(Settings):
     contains: Annotated[tuple[_Text, ...], _IN_A_LIST] = ()
     equals: JsonValue = None
     matches: Annotated[tuple[_Text, ...], _IN_A_LIST] = ()
+    quotations: bool = False
     calls: tuple[WantedCall, ...] | None = None
     check: _Text | None = None
 
     @property
     def _wants_an_answer(self) -> bool:
-        return bool(self.contains or self.matches) or self.equals is not None
+        return bool(self.contains or self.matches or self.quotations) or self.equals is not None
 
     @field_validator("calls", mode="before")
     @classmethod
@@ -126,8 +128,8 @@ class Case(Settings):
     def _can_pass_and_fail(self) -> Self:
         if not (self._wants_an_answer or self.check) and self.calls is None:
             raise ValueError(
-                "nothing is wanted: give `contains`, `equals`, `matches`, `check` or `calls`, "
-                "which is [] for no call"
+                "nothing is wanted: give `contains`, `equals`, `matches`, `quotations`, `check` or "
+                "`calls`, which is [] for no call"
             )
         if self.calls and self._wants_an_answer:
             raise ValueError(

@@ -7,6 +7,7 @@ from typing import Any
 from unicodedata import normalize
 
 from hotseat.core.messages import ToolCall
+from hotseat.core.quotation import Quotation
 from hotseat.evaluation.cases import Case, WantedCall
 from hotseat.tools.schemas import validation_error
 from hotseat.wire.json import dumps, loads
@@ -35,6 +36,15 @@ def grade_answer(case: Case, answer: str) -> Iterator[Mismatch]:
     for pattern in case.matches:
         if not re.search(_composed(pattern), _composed(answer).strip()):
             yield Mismatch("matches", pattern, answer)
+
+
+def grade_quotations(quotations: Sequence[Quotation], answer: str) -> Iterator[Mismatch]:
+    """Yield a mismatch if an answer quotes nothing, and one for each quotation that is not real."""
+    if not quotations:
+        yield Mismatch("quotations", "at least one", answer)
+    for one in quotations:
+        if not one.found:
+            yield Mismatch("quotations", "words that are in the sources", one.text)
 
 
 def grade_calls(wanted: Sequence[WantedCall], calls: Sequence[ToolCall]) -> Mismatch | None:

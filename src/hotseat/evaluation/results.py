@@ -8,6 +8,7 @@ from statistics import NormalDist, fmean
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason, Usage
 from hotseat.core.messages import ToolCall
+from hotseat.core.quotation import Quotation
 from hotseat.evaluation.grading import Mismatch
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -27,6 +28,7 @@ class CaseResult:
     """One run of the case `id`, whose `attempt`s count from 1.
 
     `calls` are those that were graded if the case has `calls`, and otherwise all that were made.
+    `quotations` are those in the output, looked up in the run's sources.
     """
 
     id: str
@@ -38,6 +40,7 @@ class CaseResult:
     finish_reason: FinishReason
     usage: Usage
     seconds: float
+    quotations: tuple[Quotation, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -59,6 +62,11 @@ class Evaluation:
     @property
     def failures(self) -> tuple[CaseResult, ...]:
         return tuple(result for result in self.results if not result.passed)
+
+    @property
+    def quotations(self) -> tuple[Quotation, ...]:
+        """The quotations in all outputs. Those that were `found` are real."""
+        return tuple(one for result in self.results for one in result.quotations)
 
     @property
     def usage(self) -> Usage:

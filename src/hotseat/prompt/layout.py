@@ -5,7 +5,7 @@ request is a prefix of the next.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -21,6 +21,11 @@ _GAP = "\n\n"
 # Strict templates let only the assistant speak after a tool.
 _NOT_YET = Message("assistant", "(I have not answered yet.)")
 _CUT_OFF = "(This reply was cut off here.)"
+_QUOTE = (
+    "Support each finding with a quotation: a sentence from the documents, word for word and in "
+    "double quotes."
+)
+_ATTACHMENT = re.compile(r"(?:\A|(?<=\n\n))Attachment ([^\n]*):\n(`{3,}+)\n")
 _FAILURES = (FinishReason.FAILED, FinishReason.REJECTED, FinishReason.UNABLE)
 
 
@@ -80,12 +85,26 @@ def led_by(message: Message, text: str) -> Message:
     return replace(message, content=_GAP.join(filter(None, parts)))
 
 
+def attachments_in(content: str) -> Iterator[Attachment]:
+    """Yield the text attachments that `task_message` has put in a message's content."""
+    end = 0
+    while (head := _ATTACHMENT.search(content, end)) and (
+        end := content.find(f"\n{head[2]}", head.end())
+    ) > 0:
+        yield Attachment(head[1], content[head.end() : end])
+
+
 def with_schema(text: str, schema: Json | None) -> str:
     """Add the output schema to a text. A grammar only forbids, and does not say what is wanted."""
     if schema is None:
         return text
     wanted = f"Give your final answer as JSON that fits this schema: {dumps(simplified(schema))}"
     return _GAP.join(filter(None, (text, wanted)))
+
+
+def with_quotations(text: str) -> str:
+    """Add the instruction to quote the sources to a text."""
+    return _GAP.join(filter(None, (text, _QUOTE)))
 
 
 def teammate_message(speaker: str, text: str, *, cut: bool = False) -> Message:
@@ -129,7 +148,7 @@ def first_sentence(text: str) -> str:
 
 
 def _attachment_text(file: Attachment) -> str:
-    name, text = one_line(file.name), file.text.lstrip("\n").rstrip()
+    name, text = one_line(file.name), file.text.rstrip()  # its lines keep their numbers
     if file.image and not text:
         return f"Attachment {name} is an image."
     return f"Attachment {name}:\n{fenced(text)}"

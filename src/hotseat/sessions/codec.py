@@ -37,6 +37,7 @@ _KINDS: dict[str, type[entries.Entry]] = {
     "copied": entries.SessionCopied,
     "checkpoint": entries.CheckpointTaken,
     "restored": entries.FilesRestored,
+    "quoted": entries.QuotationsChecked,
     "found": entries.PassagesFound,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}

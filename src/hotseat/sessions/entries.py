@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 
 from hotseat.core.events import FinishReason, Usage
 from hotseat.core.messages import Json, Message
+from hotseat.core.quotation import Quotation
 from hotseat.prompt.attachments import Attachment
 from hotseat.prompt.passages import Passage
 
@@ -87,10 +88,23 @@ class TokensSpent:
 
 @dataclass(frozen=True, slots=True)
 class RetryPrompt:
-    """The model was told why its reply will not do. After a `final` correction it may not call."""
+    """The model was told why its reply will not do. After a `final` correction it may not call.
+
+    The next reply is held to any `grammar`, or to a `schema` that is narrower than the turn's.
+    """
 
     message: Message
     final: bool = False
+    grammar: str = ""
+    schema: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class QuotationsChecked:
+    """The last reply has been accepted as this `text`, which says where its quotations are."""
+
+    text: str
+    quotations: tuple[Quotation, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +190,7 @@ class Answer:
     error: str | None = None
     metadata: Json = field(default_factory=dict)
     calls: tuple[str, ...] = ()
+    quotations: tuple[Quotation, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -338,6 +353,7 @@ Entry = (
     | FallbackUsed
     | TokensSpent
     | RetryPrompt
+    | QuotationsChecked
     | CallEntry
     | StepStarted
     | Answer

@@ -1,7 +1,7 @@
 """A session as JSON or Markdown. `whole` adds receipts and the sessions inside it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from functools import reduce
 from typing import Any, NotRequired, cast
 
@@ -9,9 +9,10 @@ from typing_extensions import TypedDict  # pydantic cannot read the standard one
 
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Json, Message
+from hotseat.core.quotation import Quotation
 from hotseat.core.text import fenced, one_line
 from hotseat.sessions.approvals import PendingCall
-from hotseat.sessions.entries import Artifact, Decision
+from hotseat.sessions.entries import Artifact, Decision, Entry, ModelReply, QuotationsChecked
 from hotseat.sessions.session import Session, ToolReceipt
 from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.wire.json import dumps
@@ -42,6 +43,7 @@ class Described(Summary, ExportedConversation):
     models: list[str]
     pending: list[PendingCall]
     decisions: list[Decision]
+    quotations: list[Quotation]
     artifacts: list[Artifact]
     custom: Any
     snapshots: list[Summary]
@@ -77,6 +79,7 @@ def as_dict(
         "pending": [*map(asdict, session.pending)],
         "decisions": [*map(asdict, _decisions(session))],
         **conversation(session),
+        "quotations": [*map(asdict, session.quotations)],
         "artifacts": [*map(asdict, session.artifacts)],
         "custom": session.custom,
         "snapshots": [*map(summary, snapshots)],
@@ -97,11 +100,27 @@ def as_markdown(session: Session, snapshot: Snapshot, *, whole: bool) -> str:
     for part in [session, *(_children(session) if whole else ())]:
         parts += [f"# Inside it: {one_line(part.id)}"] if part is not session else []
         parts += _transcript(part, _messages(part, snapshot), whole)
+    if quotations := session.quotations:
+        parts += ["## Sources", *(f"{one.mark}\n{_quoted(one.text)}" for one in quotations)]
     for artifact in session.artifacts:
         parts += [f"## Artifact {one_line(artifact.name)}", fenced(artifact.content)]
     if session.custom is not None:
         parts += ["## Custom state", fenced(dumps(session.custom))]
     return "\n\n".join(parts) + "\n"
+
+
+def as_accepted(entries: Iterable[Entry]) -> list[Entry]:
+    """The entries, in which a reply whose quotations were checked has the text that was output."""
+    accepted, last = list[Entry](), 0
+    for entry in entries:
+        if isinstance(entry, ModelReply):
+            last = len(accepted)
+        elif isinstance(entry, QuotationsChecked) and isinstance(
+            reply := accepted[last], ModelReply
+        ):
+            accepted[last] = replace(reply, message=replace(reply.message, content=entry.text))
+        accepted.append(entry)
+    return accepted
 
 
 def _messages(session: Session, snapshot: Snapshot) -> list[Message]:

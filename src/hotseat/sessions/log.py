@@ -31,6 +31,7 @@ from hotseat.sessions.entries import (
     MessagesAdded,
     ModelReply,
     PassagesFound,
+    QuotationsChecked,
     Rollback,
     RunEnded,
     SessionCopied,
@@ -197,7 +198,7 @@ class Conversation:
         """How the last turn stopped, if that was short of its end. A crash counts as an abort."""
         for entry in reversed(self.turn.values()):
             match entry:
-                case Decision() | SessionCopied():
+                case Decision() | SessionCopied() | QuotationsChecked():
                     continue
                 case RunEnded(reason):
                     return None if reason in _FINISHED else reason

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from hotseat.core.errors import InputError
 from hotseat.core.events import ArtifactAdded, FinishReason
 from hotseat.core.messages import Message, ToolCall
+from hotseat.core.quotation import Quotation
 from hotseat.sessions.approvals import PendingCall, checked_decisions
 from hotseat.sessions.codec import LogPath
 from hotseat.sessions.custom_state import CustomType
@@ -24,6 +25,7 @@ from hotseat.sessions.entries import (
     HistoryCleared,
     HistoryReplaced,
     ModelReply,
+    QuotationsChecked,
     Rollback,
     RunEnded,
     SessionCopied,
@@ -131,6 +133,13 @@ class Session:
     def answers(self) -> list[Answer]:
         """The turns of a team's members over all of its runs, failed ones included."""
         return copy.deepcopy(answers_in(self._conversation.active))
+
+    @property
+    def quotations(self) -> list[Quotation]:
+        """The quotations in all of its answers, each once, with where they were found."""
+        entries = self._conversation.active.values()
+        answers = (entry for entry in entries if isinstance(entry, Answer | QuotationsChecked))
+        return [*dict.fromkeys(one for answer in answers for one in answer.quotations)]
 
     @property
     def artifacts(self) -> list[Artifact]:

@@ -14,6 +14,7 @@ from hotseat.sessions.entries import (
     Entry,
     HistoryReplaced,
     ModelReply,
+    QuotationsChecked,
     RetryPrompt,
     RunEnded,
     SessionCopied,
@@ -81,6 +82,7 @@ class TurnState:
     counted: list[Step] = field(default_factory=list)
     tokens: int = 0
     retries: int = 0
+    checked: QuotationsChecked | None = None  # the last reply, if it has quotations
     has_called: bool = False
     paused: bool = False  # also once a person has decided, until a run acts on that
 
@@ -98,8 +100,11 @@ class TurnState:
             case ModelReply(message):
                 self.last = Step(entry, {call.id: CallState(call) for call in message.calls})
                 self.counted.append(self.last)
+                self.checked = None
                 if message.calls:
                     self.has_called, self.retries = True, 0
+            case QuotationsChecked():
+                self.checked = entry
             case RetryPrompt():
                 self.last = entry
                 self.retries += 1

@@ -150,6 +150,8 @@ async def _part_budget(agent: AgentSpec, user_input: UserInput, run_context: Run
     has_tools = agent.toolset.has_tools or constraints.advertised or constraints.libraries
     for_tools = limit.window // 2 if has_tools else 0
     for_reply = max(limit.wanted, limit.window // 5)
+    if run_context.tree.has_quotations:  # room to send a reply back once
+        for_reply = min(2 * for_reply + _OVERHEAD_TOKENS, max(limit.window // 2, for_reply))
     room = limit.window - for_reply - for_tools - _OVERHEAD_TOKENS - taken
     if room - asked < _MIN_PART_TOKENS:
         raise InputError(
@@ -194,6 +196,8 @@ def _union(one: Any, other: Any) -> Any:
             return other
         case list(), list():
             return [*{dumps(item): item for item in (*one, *other)}.values()]
+        case {"text": str(), "found": bool(), "place": str()}, _:
+            raise ValueError("two quotations cannot be joined")
         case dict(), dict():
             return {key: _union(one.get(key), other.get(key)) for key in one | other}
         case str(), str():

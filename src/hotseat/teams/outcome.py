@@ -96,6 +96,21 @@ def outcome_from(
     return Outcome(reason, text, value=value, **verdict)
 
 
+def with_quotations_of(answers: Sequence[Answer], outcome: Outcome) -> Outcome:
+    """Give an outcome those of the answers' quotations that its text has, each once."""
+    quoted = dict.fromkeys(one for answer in answers for one in answer.quotations)
+    # A text's quotation may be a block quote, and stand inside JSON beside structured answers.
+    kept = (
+        one
+        for one in quoted
+        if all(
+            line in outcome.text or dumps(line)[1:-1] in outcome.text
+            for line in one.text.splitlines()
+        )
+    )
+    return replace(outcome, quotations=tuple(kept))
+
+
 def mark_incomplete(
     outcome: Outcome, ending: TeamEnding, answers: Sequence[Answer], members: Members
 ) -> Outcome:

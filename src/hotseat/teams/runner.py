@@ -42,7 +42,13 @@ from hotseat.teams.mode import (
     TeamStep,
     check_step,
 )
-from hotseat.teams.outcome import mark_incomplete, member_failure, outcome_from, with_output_schema
+from hotseat.teams.outcome import (
+    mark_incomplete,
+    member_failure,
+    outcome_from,
+    with_output_schema,
+    with_quotations_of,
+)
 from hotseat.teams.replay import Replay
 from hotseat.wire.json import as_json
 
@@ -84,6 +90,7 @@ class TeamRunner:
             outcome = outcome_from(
                 ending, answers, self._members, self._output_schema, self._turns.errors
             )
+            outcome = with_quotations_of(answers, outcome)
             if outcome.error:
                 return outcome
             if ending.goal_met and not needs_every_answer:
@@ -329,14 +336,14 @@ class MemberTurns:
         else:
             metadata = as_json(step.metadata, "a step's metadata")
             error_text = describe(error) if error else None
-            await self._replay.record(
-                index, Answer(name, step.round, result.text, reason, error_text, metadata, calls)
-            )
+            answer = Answer(name, step.round, result.text, reason, error_text, metadata, calls)
+            await self._replay.record(index, replace(answer, quotations=result.quotations))
             if error:
                 self.errors[name] = error
                 emit(MemberFailed(name, step.round, reason, describe(error)))
             elif not step.aside:
-                emit(AnswerGiven(name, step.round, result.text, dict(step.metadata)))
+                quotations = result.quotations or None
+                emit(AnswerGiven(name, step.round, result.text, dict(step.metadata), quotations))
 
     def _shares_transcript(self, step: TeamStep) -> bool:
         return bool(self._spec.sharing) and not (step.aside or step.fresh)

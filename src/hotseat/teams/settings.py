@@ -18,6 +18,7 @@ class TeamSettings(Settings):
     display_name: str = ""
     transcript: Annotated[Literal["private", "shared"], ANY_CASE] = "private"
     on_failure: Annotated[Literal["continue", "stop"], ANY_CASE] = "continue"
+    quotations: bool = False
     share_tools: bool = False
     max_context: int | None = Field(default=None, ge=1)
     max_total_tokens: int | None = Field(default=None, ge=1)

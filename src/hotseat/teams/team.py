@@ -23,6 +23,7 @@ from hotseat.core.text import one_line
 from hotseat.knowledge.library import Library, checked_embedding_model
 from hotseat.knowledge.sources import Source
 from hotseat.prompt.attachments import Attachment
+from hotseat.prompt.layout import with_quotations
 from hotseat.resilience.context_budget import check_size
 from hotseat.sessions.entries import RunEnded, StepStarted, UserInput, tokens_of
 from hotseat.sessions.log import Conversation
@@ -146,6 +147,10 @@ class Team(Runnable):
             member._structured for member in self.members
         )
 
+    @property
+    def _quotes(self) -> bool:
+        return self._settings.quotations or super()._quotes
+
     def _children(self) -> Sequence[Runnable]:
         return self.members
 
@@ -221,9 +226,12 @@ class Team(Runnable):
         if own.max_total_tokens:
             limits = (*limits, TokenBudget(self.name, own.max_total_tokens, run_context.session))
         toolsets = (member._spec.toolset for member in self.members if isinstance(member, Agent))
+        in_text = own.quotations and not (outer.quotations or self._output_schema)
+        context = with_quotations(own.context) if in_text else own.context
         return replace(
             outer,
-            system_prompt="\n\n".join(filter(None, (outer.system_prompt, own.context))),
+            system_prompt="\n\n".join(filter(None, (outer.system_prompt, context))),
+            quotations=outer.quotations or own.quotations,
             max_context=min(filter(None, (outer.max_context, own.max_context)), default=None),
             protected=(*outer.protected, *self.mode._protected),
             needs_diff=outer.needs_diff or self.mode._needs_diff,

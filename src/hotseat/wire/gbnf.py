@@ -4,6 +4,7 @@ The engine converts a JSON schema itself only if that is to be the whole reply. 
 that is a part of one.
 """
 
+import re
 from collections.abc import Iterable
 
 from hotseat.core.messages import Json
@@ -22,6 +23,7 @@ array ::= "[" ws (value (comma value)* ws)? "]"
 object ::= "{" ws (string ":" ws value (comma string ":" ws value)* ws)? "}"
 value ::= object | array | string | number | boolean | null
 """
+_ESCAPES = {r"\b": r"\x08", r"\f": r"\x0C"}  # those of JSON that GBNF lacks
 _MAX_COUNTED = 8  # a grammar spells out each repetition that it counts
 
 
@@ -81,7 +83,7 @@ class Grammar:
 
 def literal(text: str) -> str:
     """An expression for exactly a text."""
-    return dumps(text)
+    return re.sub(r"\\.", lambda escape: _ESCAPES.get(escape[0], escape[0]), dumps(text))
 
 
 def not_starting_with(text: str) -> str:

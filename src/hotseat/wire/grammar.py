@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from hotseat.core.messages import Json
+from hotseat.core.quotation import QUOTATION_FORMAT
 from hotseat.wire.json import dumps
 
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
@@ -120,6 +121,9 @@ def _plain_keywords(schema: Json) -> Iterator[tuple[str, Any]]:
     if kinds:
         yield "type", kinds if len(kinds) > 1 else kinds[0]
     notes = [schema.get("description")]
+    if schema.get("format") == QUOTATION_FORMAT:
+        yield "type", "string"
+        notes.append("A sentence from the documents, word for word.")
     if "pattern" in schema:
         notes.append(f"Must match {schema['pattern']}")
     if schema.get("format") in _DESCRIBED_FORMATS:

@@ -84,7 +84,7 @@ def without_tools(request: Request, *, is_tiny: bool = False) -> Request:
     if usable and request.tool_choice == "required":
         # Far more servers take a schema than a grammar, and they let a model think before it.
         return replace(plain, schema=_one_call_schema(usable))
-    if request.schema is not None and not usable:
+    if (request.schema is not None or request.grammar) and not usable:
         return plain
     # Left free, a tiny model never begins a list of calls. Once it has begun one, it never ends it.
     must_list = is_tiny and any(last.role == "user" for last in request.messages[-1:])

@@ -60,6 +60,7 @@ def print_summaries(evaluations: Mapping[str, Evaluation]) -> None:
     for label, one in evaluations.items():
         summary = {"passed": one.passed, "runs": len(one.results), "resumed": one.resumed}
         measures = {"pass_rate": asdict(one.pass_rate), "usage": asdict(one.usage)}
+        measures["quotations"] = {"found": _count_found(one), "total": len(one.quotations)}
         gain = {} if one is first else {"gain": asdict(one.gain_over(first))}
         _print_json("summary", label, {**summary, **measures, **gain, "seconds": one.seconds})
 
@@ -71,6 +72,8 @@ def print_report(evaluations: Mapping[str, Evaluation]) -> None:
             write(_failure(f"{label}, " if len(evaluations) > 1 else "", result))
     columns = ("", ">passed", ">rate", ">95% interval", ">read", ">reused", ">written", ">time")
     out.print(table(columns, (_row(*item) for item in evaluations.items())))
+    if any(one.quotations for one in evaluations.values()):
+        write("\n" + "".join(_describe_quotations(*item) for item in evaluations.items()))
     (baseline, first), *others = evaluations.items()
     for label, evaluation in others:
         write(f"\n{label} against {baseline}: {_verdict(evaluation.gain_over(first))}\n")
@@ -81,6 +84,18 @@ def print_report(evaluations: Mapping[str, Evaluation]) -> None:
         )
     if resumed := sum(one.resumed for one in evaluations.values()):
         note(f"Results from before an interruption: {resumed}. --restart would have dropped them.")
+
+
+def _count_found(evaluation: Evaluation) -> int:
+    return sum(one.found for one in evaluation.quotations)
+
+
+def _describe_quotations(label: str, evaluation: Evaluation) -> str:
+    quoting = sum(bool(result.quotations) for result in evaluation.results)
+    return (
+        f"{label}: {_count_found(evaluation)} of {len(evaluation.quotations)} quotations are real, "
+        f"in {quoting} of {len(evaluation.results)} answers.\n"
+    )
 
 
 def _print_json(kind: str, label: str, fields: Json) -> None:

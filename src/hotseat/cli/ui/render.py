@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Sequence
 
 from hotseat.cli.ui.progress import ProgressBar
 from hotseat.cli.ui.terminal import check_reader, err, note, out, strip_controls, write
@@ -31,11 +32,13 @@ from hotseat.core.events import (
     ToolsOffered,
     ToolStarted,
 )
+from hotseat.core.quotation import Quotation
 from hotseat.core.text import abridged, one_line
 from hotseat.wire.json import dumps
 
 _LONG_PREFILL = 200  # tokens
 _EXCERPT_LENGTH = 160  # characters
+_QUOTATION_LENGTH = 60
 _CONTROLS_IN_JSON = re.compile("[\x7f-\x9f]")  # escaped, since dropping them would change the value
 
 
@@ -183,6 +186,14 @@ class EventRenderer:
         self._rejections.clear()
         if end.output:
             self._print_output(end)
+        if end.quotations:
+            self._print_sources(end.quotations)
+
+    def _print_sources(self, quotations: Sequence[Quotation]) -> None:
+        note("\nSources", "bold")
+        for one in dict.fromkeys(quotations):
+            line = f'{one.mark} "{_excerpt(one.text, _QUOTATION_LENGTH)}"'
+            note(line, "green" if one.found else "red")
 
     def _print_output(self, end: RunFinished) -> None:
         """Print the final output, unless it has already been streamed to the terminal.
@@ -258,6 +269,6 @@ def _describe_retry(event: RetryEvent) -> str:
     return f"Retrying {event.model} in {event.delay:.1f} s: {event.cause}"
 
 
-def _excerpt(text: str) -> str:
-    line = " ".join(text[: 4 * _EXCERPT_LENGTH].split())
-    return line if len(line) <= _EXCERPT_LENGTH else f"{line[:_EXCERPT_LENGTH]}..."
+def _excerpt(text: str, length: int = _EXCERPT_LENGTH) -> str:
+    line = " ".join(text[: 4 * length].split())
+    return line if len(line) <= length else f"{line[:length]}..."

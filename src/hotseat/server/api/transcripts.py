@@ -7,10 +7,12 @@ from fastapi import APIRouter, Response
 
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
+from hotseat.core.quotation import Quotation
 from hotseat.server.errors import AsciiJson
 from hotseat.server.service import ServiceDep
 from hotseat.sessions import entries
 from hotseat.sessions.entries import Answer, Entry, FallbackUsed, PartialReply, RunEnded
+from hotseat.sessions.export import as_accepted
 
 router = APIRouter(tags=["sessions"])
 
@@ -20,7 +22,8 @@ class TranscriptLine:
     """One line of a transcript, with exactly one field set.
 
     It is a run's input (`asked`), a later `message`, a member's `answer`, a `switch` to a fallback
-    model, or a run's `ending`.
+    model, the `quotations` in the message before it, or a run's `ending`. A `message` that has
+    `sent_back` the reply before it has that set too.
     """
 
     asked: Message | None = None
@@ -28,6 +31,8 @@ class TranscriptLine:
     answer: Answer | None = None
     switch: FallbackUsed | None = None
     ending: RunEnded | None = None
+    sent_back: bool | None = None
+    quotations: tuple[Quotation, ...] | None = None
 
 
 @router.get("/sessions/{id}/transcript", response_model=list[TranscriptLine])
@@ -37,7 +42,7 @@ async def read_transcript(id: str, service: ServiceDep) -> Response:
     Images are named but not included.
     """
     log = (await service.sessions.session_at(id))._conversation
-    lines = (line for entry in log.active.values() for line in _lines(entry))
+    lines = (line for entry in as_accepted(log.active.values()) for line in _lines(entry))
     return AsciiJson([*map(asdict, lines)])
 
 
@@ -45,10 +50,10 @@ def _lines(entry: Entry) -> Iterator[TranscriptLine]:
     match entry:
         case entries.UserInput(message, earlier=earlier):
             yield from (TranscriptLine(asked=_for_display(one)) for one in (*earlier, message))
-        case (
-            entries.ModelReply(message) | entries.CallResult(message) | entries.RetryPrompt(message)
-        ):
+        case entries.ModelReply(message) | entries.CallResult(message):
             yield TranscriptLine(message=_for_display(message))
+        case entries.RetryPrompt(message):
+            yield TranscriptLine(message=_for_display(message), sent_back=True)
         case entries.MessagesAdded() | entries.HistoryReplaced():
             yield from (TranscriptLine(message=_for_display(message)) for message in entry.messages)
         case Answer():
@@ -57,6 +62,8 @@ def _lines(entry: Entry) -> Iterator[TranscriptLine]:
             yield TranscriptLine(message=Message("assistant", text, ok=False))
         case PartialReply(text, speaker, round):
             yield TranscriptLine(answer=Answer(speaker, round, text, FinishReason.ABORTED))
+        case entries.QuotationsChecked(quotations=quotations):
+            yield TranscriptLine(quotations=quotations)
         case FallbackUsed():
             yield TranscriptLine(switch=entry)
         case RunEnded():

@@ -17,6 +17,7 @@ from hotseat.core.messages import Json
 from hotseat.tools.schemas import deadline
 from hotseat.tools.schemas.compiler import CompiledSchema, compile_schema
 from hotseat.tools.schemas.keywords import CONSTRAINTS
+from hotseat.tools.schemas.subschemas import ValuePath, subschemas
 
 _MAX_FAULTS = 5
 _SCHEMA_SECONDS = 3
@@ -68,6 +69,13 @@ def validation_error(schema: Json, value: Any) -> str:
         return str(error)
     except RecursionError:
         return "the schema's references go too deep to check: simplify it"
+
+
+def paths_with_format(schema: Json, value: Any, format: str) -> set[ValuePath]:
+    """The paths of the parts of a valid value to which a schema gives a `format`."""
+    compiled = _compiled(schema)
+    deadline.start(1 + len(json.dumps(value)) / _CHARACTERS_PER_SECOND)
+    return {path for path, node in subschemas(compiled, value) if node.get("format") == format}
 
 
 def unknown_arguments(parameters: Json, arguments: Json) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
 from hotseat.core.messages import Json
+from hotseat.core.quotation import QUOTATION_FORMAT
 from hotseat.tools.schemas import deadline, keywords
 from hotseat.tools.schemas.formats import FORMATS
 from hotseat.tools.schemas.patterns import Pattern
@@ -95,6 +96,12 @@ class _Compiler:
                 self._add(node, (*path, keyword), value, base)
             except ValueError as error:
                 self._faults[(*path, keyword)] = str(error)
+        if node.get("format") == QUOTATION_FORMAT and node.keys() - {"format"}:
+            self._faults[(*path, "format")] = (
+                "a quotation takes no `type` or other constraint: the model writes a string, and "
+                "Hotseat makes it an object with `text`, `found`, `file` and `place`"
+            )
+            del node["format"]
         _upgrade(node)
         return node
 
@@ -133,7 +140,7 @@ class _Compiler:
         elif kind is keywords.SCHEMA or keyword == "items":
             node[keyword] = subschema(value)
         elif keyword == "format":
-            if value in FORMATS and not self._from_pydantic:
+            if value == QUOTATION_FORMAT or (value in FORMATS and not self._from_pydantic):
                 node[keyword] = value
         elif kind:
             node[keyword] = value

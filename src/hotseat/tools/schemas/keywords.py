@@ -10,6 +10,7 @@ from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
+from hotseat.core.quotation import QUOTATION_FORMAT
 from hotseat.tools.schemas.formats import FORMATS
 
 _TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
@@ -85,7 +86,7 @@ _KEYWORDS = CONSTRAINTS | DEFINITIONS | _ANNOTATIONS
 
 # Names in common use that only look like misspellings.
 _OTHER_KEYWORDS = {"comment", "comments", "constraints", "example", "id", "note", "schema"}
-_OTHER_FORMATS = {"cuid", "cuid2", "ulid"}
+_OTHER_FORMATS = {"cuid", "cuid2", "notation", "ulid", QUOTATION_FORMAT}
 
 
 def check_keyword(keyword: str, value: Any) -> None:
@@ -99,7 +100,7 @@ def check_keyword(keyword: str, value: Any) -> None:
     elif not kind.accepts(value):
         raise ValueError(f"should be {kind.description}, not {value!r}")
     elif keyword == "format" and value not in FORMATS and value not in _OTHER_FORMATS:
-        if nearest := _nearest(value, FORMATS):
+        if nearest := _nearest(value, [*FORMATS, QUOTATION_FORMAT]):
             raise ValueError(f"unknown format `{value}`: did you mean `{nearest}`?")
     elif keyword == "dependencies" and not _table_of(_is_dependency)(value):
         raise ValueError("should be an object of schemas, or of lists of property names")

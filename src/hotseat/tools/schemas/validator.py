@@ -9,6 +9,7 @@ from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, v
 from referencing import Registry
 
 from hotseat.core.messages import Json
+from hotseat.core.quotation import QUOTATION_FORMAT
 from hotseat.tools.schemas import deadline
 from hotseat.tools.schemas.formats import EXAMPLES, has_format
 from hotseat.tools.schemas.patterns import Pattern
@@ -23,7 +24,10 @@ def make_validator(schema: Json) -> Any:
 
 
 def _format(_: Any, name: str, value: object, __: Json) -> _Errors:
-    if isinstance(value, str) and not has_format(value, name):
+    if name == QUOTATION_FORMAT:  # as a model writes it, or as it is once it has been checked
+        if not isinstance(value.get("text") if isinstance(value, dict) else value, str):
+            yield ValidationError(f"{value!r} is not of type 'string'")
+    elif isinstance(value, str) and not has_format(value, name):
         example = f", such as {EXAMPLES[name]}" if name in EXAMPLES else ""
         yield ValidationError(f"{value!r} is not a valid {name}{example}")
 

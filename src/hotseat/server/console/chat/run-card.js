@@ -7,6 +7,7 @@ import { isTeam, nameTag } from "../name-tag.js";
 import { Prose } from "../text/prose.js";
 import { collapsible, ending } from "./blocks.js";
 import { Rounds } from "./rounds.js";
+import { sourceList } from "./sources.js";
 
 export class RunCard {
   body = h(".body");
@@ -14,6 +15,7 @@ export class RunCard {
   parent;
   #header = h("header");
   #activity = h("span.activity");
+  #sources = h(".sources");
   #ending = h(".end");
   #reply = {}; // the parts of the model call under way, by kind
   #rounds;
@@ -22,7 +24,8 @@ export class RunCard {
     this.name = name;
     fill(this.#header, nameTag(name), this.#activity, expander(name));
     const kind = isTeam(name) ? ".of-team" : "";
-    this.element = h(`section.run-card${kind}`, this.#header, this.body, this.#ending);
+    const parts = [this.#header, this.body, this.#sources, this.#ending];
+    this.element = h(`section.run-card${kind}`, parts);
   }
 
   get rounds() {
@@ -40,7 +43,18 @@ export class RunCard {
   }
 
   startReply() {
+    this.foldAway("draft");
     this.#reply = {};
+  }
+
+  /** Collapses a part of the last reply, which was not accepted as the answer. */
+  foldAway(kind) {
+    const element = this.#reply[kind]?.element;
+    if (!element) return;
+    const folded = collapsible("An earlier draft");
+    element.replaceWith(folded);
+    folded.append(element);
+    delete this.#reply[kind];
   }
 
   addText(text) {
@@ -69,7 +83,12 @@ export class RunCard {
     }
   }
 
+  showSources(quotations) {
+    if (quotations?.length) fill(this.#sources, sourceList(quotations));
+  }
+
   end(outcome) {
+    if (!this.#rounds) this.showSources(outcome.quotations); // a team's are on its members' cards
     this.element.removeAttribute("aria-busy");
     this.#rounds?.close();
     if (outcome.usage) fill(this.#activity, tokenUsage(outcome.usage, this.readAhead));

@@ -47,6 +47,7 @@ export class Thread {
       const { asked, message = asked, answer, ending } = line;
       if (answer) addAnswerCard(currentCard().rounds, answer);
       else if (line.switch) currentCard().body.append(switchNote(line.switch));
+      else if (line.quotations) currentCard().showSources(line.quotations);
       else if (ending) currentCard().end(ending);
       else if (message.role === "assistant") this.#showReply(currentCard(), message);
       else if (message.role === "tool") {
@@ -55,6 +56,7 @@ export class Thread {
         this.add(storedPrompt(message));
         card = undefined;
       } else {
+        if (line.sent_back) card?.foldAway("text");
         const title = message.role === "system" ? "Instructions" : "Told to the model";
         (card?.body ?? this.element).append(collapsible(title, h("pre.wrapped", message.content)));
       }

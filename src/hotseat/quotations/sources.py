@@ -1,0 +1,103 @@
+"""The sources that an answer may quote, derived from its session's log."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from hotseat.core.messages import Message, ToolCall
+from hotseat.core.quotation import Quotation
+from hotseat.documents.places import Places
+from hotseat.prompt.layout import attachments_in
+from hotseat.quotations.matching import SearchableText
+from hotseat.sessions.entries import (
+    CallResult,
+    Entry,
+    HistoryReplaced,
+    MessagesAdded,
+    ModelReply,
+    PassagesFound,
+    UserInput,
+)
+from hotseat.sessions.log import SessionLog
+
+_AROUND = 400  # characters on each side of a quotation that are kept as its passage
+_READ_ON = re.compile(r"\n\[Lines \d+-\d+ of .*\]\Z")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Text of a `file`, from its line `first_line` on. A passage has its `place` already."""
+
+    file: str
+    text: str
+    first_line: int = 1
+    place: str = ""
+
+    def find(self, text: str) -> Quotation | None:
+        """Return a quotation with its place and passage, or None if it is not here."""
+        if not (span := self._searchable.find(text)):
+            return None
+        (start, end), whole = span, self._searchable.text
+        before, after = whole[max(start - _AROUND, 0) : start], whole[end : end + _AROUND]
+        passage = (
+            ("…" + before.split(" ", 1)[-1] if start > _AROUND else before.lstrip()),
+            whole[start:end],
+            (after.rsplit(" ", 1)[0] + "…" if end + _AROUND < len(whole) else after.rstrip()),
+        )
+        place = self.place or self._places.label(start, end)
+        return Quotation(text, True, self.file, place, passage)
+
+    @cached_property
+    def _searchable(self) -> SearchableText:
+        return SearchableText("\n" * (self.first_line - 1) + self.text)
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self._searchable.text)
+
+
+def log_entries(log: SessionLog) -> list[tuple[bool, Entry]]:
+    """The entries that stand in a session, each with whether it is the outermost run's."""
+    conversations = log.conversations.items()
+    return [(not path, entry) for path, one in conversations for entry in one.active.values()]
+
+
+def sources_in(entries: Sequence[tuple[bool, Entry]]) -> list[Source]:
+    """The sources in a session's `log_entries`, each once, and the latest first.
+
+    The input of a member or a sub-agent has none, and a note is none, since a model may have
+    written them.
+    """
+    calls: dict[str, ToolCall] = {}
+    sources: list[Source] = []
+    for is_outermost, entry in entries:
+        match entry:
+            case UserInput() if is_outermost:
+                sources += _attached([*entry.earlier, entry.message])
+                sources += (Source(one.name, one.text) for one in entry.documents)
+            case MessagesAdded() | HistoryReplaced() if is_outermost:
+                sources += _attached(entry.messages)
+            case PassagesFound(passages):
+                files = (one for one in passages if not one.is_note)
+                sources += (Source(one.file, one.text, place=one.place) for one in files)
+            case ModelReply(message):
+                calls |= {call.id: call for call in message.calls}
+            case CallResult(message, "read_file") if message.ok and message.call_id in calls:
+                sources.append(_file_read(calls[message.call_id], entry.whole or message.content))
+    return [*dict.fromkeys(reversed(sources))]
+
+
+def _attached(messages: Sequence[Message]) -> Iterator[Source]:
+    for message in messages:
+        if message.role == "user":
+            yield from (Source(one.name, one.text) for one in attachments_in(message.content))
+
+
+def _file_read(call: ToolCall, result: str) -> Source:
+    first = call.arguments.get("start_line")
+    return Source(
+        str(call.arguments.get("path", call.name)),
+        _READ_ON.sub("", result),
+        first if isinstance(first, int) else 1,
+    )

@@ -1,0 +1,146 @@
+"""What counts as the same words, and what in an answer counts as a quotation or a mark."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hotseat.quotations.check import check_text
+from hotseat.quotations.marks import quoted_spans, without_marks
+from hotseat.quotations.matching import is_long_enough
+from hotseat.quotations.sentences import closest_sentences, sentences_of
+from hotseat.quotations.sources import Source
+
+RENT = "The rent is 640 euros a month"
+
+
+@pytest.mark.parametrize(
+    ("source", "quotation"),
+    [
+        ("The rent  is\n640\u00a0euros\ta month.", RENT),
+        ("The rent is 640 euros a month, payable in advance.", f"…the{RENT[3:]}."),
+        ("on termi-\n  nation of the lease", "on termination of the lease"),
+        ("on termi-\nnation of the lease", "on termi- nation of the lease"),
+        ("on termi\u00adnation of the le\u00ad\nase", "on termination of the lease"),
+        ("one three-\ndeck oven", "one three-deck oven"),
+        (
+            "Al\u2019s \u201cOven\u201d\u2014at 2\u20133 sites",
+            "Al's 'Oven' -- at 2-3 sites",
+        ),
+        ("a \ufb01nal o\ufb03ce fee", "a final office fee"),
+        ("le cafe\u0301 est ferme\u0301", "le café est fermé"),
+        ("The **rent** is _640_ euros\n> a `month`", RENT),
+        ("[page 1]\nThe rent is\n\n[page 2]\n640 euros a month", RENT),
+        ("The rent[^1] is [deleted: 500][inserted: 640] euros a month", RENT),
+        ("租金为每月六百四十欧元\uff0c须提前\n支付。", "租金为每月六百四十欧元,须提前支付"),
+        ("किराया हर महीने देना होगा।", "किराया हर महीने देना होगा"),
+        ("non-refundable deposit, or a refundable deposit", "refundable deposit"),
+    ],
+)
+def test_white_space_hyphenation_and_typography_may_differ(source, quotation):
+    assert Source("a", source).find(quotation).found
+
+
+@pytest.mark.parametrize(
+    ("source", "quotation"),
+    [
+        (RENT, "The rent is 650 euros a month"),
+        (RENT, "The rent is 640 euros a year"),
+        (RENT, "The rent is 64 0 euros a month"),
+        (RENT, "The rent is 64"),
+        (RENT, "40 euros a month"),
+        ("The rent is 6.40 euros a month", RENT),
+        ("The rent is 640,000 euros", "The rent is 640"),
+        ("The rent is 640 000 euros", "The rent is 640"),
+        ("The rent is 640% of it", "The rent is 640"),
+        ("It is 1,640 euros a month", "640 euros a month"),
+        ("It is 1 640 euros a month", "640 euros a month"),
+        ("It is \u22125 degrees at night", "5 degrees at night"),
+        ("see items 1, 200 and 3", "see items 1,200 and 3"),
+        ("within 10-\n20 days", "within 1020 days"),
+        ("an area of 10\u00b2 metres", "an area of 102 metres"),
+        ("The Lessor is not liable for it", "The Lessor is liable for it"),
+        ("The Lessor is not liable for it", "The Lessor is ... liable for it"),
+        ("The Lessor is not able to pay", "The Lessor is notable to pay"),
+        ("a non-refundable deposit is due", "refundable deposit is due"),
+        ("a non-\nrefundable deposit is due", "refundable deposit is due"),
+        ("it is unlawful to move it", "lawful to move it"),
+        ("The Bakery can\u2019t move it", "The Bakery can"),
+        ("The owner must re-sign now", "The owner must resign now"),
+        ("it draws 5 mW at most", "it draws 5 MW at most"),
+        ("il a été payé hier", "il a été paye hier"),
+        ("The rent is [deleted: 640 euros a month]", "640 euros a month"),
+        ("租金为三十欧元每月支付", "十欧元每月支付"),
+        ("किराया हर महीने देना होगा", "किराया हर महीने देना होग"),
+        (RENT, "..."),
+    ],
+)
+def test_no_word_or_number_may_differ(source, quotation):
+    assert Source("a", source).find(quotation) is None
+
+
+@given(st.lists(st.text("abcé1", min_size=1, max_size=5), min_size=1, max_size=9), st.data())
+def test_any_run_of_words_is_found_as_the_source_has_it(words, data):
+    gaps = st.sampled_from([" ", "\n", "\u00a0 ", "\t"])
+    middle = "".join(word + data.draw(gaps) for word in words).strip()
+    assert Source("a", f"x; {middle}; y").find(" ".join(words)).passage == ("x; ", middle, "; y")
+
+
+def test_the_place_is_the_page_or_the_lines_of_the_whole_file():
+    assert Source("a", f"[page 1]\nx\n\n[page 2]\n{RENT}").find(RENT).place == "page 2"
+    assert Source("a", "x\nThe rent is\n640 euros a month", 10).find(RENT).place == "lines 11-12"
+
+
+@pytest.mark.parametrize(
+    ("text", "enough"),
+    [("the Oven", False), ("it is in a", False), ("Rent is 640 euros net", True), ("租金", False),
+     ("租金为每月六百欧元", True)],
+)  # fmt: skip
+def test_a_few_words_prove_nothing(text, enough):
+    assert is_long_enough(text) is enough
+
+
+@pytest.mark.parametrize(
+    ("text", "quoted"),
+    [
+        ('It says "a b" and “c d”, „e“, « f », »g« and 「h」.', ["a b", "c d", "e", "f", "g", "h"]),
+        ('"a company ("the Lessor") and" then "b"', ['a company ("the Lessor") and', "b"]),
+        ('A 5" pipe: "it costs 5" they say', ["it costs 5"]),
+        ('Run `a "b"`\n```\n"c"\n\n```\n"d"', ["d"]),
+        ("It says:\n> a b\n> c\n\nSo", ["a b\nc"]),
+        ('> "a b" (clause 2)', ["a b"]),
+        ('"left open\n\nand "shut"', ["left open", "shut"]),
+        ('合同说"租金很高"。', ["租金很高"]),
+    ],
+)
+def test_quotations_are_what_is_in_double_quotes_or_a_block_quote(text, quoted):
+    assert [words for words, _ in quoted_spans(text)] == quoted
+
+
+@pytest.mark.parametrize(
+    "mark",
+    ["[✓ a.md, line 1]", "[✔️ a.md]", "[\u200b✓ a.md]", "[**✓** a.md]", "\uff3b✓ a.md]", "[✓ a.md",
+     "[[✓ x]✓ a.md]", '[✓ a.md, "Rent"]', "[\n✓ a.md]"],
+)  # fmt: skip
+def test_a_model_cannot_write_the_mark(mark):
+    checked = check_text(f"It is 'free of all charges' {mark}", [Source("a.md", RENT)])
+    assert (set(checked.text) & set("✓✔"), checked.quotations) == (set(), ())
+
+
+@given(st.lists(st.text('[]✓ a"\\\n', max_size=9), max_size=3))
+def test_taking_marks_out_leaves_json_valid(texts):
+    assert len(json.loads(without_marks(json.dumps(texts, ensure_ascii=False)))) == len(texts)
+
+
+def test_other_ticks_and_brackets_stay():
+    text = "- [✓] done, [1] and [ ] | ✓ | [a ✓]"
+    assert without_marks(text) == text
+
+
+def test_the_closest_sentences_are_whole_and_can_be_quoted():
+    text = f"[page 1]\n# Rent\n\n{RENT}, e.g. by\ndebit. Each hour costs 4.50 euros more. Yes."
+    rent, hour = sentences_of(text)
+    assert (rent, hour) == (f"{RENT}, e.g. by debit.", "Each hour costs 4.50 euros more.")
+    claims = ["An hour costs 5 euros", "zzz"]
+    assert closest_sentences(claims, [Source("a", text)]) == [[hour], []]
