@@ -55,6 +55,32 @@ ANTHROPIC = {
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "T"}]},
     ],
 }
+RESPONSES = {
+    **SHARED,
+    "max_output_tokens": 2,
+    "instructions": "S",
+    "previous_response_id": None,
+    "metadata": {"a": "b"},
+    "include": ["reasoning.encrypted_content"],
+    "reasoning": {"effort": "low", "summary": "auto"},
+    "tools": [
+        {"type": "function", "name": "pick", "parameters": PARAMETERS},
+        {
+            "type": "namespace",
+            "name": "n",
+            "tools": [{"type": "custom", "name": "c", "format": {}}],
+        },
+    ],
+    "tool_choice": {"type": "allowed_tools", "tools": [{"type": "function", "name": "pick"}]},
+    "text": {"format": {"type": "json_schema", "schema": PARAMETERS}},
+    "input": [
+        {"role": "user", "content": [{"type": "input_file", "filename": "a", "file_data": "VQ=="}]},
+        {"type": "reasoning", "summary": [{"text": "R"}], "encrypted_content": "hotseat:Ug=="},
+        {"type": "function_call", "call_id": "c", "name": "pick", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": "T"},
+    ],
+}
+BODIES = {PATHS["openai"]: OPENAI, PATHS["anthropic"]: ANTHROPIC, "/v1/responses": RESPONSES}
 
 
 def spoilt(value):
@@ -64,7 +90,7 @@ def spoilt(value):
         value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
     )
     for key in keys:
-        if key == "max_tokens":  # without it, random weights write to the end of the window
+        if key in ("max_tokens", "max_output_tokens"):  # or random weights fill the window
             continue
         without = copy.copy(value)
         del without[key]
@@ -75,10 +101,11 @@ def spoilt(value):
             yield changed
 
 
+@pytest.mark.parametrize("path", BODIES)
 @pytest.mark.parametrize("template", [tiny.CHATML, tiny.TOOLS], ids=["json", "native"])
 async def test_junk_gets_4xx_and_never_5xx(tmp_path, path, template):
     model = tiny.write_model(tmp_path / "m.gguf", template=template)
-    bodies = [*spoilt(OPENAI if path == PATHS["openai"] else ANTHROPIC)]
+    bodies = [*spoilt(BODIES[path])]
     statuses, faults = set(), []
     async with gateway(tmp_path, config=f'[models.m]\nsource = "{model}"') as clients:
         for body in random.Random(0).sample(bodies, 200):

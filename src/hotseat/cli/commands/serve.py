@@ -74,10 +74,15 @@ def _announce(server: Server, keys: Keys) -> None:
     key = shlex.quote(keys.main) if shown else stored
     fragment = quote(keys.main, safe="") if shown else f"KEY, where KEY is {stored}"
     name = server.service.config.model_names[0]  # the default one, if the gateway serves it
-    url, model, context = server.url, shlex.quote(name), Catalogue(server.service).context(name)
-    write(
-        f"Serving at {url}\n"
-        f"Console: {url}/#key={fragment}\n\n"
+    url, context = server.url, Catalogue(server.service).context(name)
+    head = f"Serving at {url}\nConsole: {url}/#key={fragment}\n\n"
+    write(head + client_settings(url, key, name, context))
+
+
+def client_settings(url: str, key: str, name: str, context: int | None) -> str:
+    """The lines that point a shell's clients at a served model. `key` is quoted already."""
+    model = shlex.quote(name)
+    return (
         f"# OpenAI clients, with the model {model}\n"
         f"export OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}\n"
         "# Anthropic clients\n"
