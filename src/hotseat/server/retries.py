@@ -20,6 +20,7 @@ from hotseat.core.checksum import checksum
 from hotseat.core.errors import HotseatError, SessionBusyError
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.session import check_session_id
+from hotseat.sessions.snapshot import Snapshot
 from hotseat.sessions.store.store import Store
 from hotseat.sessions.store.tables import requests
 
@@ -101,6 +102,11 @@ class RetryTracker:
         finally:
             self._in_flight.pop(key).set()
 
+    async def claim(self, snapshot: Snapshot) -> bool:
+        """Whether this is the first request, on any server, that would go on from a snapshot."""
+        claim = Attempt(f"after {snapshot.id}", snapshot.session_id, first=True)
+        return await self._database.run(self._add, claim)
+
     async def mark_answered(self, attempt: Attempt) -> None:
         """Record that the client is about to get a final answer, with nothing left to resume."""
         await self._database.run(self._write, requests.update().values(answered=True), attempt)
@@ -154,14 +160,15 @@ class RetryTracker:
         with self._database.reading() as connection:
             return list(connection.scalars(query.limit(limit)))
 
-    def _add(self, attempt: Attempt) -> None:
+    def _add(self, attempt: Attempt) -> bool:
+        """Remember an attempt. False if it is there already."""
         now = self._database.now
         add = self._database.insert_unless_there(requests).values(
             **_row(attempt), answered=False, expires=now + _RETENTION.total_seconds()
         )
         with self._database.writing() as connection:
             connection.execute(requests.delete().where(requests.c.expires < now))
-            connection.execute(add)
+            return connection.scalar(add.returning(requests.c.digest)) is not None
 
     def _write(self, change: sa.Update | sa.Delete, attempt: Attempt) -> None:
         with self._database.writing() as connection:

@@ -1,6 +1,7 @@
 """A client's retry takes up the run that its first attempt began."""
 
 import asyncio
+import re
 
 import openai
 import pytest
@@ -174,3 +175,43 @@ async def test_another_projects_request_is_no_retry(tmp_path):
     for folder in (tmp_path, other):
         async with gateway(folder, ScriptedModel(folder.name), CONFIG) as clients:
             assert text(await post(clients, **{"Idempotency-Key": "a"})) == folder.name
+
+
+async def follow(clients, previous, key=None, **fields):
+    fields = {"model": "clerk", "input": "Again", "previous_response_id": previous.id} | fields
+    return await clients.respond(
+        False, extra_headers={"Idempotency-Key": key} if key else {}, **fields
+    )
+
+
+async def test_a_follow_up_is_the_sessions_next_turn_and_a_retry_resumes_it(tmp_path, sent):
+    with ScriptedModel(SEND, "One", call("send"), ProviderError("down"), "Two", "Three") as model:
+        async with gateway(tmp_path, model, CONFIG) as clients:
+            first = await clients.respond(True, model="clerk")
+            with pytest.raises(openai.InternalServerError):
+                await follow(clients, first, "k")
+        async with gateway(tmp_path, model, CONFIG) as clients:
+            second, again = [await follow(clients, first, "k") for _ in range(2)]
+            third = await follow(clients, second)
+            with pytest.raises(openai.ConflictError, match="has gone on"):
+                await follow(clients, first, "k")
+            assert len(await clients.served.service.store.sessions()) == 1
+    assert [one.output_text for one in (second, again, third)] == ["Two", "Two", "Three"]
+    before, last = model.requests[1].messages, model.requests[-1].messages
+    assert (last[: len(before)], sent()) == (before, "xx")
+
+
+async def test_any_other_follow_up_has_a_session_of_its_own(tmp_path):
+    def reply(request):
+        return " ".join(m.content for m in request.messages if m.role == "user")
+
+    async with gateway(tmp_path, ScriptedModel(*[reply] * 6), CONFIG) as clients:
+        first = await clients.respond(False, model="clerk", input="Alpha")
+        changed = await follow(clients, first, instructions="Be brief.")
+        other = await follow(clients, first, model="careful")
+        both = await asyncio.gather(*(follow(clients, first, input=word) for word in ("Bx", "Cx")))
+        late = await follow(clients, first, input="Dx")
+    sessions = [one.hotseat["session_id"] for one in (changed, other, late, *both)]
+    assert (len(set(sessions)), first.hotseat["session_id"] in sessions[3:]) == (5, True)
+    seen = [re.findall("Alpha|[BCD]x", one.output_text) for one in (*both, late)]
+    assert seen == [["Alpha", "Bx"], ["Alpha", "Cx"], ["Alpha", "Dx"]]

@@ -17,12 +17,15 @@ from tests.support.postgres import connected
 pytestmark = pytest.mark.slow
 
 TENANTS = '[server.tenants]\nother = "OTHER_KEY"'
+TEAM = (
+    '[agents.a]\n[agents.b]\n[teams.pair]\nmode = "round_robin"\nagents = ["a", "b"]\nrounds = 1\n'
+)
 
 
 @pytest.fixture
 def serve(tmp_path, location):
     def serve(model):
-        config = f'store = "{location}"\n{MODEL}{TENANTS}'
+        config = f'store = "{location}"\n{MODEL}{TEAM}{TENANTS}'
         return gateway(tmp_path, model, config, environment={"OTHER_KEY": "another-key"})
 
     return serve
@@ -149,3 +152,22 @@ async def test_servers_that_add_and_delete_at_once_lose_no_item(store, location)
     async with Store(location) as other:
         await asyncio.gather(work(store, "a"), work(other, "b"), work(other, "c"))
     assert records(location, tables.items) == []
+
+
+async def test_a_teams_conversation_is_one_session(serve):
+    with ScriptedModel("Draft", "Fine", "Shorter", "Good") as model:
+        async with serve(model) as clients:
+            first = await clients.respond(True, model="pair", instructions="Rhyme.")
+            second = await clients.respond(
+                True,
+                model="pair",
+                instructions="Rhyme.",
+                input="Cut",
+                previous_response_id=first.id,
+            )
+    assert (second.hotseat["session_id"], second.output_text) == (
+        first.hotseat["session_id"],
+        "Good",
+    )
+    opening, _, later, _ = map(said, model.requests)
+    assert (later[: len(opening)], "Cut" in later[-1]) == (opening, True)

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from hotseat.agents.runnable import Runnable
 from hotseat.app.runs import RunRequest, stream_run
@@ -61,12 +61,26 @@ _OVERFLOW_SIZES = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class FollowUp:
+    """The `messages` that a request adds to an earlier run, which ended at a snapshot."""
+
+    session_id: str
+    snapshot_id: str
+    messages: tuple[Message, ...]
+
+
 async def stream_reply(
-    service: Service, runnable: Runnable, gateway_request: GatewayRequest, fingerprint: Fingerprint
+    service: Service,
+    runnable: Runnable,
+    gateway_request: GatewayRequest,
+    fingerprint: Fingerprint,
+    follow_up: FollowUp | None = None,
 ) -> ReplyStream:
     """Run an agent or a team on the client's messages, and yield its reply.
 
-    Each request is a new stored session with the client's history. A retry resumes that session.
+    A request is a new stored session with the client's history, unless it is the first follow-up of
+    a session's last turn. A retry resumes its turn.
     """
     request = gateway_request.request
     if request.tools and request.tool_choice != "none":
@@ -78,16 +92,25 @@ async def stream_reply(
         raise InputError(
             f"`{runnable.name}` makes its own prompts: name a model, or use `hotseat warm`"
         )
-    async with service.retries.attempt(fingerprint, new_session_id()) as attempt:
+    session_id = await _session_to_follow(service, runnable, follow_up) or new_session_id()
+    async with service.retries.attempt(fingerprint, session_id) as attempt:
+        if follow_up and follow_up.session_id != attempt.session_id:
+            follow_up = None
+        turns = 0 if attempt.first else await _turns_begun(service, attempt.session_id, follow_up)
+        if turns > 1:
+            message = f"this request has been run, and its session {attempt.session_id} has gone on"
+            yield Problem(409, message, repeatable=False)
+            return
         if attempt.answered and (ended := await _earlier_failure(service, attempt.session_id)):
             yield ended
             return
         run_request = RunRequest(attempt.session_id, agent=runnable.name, schema=request.schema)
-        if attempt.first or not await _has_begun(service, attempt.session_id):
+        if not turns:
             # Reasoning in the history is dropped: it is the gateway's own account of an earlier
             # run.
+            messages = follow_up.messages if follow_up else request.messages
             run_request = replace(
-                run_request, messages=[replace(m, reasoning="") for m in request.messages]
+                run_request, messages=[replace(m, reasoning="") for m in messages]
             )
         builder = _ReplyBuilder(
             gateway_request, runnable, has_side_effects=not run_request.messages
@@ -130,13 +153,35 @@ async def _missing_answers(service: Service, end: RunFinished) -> dict[str, str]
     return {answer.speaker: answer.error for answer in session.answers if answer.error}
 
 
-async def _has_begun(service: Service, session_id: str) -> bool:
-    """Whether the session has a turn to resume. Waits for one that is still running."""
+async def _session_to_follow(
+    service: Service, runnable: Runnable, follow_up: FollowUp | None
+) -> str | None:
+    """The session that a follow-up may go on in.
+
+    Only one request may, so the turn after the snapshot is the one that its retries resume.
+    """
+    if not (follow_up and (last := await service.store.latest(follow_up.session_id))):
+        return None
+    if (last.id, last.agent) != (follow_up.snapshot_id, runnable.name):
+        return None
+    try:
+        await service.sessions.check(last)
+    except InputError:  # it is another project's
+        return None
+    return last.session_id if await service.retries.claim(last) else None
+
+
+async def _turns_begun(service: Service, session_id: str, follow_up: FollowUp | None) -> int:
+    """The session's turns, from the request's own onwards. Waits for one that is still running."""
     if not (snapshot := await service.store.latest(session_id)):
-        return False
+        return 0
     with suppress(NotFoundError):  # a resume that found nothing to do leaves no snapshot
         await service.store.wait(snapshot.id)
-    return (await Session(session_id, store=service.store).load()).turn_count > 0
+    turns = (await Session(session_id, store=service.store).load()).turn_count
+    if follow_up:
+        before = Session(store=service.store, snapshot_id=follow_up.snapshot_id)
+        turns -= (await before.load()).turn_count
+    return turns
 
 
 async def _finish(
@@ -256,6 +301,7 @@ class _ReplyBuilder:
             missing=tuple(self.missing),
             warnings=tuple(self._warnings),
             repairs=tuple(self._repairs),
+            snapshot_id=end.snapshot_id,
         )
 
     def _problem(self, end: RunFinished) -> Problem:

@@ -7,13 +7,21 @@ from contextlib import aclosing
 
 from hotseat.core.errors import InputError, NotFoundError
 from hotseat.core.messages import Json
+from hotseat.server.gateway.agents import FollowUp
 from hotseat.server.gateway.relay import ReplyStream
 from hotseat.sessions.store.responses import RETENTION, StoredResponses
 from hotseat.sessions.store.store import Store
 from hotseat.wire.json import dumps, valid_unicode
-from hotseat.wire.openai.responses.items import Item, ItemReference, item_record, read_item
+from hotseat.wire.openai.responses.items import (
+    Item,
+    ItemReference,
+    MessageItem,
+    item_record,
+    read_item,
+)
 from hotseat.wire.openai.responses.request import ResponsesBody
 from hotseat.wire.openai.responses.writer import RESPONSE_ID, ResponseWriter, response_of
+from hotseat.wire.served.history import history
 from hotseat.wire.served.response import GatewayReply
 
 
@@ -42,6 +50,23 @@ class Conversations:
             earlier = await asyncio.to_thread(lambda: [read_item(json.loads(r)) for r in records])
         found = await self._referred_to([i.id for i in body.input if isinstance(i, ItemReference)])
         return earlier + [found[i.id] if isinstance(i, ItemReference) else i for i in body.input]
+
+    async def follow_up(self, body: ResponsesBody) -> FollowUp | None:
+        """The request as the next turn of the previous response's run, if it can be one.
+
+        It must add only the user's messages, to a full answer that had the same instructions.
+        """
+        said = [i for i in body.input if isinstance(i, MessageItem) and i.role == "user"]
+        if not (body.previous_response_id and said and len(said) == len(body.input)):
+            return None
+        previous = await self.response(body.previous_response_id)
+        run = previous["hotseat"]
+        if not run.get("snapshot_id") or "missing" in run:
+            return None
+        if previous["instructions"] != body.instructions:
+            return None
+        messages = await asyncio.to_thread(history, (item.read() for item in said))
+        return FollowUp(run["session_id"], run["snapshot_id"], messages)
 
     async def storing(
         self, reply: ReplyStream, writer: ResponseWriter, items: Sequence[Item]

@@ -58,7 +58,8 @@ async def create_response(body: ResponsesBody, service: ServiceDep, request: Req
     """Create an OpenAI response, from a model, an agent or a team."""
     conversations = Conversations(service.store)
     items = await conversations.items(body)
-    reply = await _reply(await asyncio.to_thread(body.read, items), service, request)
+    gateway_request = await asyncio.to_thread(body.read, items)
+    reply = await _reply(gateway_request, service, request, await conversations.follow_up(body))
     writer = await asyncio.to_thread(lambda: ResponseWriter(body, body.client_tools(items)))
     if body.store:
         reply = conversations.storing(reply, writer, items)
@@ -144,11 +145,15 @@ def _writer_class(request: Request) -> type[ChatWriter | MessageWriter]:
 
 
 async def _reply(
-    gateway_request: GatewayRequest, service: Service, request: Request
+    gateway_request: GatewayRequest,
+    service: Service,
+    request: Request,
+    follow_up: agents.FollowUp | None = None,
 ) -> ReplyStream:
     found = Catalogue(service).find(gateway_request.name)
     if isinstance(found, Runnable):
-        return agents.stream_reply(service, found, gateway_request, await Fingerprint.of(request))
+        fingerprint = await Fingerprint.of(request)
+        return agents.stream_reply(service, found, gateway_request, fingerprint, follow_up)
     return models.stream_reply(found, gateway_request, service.observer)
 
 

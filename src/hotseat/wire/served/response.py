@@ -15,9 +15,9 @@ INVALID_JSON = "INVALID_JSON"
 class GatewayReply:
     """A finished answer, which may have been `cut` at a limit.
 
-    An agent's has a session, and may have `ignored` some options. A team's names the members whose
-    answers are `missing`. `warnings` say what it was made without, such as a setting that the model
-    cannot honour. `repairs` are the model's slips that have been put right.
+    An agent's has a session and a snapshot, and may have `ignored` some options. A team's names the
+    members whose answers are `missing`. `warnings` say what it was made without, such as a setting
+    that the model cannot honour. `repairs` are the model's slips that have been put right.
 
     A call with a `fault` has the text of its arguments under `INVALID_JSON`, and nothing else.
     """
@@ -31,6 +31,7 @@ class GatewayReply:
     missing: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     repairs: tuple[str, ...] = ()
+    snapshot_id: str | None = None
 
     @property
     def extension(self) -> Json:
@@ -38,6 +39,7 @@ class GatewayReply:
         fields = {"cache": asdict(self.cache), "evaluated_tokens": self.usage.evaluated_tokens}
         if self.session_id:
             fields |= {"session_id": self.session_id, "ignored": list(self.ignored)}
+            fields["snapshot_id"] = self.snapshot_id
         if self.missing:
             fields["missing"] = list(self.missing)
         if self.warnings:
