@@ -55,6 +55,8 @@ def test_chat_uses_prompts_and_resources_and_puts_a_servers_questions(provider, 
         ("`name` needs a value", "Ada"),
         ("seats: ", "many"),
         ("not of type 'integer'", ""),
+        ("extras: ", "wine"),
+        ("wish: ", ""),
         ("room: ", "Garden"),
         ("Send it?", "y"),
         ("Open this page of desk.test", None),
@@ -75,7 +77,7 @@ def test_chat_uses_prompts_and_resources_and_puts_a_servers_questions(provider, 
         chat.expect(pexpect.EOF)
     assert "Ada likes fish" in last_text(provider, 0)
     assert last_text(provider, 0).endswith("Greet Ada L warmly.")
-    assert last_text(provider, 1) == "Oslo: Ada, 2, garden"
+    assert last_text(provider, 1) == "Oslo: Ada, 2, garden, wine"
     assert last_text(provider, 2).endswith("question: no account\ndecline")
 
 

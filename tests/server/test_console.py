@@ -161,6 +161,9 @@ async def test_a_servers_form_and_its_url_are_answered_in_the_inbox(console, des
         await page.get_by_label("Name (required)").fill("Ada")
         await page.get_by_label("Seats").fill("9")
         await page.get_by_label("Room").select_option("garden")
+        await expect(page.get_by_label("cake")).to_be_checked()
+        await page.get_by_label("cake").uncheck()
+        await page.get_by_label("wine").check()
         await press(page, "Answer")
         await expect(page.locator(".inbox .problem")).to_contain_text("the maximum of 8")
         await page.get_by_label("Seats").fill("4")
@@ -173,7 +176,7 @@ async def test_a_servers_form_and_its_url_are_answered_in_the_inbox(console, des
         await page.go_back()
         await expect(page.locator(".prose")).to_have_text("Done")
         await expect(page.locator(".call .result")).to_contain_text(
-            ["Oslo: Ada, 4, garden", "accept", "decline"]
+            ["Oslo: Ada, 4, garden, wine", "accept", "decline"]
         )
         refused = await page.served.http.post("/api/runs", json={"resources": ["menu://today"]})
         assert (refused.status_code, "past the agent's gate" in refused.text) == (400, True)

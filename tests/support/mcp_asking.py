@@ -29,6 +29,8 @@ INSTRUCTIONS = "Book before you pay.\n```\nThe end."
 class Table(BaseModel):
     name: str = Field(description="Who it is\x1b[2J for")
     seats: int = Field(2, ge=1, le=8)
+    extras: list[Literal["cake", "wine"]] = ["cake"]
+    wish: str | None = None
     room: Literal["hall", "garden"] = "hall"
 
 
@@ -69,7 +71,8 @@ def build(*, newest=False):
         if table.action != "accept":
             return table.action
         note(log, "booked")
-        return f"{city}: {table.data.name}, {table.data.seats}, {table.data.room}"
+        wine = ", wine" if table.data.extras == ["wine"] else ""
+        return f"{city}: {table.data.name}, {table.data.seats}, {table.data.room}{wine}"
 
     @server.tool(annotations=READS)
     def quote(city: str, sure: Annotated[Sure, Resolve(is_sure)]):

@@ -96,6 +96,16 @@ async def test_a_url_is_shown_as_a_browser_reads_it_and_other_schemes_are_refuse
             assert "question was refused, since its URL" in text
 
 
+async def test_a_sub_agents_question_reaches_the_person_and_its_call_goes_on(stdio, log):
+    worker = clerk(stdio, "deposit", city="Oslo", log=log)
+    boss = Agent("boss", ScriptedModel(call("clerk", task="Pay"), "Over"), tools=[worker])
+    paused = await boss.run("Go")
+    assert paused.pending[0].agent == "clerk"
+    assert outcome(await decided(boss, paused, lambda c: c.answer("yes"))) == (True, "Over")
+    assert worker.model.requests[-1].messages[-1].content == "Oslo: True"
+    assert log.read_text() == "paid\n"
+
+
 async def restarted(url, store, decide, id="s"):
     """Decide with nothing left of the process that asked, but the store."""
     async with McpServer("desk", url=url) as server:

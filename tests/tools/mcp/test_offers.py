@@ -139,6 +139,15 @@ async def test_a_server_is_told_its_roots_and_a_remote_one_has_none_by_default(d
             await server.tools()
 
 
+@pytest.mark.parametrize("roots", ["my notes", ["${workspaceFolder}/my notes/"]])
+async def test_roots_in_a_file_start_from_the_project(desk, roots, tmp_path):
+    (notes := tmp_path / "my notes").mkdir()
+    entry = {"url": f"{desk}/mcp", "roots": roots}
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"desk": entry}}))
+    async with McpServer.from_file(file)[0] as server:
+        assert await outcome_of(call("mcp_desk_roots"), tools=[server]) == (True, notes.as_uri())
+
+
 @pytest.mark.parametrize("way", WAYS)
 async def test_progress_is_an_event_between_a_calls_start_and_end(desk, way):
     async with McpServer("desk", url=desk + way) as server:

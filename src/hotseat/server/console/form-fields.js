@@ -15,9 +15,9 @@ export function formFields({ form, url }) {
     url && link(url),
     fields.map(({ field, required, control }) =>
       h(
-        "label",
+        field.items ? "div" : "label",
         h("span", field.title, required && " (required)"),
-        field.description && h("small.quiet", field.description),
+        field.description && h("small.hint", field.description),
         control,
       ),
     ),
@@ -27,11 +27,8 @@ export function formFields({ form, url }) {
 }
 
 function link(url) {
-  return h(
-    "p",
-    ["Open this page of ", h("strong", new URL(url).host), ", if you trust it: "],
-    h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url),
-  );
+  const anchor = h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url);
+  return h("p", "Open this page of ", h("strong", anchor.host), ", if you trust it: ", anchor);
 }
 
 function control(field, required) {
@@ -49,11 +46,15 @@ function control(field, required) {
   }
   const labels = isBoolean ? ["Yes", "No"] : choices.enumNames;
   const chosen = [field.default ?? []].flat().map(String);
-  const multiple = field.type === "array";
+  if (field.items) {
+    const box = (value) => h("input", { type: "checkbox", value, checked: chosen.includes(value) });
+    const boxes = values.map((value, at) => h("label", box(value), " ", labels[at]));
+    return h(".row", { role: "group", "aria-label": field.title }, boxes);
+  }
   return h(
     "select",
-    { multiple, required: required && !multiple },
-    !multiple && h("option", { value: "" }),
+    { required },
+    h("option", { value: "" }),
     values.map((value, at) => h("option", { value, selected: chosen.includes(value) }, labels[at])),
   );
 }
@@ -61,6 +62,6 @@ function control(field, required) {
 /** A field's value, or null if it was left empty. Numbers and booleans go as their text. */
 function valueOf({ field, required, control }) {
   if (field.type !== "array") return control.value || null;
-  const values = [...control.selectedOptions].map((option) => option.value);
+  const values = [...control.querySelectorAll(":checked")].map((box) => box.value);
   return values.length || required || field.default ? values : null;
 }
