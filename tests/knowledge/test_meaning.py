@@ -36,13 +36,20 @@ class Topical:
         return len(text)
 
 
-async def test_a_passage_that_both_rankings_have_comes_first_and_either_is_enough(papers):
+async def test_a_passage_is_found_by_its_words_or_by_its_meaning(papers):
     texts = ["A cat sleeps", "Zebra zebra zebra", "A cat met a zebra on a long road", "The rent"]
     for number, text in enumerate(texts):
         put(papers / f"{number}.txt", text)
     found = await search("feline zebra", embedding_model=Topical())
-    assert found.startswith("Passage papers/2.txt")
     assert [text in found for text in texts] == [True, True, True, False]
+
+
+async def test_a_poor_model_cannot_bury_the_passage_that_has_the_words(papers):
+    put(papers / "best.txt", "A walrus met a zebra")
+    for number in range(9):
+        put(papers / f"{number}.txt", f"A cat and a zebra, number {number}")
+    shown, _ = await ask("feline zebra walrus", embedding_model=Topical())
+    assert "best.txt" in shown
 
 
 async def test_only_new_text_is_embedded_unless_the_model_is_another(papers):

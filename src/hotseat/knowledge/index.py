@@ -45,7 +45,7 @@ _MAX_WORDS = 64  # of a query: the rarest
 _MAX_POSTINGS = 5000  # past this many, a word is looked for only by its rarest term
 _MIN_SIMILARITY = 0.2  # a cosine: below it, texts are unrelated in any model
 _VECTORS_AT_ONCE = 4096
-_FUSION_OFFSET = 10  # the larger, the less a first place counts beside agreement
+_FUSION_OFFSET = 2  # the larger, the less a high rank counts beside agreement
 
 
 @dataclass(frozen=True)
@@ -206,13 +206,17 @@ class Index:
         return Passage(_decoded(path), place, text)
 
 
-def fused(rankings: Iterable[Sequence[T]]) -> list[T]:
-    """Merge rankings by reciprocal rank fusion. Of two that tie, the earlier ranking's is first."""
+def fused(rankings: Sequence[Sequence[T]]) -> list[T]:
+    """Merge rankings by reciprocal rank fusion.
+
+    The first of each stays ahead of the rest, so that a poor ranking cannot bury a good one's best.
+    """
     scores: defaultdict[T, float] = defaultdict(float)
     for ranking in rankings:
         for rank, item in enumerate(ranking):
             scores[item] += 1 / (_FUSION_OFFSET + rank)
-    return sorted(scores, key=lambda item: -scores[item])
+    firsts = {ranking[0] for ranking in rankings if ranking}
+    return sorted(scores, key=lambda item: (item not in firsts, -scores[item]))
 
 
 def rank_in_memory(texts: Iterable[str], words: Words, limit: int) -> list[int]:
