@@ -210,3 +210,15 @@ async def test_a_request_to_warm_the_cache_runs_no_agent(tmp_path):
     async with gateway(tmp_path, ScriptedModel(), f"{MODEL}[agents.a]") as clients:
         answer = await clients.http.post(PATHS["anthropic"], json=body(model="a", max_tokens=0))
     assert (answer.status_code, "hotseat warm" in answer.text) == (400, True)
+
+
+@pytest.mark.slow
+async def test_a_client_is_warned_of_a_page_without_text(tmp_path):
+    write_pdf(tmp_path / "a.pdf", ["Pay in May.", ""])
+    data = base64.b64encode((tmp_path / "a.pdf").read_bytes()).decode()
+    sent = user({"type": "input_file", "filename": "a.pdf", "file_data": data})
+    async with gateway(tmp_path, ScriptedModel("A", "B", "C"), f"{MODEL}[agents.a]") as clients:
+        replies = [await clients.respond(True, model=name, input=sent) for name in ("m", "a")]
+        replies.append(await clients.respond(True))
+    warned = ["a.pdf has no text on page 2"]
+    assert [reply.hotseat.get("warnings") for reply in replies] == [warned, warned, None]

@@ -226,7 +226,7 @@ class _ReplyBuilder:
         self._sent: list[str] = []
         self._pending_tools: list[str] = []
         self.missing: dict[str, str] = {}  # each failed member's error
-        self._warnings: list[str] = []
+        self._warnings = list(gateway_request.warnings)
         self._repairs: list[str] = []
         self._cache = CacheReport()
         self._has_side_effects = has_side_effects
