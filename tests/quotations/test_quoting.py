@@ -1,6 +1,7 @@
 """Agents and teams whose quotations are checked."""
 
 import json
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, Field
@@ -25,10 +26,7 @@ from hotseat import (
     TeamTask,
     evaluate,
 )
-from hotseat.prompt.passages import Passage
-from hotseat.sessions.entries import PassagesFound
 from hotseat.testing import ScriptedModel
-from hotseat.tools.tool import ToolContext
 from tests.support.running import call, collect, of_type
 
 RENT, FEE = "The rent is 640 euros a month.", "A late payment carries a fee of 75 euros."
@@ -109,14 +107,23 @@ async def test_what_read_file_returned_counts_and_what_it_did_not_does_not(tmp_p
     assert result.quotations == (Quotation(FEE, True, "lease.md", "line 4"), Quotation(RENT))
 
 
-async def test_a_passage_counts_and_a_note_does_not():
-    def search(context: ToolContext):
-        passages = Passage("a.pdf", "page 7", RENT), Passage("mine", "", FEE, is_note=True)
-        context.session._append(PassagesFound(passages, context.call_id))
+async def test_a_passage_of_the_library_counts_and_a_note_does_not(tmp_path):
+    for file, text in {"papers/a.md": RENT, "notes/fee.md": FEE}.items():
+        (tmp_path / file).parent.mkdir()
+        (tmp_path / file).write_text(text)
+    with ScriptedModel(*[f'"{RENT}" "{FEE}"'] * 3) as model:
+        agent = quoting(model, knowledge=tmp_path / "papers", memory=tmp_path / "notes")
+        found, noted = (await agent.run("The rent, and the fee for a late payment?")).quotations
+    assert FEE in model.requests[0].messages[-1].content
+    assert (found.file.endswith("a.md"), found.place, noted) == (True, "line 1", Quotation(FEE))
 
-    with ScriptedModel(call("search"), *[f'"{RENT}" "{FEE}"'] * 3) as model:
-        result = await quoting(model, tools=[search]).run("Rent?")
-    assert result.quotations == (Quotation(RENT, True, "a.pdf", "page 7"), Quotation(FEE))
+
+@pytest.mark.parametrize("kind", ["docx", "odt"])
+async def test_a_word_file_is_quoted_by_clause_as_its_changes_leave_it(kind):
+    file = Path(__file__).parents[1] / f"documents/saved/contract.{kind}"
+    with ScriptedModel('"Pay within sixty days" or "Pay within thirty days"') as model:
+        result = await quoting(model, max_steps=1).run("When?", attachments=file)
+    assert [one.place for one in result.quotations] == ["clause 2.1", ""]
 
 
 async def test_a_model_cannot_attach_a_source_or_pass_a_mark_on():

@@ -2,16 +2,23 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
 import regex
 
+from hotseat.core.text import one_line
+from hotseat.documents.marks import STRUCK
+
 MIN_WORDS = 4
 _MIN_LETTERS = 15
+_NEAR = 2000  # characters, within which what stands beside a match is looked for past any marks
+_DASHES = "-—―"
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}\u30fc]"
 _BREAK = "\0"  # stands for a hyphen at the end of a line, and the white space after it
+_HIDDEN = "\1"  # stands for a mark, such as a tracked change, which may be inside a word
 _IN_WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}\x00]--{_UNSPACED}]"
 _NUMERAL = "[\\d\u3007零一二两三四五六七八九十百千万萬亿億]"
 _LETTER = regex.compile(_IN_WORD, regex.V1)
@@ -25,7 +32,7 @@ _INSIDE_A_WORD = regex.compile(
     regex.V1 | regex.VERBOSE,
 )
 
-_INVISIBLE = re.compile("[\0\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_INVISIBLE = re.compile("[\0\1\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _LIGATURE = re.compile("[\ufb00-\ufb06\u0132\u0133\u2026]")
 _PLAIN = str.maketrans(
     {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # full-width forms
@@ -33,13 +40,16 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
 )
 _HYPHENATION = re.compile(r"(?<=[^\W\d_])-[^\S\n]*\n\s*+(?=[^\W\d_])")
-# What the readers of documents and Markdown put between the words of a sentence.
-_LAYOUT = re.compile(
-    r"""\[(?:page|slide)[ ][^][\n]{1,30}\] | \[\^\w{1,9}\] | \[inserted: | ^(?:>[ ]?)+
-    | [^\S ] | [*_`\]]""",
-    re.MULTILINE | re.VERBOSE,
+# The marks of `documents/marks.py` that may stand in a sentence, and are no part of it.
+_BY = r"(?:[ ]by[ ][^][:\n]{1,100})?:[ ]"
+_TO_ITS_END = r"(?:[^][]++|\[[^][]*+\])*+\]"
+_EDITING = re.compile(
+    rf"""\[(?:deleted|moved[ ]away|{STRUCK.replace(" ", "[ ]")}){_BY}{_TO_ITS_END}
+    | \[(?:inserted|moved[ ]here){_BY} | \[\^\w{{1,9}}\] | \[(?:page|slide)[ ][^][\n]{{1,30}}\]""",
+    re.VERBOSE,
 )
-_DELETION = re.compile(r"\[deleted:[^][]*\]")
+_COMMENT = re.compile(rf"\[comment{_BY}{_TO_ITS_END}")
+_LAYOUT = re.compile(r"^(?:>[ ]?)+|[^\S ]|[*_`]", re.MULTILINE)
 _ENDS = re.compile(r"^(?:[ ']|\.{2,})+|(?<![ '.,;:!?。、])[ '.,;:!?。、]+$")
 
 
@@ -69,43 +79,66 @@ class SearchableText:
         Only the case of its first letter and the punctuation at its ends may differ. Text that a
         tracked change has deleted is no part of the document.
         """
-        if not (wanted := _ENDS.sub("", SearchableText(quotation)._folded)):
+        wanted = SearchableText(quotation)
+        # A model may have copied marks, but may not put words of its own in them.
+        marks = [
+            one_line(m[0]) for kind in (_EDITING, _COMMENT) for m in kind.finditer(wanted.text)
+        ]
+        if not (words := _ENDS.sub("", wanted._readings[0].replace(_HIDDEN, ""))):
             return None
-        pattern, numbers, start = re.compile(_pattern(wanted)), _NUMBER.findall(wanted), 0
-        while match := pattern.search(self._folded, start):
-            cut = any(_INSIDE_A_WORD.match(self._folded, end) for end in match.span())
-            if not cut and _NUMBER.findall(match[0]) == numbers:
-                return match.span()
-            start = match.start() + 1
+        for reading in self._readings:
+            for start, end in _spans(words, reading):
+                near = one_line(self.text[max(start - len(quotation), 0) : end + len(quotation)])
+                if all(mark in near for mark in marks):
+                    return start, end
         return None
 
     @cached_property
-    def _folded(self) -> str:
-        """`text` without its typography. Every character keeps its offset."""
-        text = _DELETION.sub(_blank, self.text.translate(_PLAIN))
+    def _readings(self) -> list[str]:
+        """`text` without typography or marks, and again with its comments, if it has any.
+
+        Every character keeps its offset.
+        """
+        text = _EDITING.sub(_hide, self.text.translate(_PLAIN))
         text = _HYPHENATION.sub(lambda found: _BREAK * len(found[0]), text)
-        return _LAYOUT.sub(_blank, text)
+        text = _LAYOUT.sub(lambda found: " " * len(found[0]), text)
+        readings = dict.fromkeys([_COMMENT.sub(_hide, text), text])
+        return [reading.replace("]", _HIDDEN) for reading in readings]
 
 
-def _blank(found: re.Match[str]) -> str:
-    return " " * len(found[0])
+def _hide(found: re.Match[str]) -> str:
+    return _HIDDEN * len(found[0])
 
 
-def _pattern(quotation: str) -> str:
-    """The expression that matches a folded quotation in a folded text."""
-    units = re.findall(r"( *)([-—―]+|[^ ])", quotation.replace(_BREAK, ""))
+def _spans(words: str, reading: str) -> Iterator[tuple[int, int]]:
+    """Yield the spans of a text that have some words, and cut none of its own."""
+    pattern, numbers, start = re.compile(_pattern(words)), _NUMBER.findall(words), 0
+    while match := pattern.search(reading, start):
+        same_numbers = _NUMBER.findall(match[0].replace(_HIDDEN, "")) == numbers
+        if same_numbers and not any(_is_inside_a_word(reading, at) for at in match.span()):
+            yield match.span()
+        start = match.start() + 1
+
+
+def _is_inside_a_word(reading: str, at: int) -> bool:
+    before = reading[max(at - _NEAR, 0) : at].replace(_HIDDEN, "")
+    after = reading[at : at + _NEAR].replace(_HIDDEN, "")
+    return bool(_INSIDE_A_WORD.match(before + after, len(before)))
+
+
+def _pattern(words: str) -> str:
+    """The expression that matches one reading's words in another."""
+    units = re.findall(f"( *)([{_DASHES}]+|[^ ])", words.replace(_BREAK, ""))
     first = units[0][1]
     parts = [f"(?i:{first})" if first.isalpha() else _unit_pattern(first)]
     for (_, before), (space, unit) in pairwise(units):
-        if _LETTER.match(before) and _LETTER.match(unit):
-            parts.append(" ++" if space else f"{_BREAK}*+")
-        elif unit[0] in "-—―":
-            parts.append(" *+")
+        if not (_LETTER.match(before) and _LETTER.match(unit)):
+            gap = f"[ {_HIDDEN}]*+" if unit[0] in _DASHES else f"[ {_HIDDEN}{_BREAK}]*+"
         else:
-            parts.append(f"[ {_BREAK}]*+")
-        parts.append(_unit_pattern(unit))
+            gap = f"{_HIDDEN}*+ [ {_HIDDEN}]*+" if space else f"[{_HIDDEN}{_BREAK}]*+"
+        parts += [gap, _unit_pattern(unit)]
     return "".join(parts)
 
 
 def _unit_pattern(unit: str) -> str:
-    return f"[-—―{_BREAK}]++" if unit[0] in "-—―" else re.escape(unit)
+    return f"[{_DASHES}{_BREAK}]++" if unit[0] in _DASHES else re.escape(unit)
