@@ -1,5 +1,6 @@
 PYTHON ?= python3
-MODEL ?= smol
+MODEL ?= smol-360m
+FOLLOW_UP ?= How much is the deposit?
 JOBS ?= 2
 TESTS ?=
 VENV ?= .venv
@@ -8,11 +9,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c r
 
 .PHONY: demo test test-fast lint wheel lock
 
-# Exit code 4 says that a reply reached `max_tokens`, which a small model's often does.
+# No model stays loaded between the two commands, so the second finds its KV on disk.
+demo: export HOTSEAT_KEEP_ALIVE := 0
+demo: REVIEW := $(BIN)/hotseat run -a review --config examples/review/hotseat.toml --model "$(MODEL)" \
+	--session demo-$(shell date +%s) --stats
 demo: $(VENV)/installed
-	$(BIN)/hotseat run -a review --config examples/review/hotseat.toml --model "$(MODEL)" --stats \
-		--file examples/review/agreement.md "Review this agreement for the bakery." \
-		</dev/null || test $$? -eq 4
+	$(REVIEW) --file examples/review/agreement.md "A bakery has been offered this agreement." </dev/null
+	$(REVIEW) --to accountant "$(FOLLOW_UP)" </dev/null
 
 # Hundreds of tests start the command, and Python may have been told to cache no bytecode.
 test: $(VENV)/installed-dev

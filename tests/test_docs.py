@@ -22,6 +22,9 @@ from hotseat.app.config import (
 )
 from hotseat.core.events import Event, FinishReason, MissReason
 from hotseat.core.settings import validated
+from hotseat.core.text import one_line
+from hotseat.quotations.check import check_text
+from hotseat.quotations.sources import Source
 from hotseat.sessions.snapshot import SnapshotStatus
 
 pytestmark = pytest.mark.slow
@@ -131,6 +134,15 @@ def test_troubleshooting_quotes_real_messages():
     parts = [part.strip() for quote in quotes for part in quote.split("...")]
     assert parts
     assert [part for part in parts if not any(part in text for text in texts)] == []
+
+
+def test_the_readme_shows_the_demos_quotations_where_they_are():
+    shown = "".join(blocks("README.md", "text"))
+    agreement = Source("agreement.md", (ROOT / "examples/review/agreement.md").read_text("utf-8"))
+    findings = re.findall(r"^## \w+\n(.*?\])$", shown, re.MULTILINE | re.DOTALL)
+    assert len(findings) == 6
+    for finding in map(one_line, findings):
+        assert check_text(finding, [agreement]).text == finding
 
 
 def test_the_readme_leads_to_every_page():

@@ -30,18 +30,17 @@ def copied(tmp_path, monkeypatch):
     return copy
 
 
-@pytest.mark.timeout(600)
-def test_the_review_returns_validated_findings_from_one_reading(copied, smol):
+async def test_the_review_returns_validated_findings_with_checked_evidence(copied):
     copied("review")
-    arguments = ["-a", "findings", "-m", smol, "-f", "agreement.md", "--json", "What is bad?"]
-    *events, end = command.events(command.hotseat("run", *arguments))
-    findings, schema = json.loads(end["output"]), json.loads(Path("findings.json").read_text())
-    assert list(findings) == ["lawyer", "accountant", "baker", "privacy", "negotiator"]
-    answered = [event["speaker"] for event in events if event["type"] == "answer_given"]
-    assert len(answered) >= 3  # smol may ramble past `max_tokens`, which is reported as a failure
-    for name in answered:
-        jsonschema.validate(findings[name], schema)
-    assert end["usage"]["evaluated_tokens"] < end["usage"]["input_tokens"] / 3
+    quoted = "A camera in the door photographs every batch."
+    finding = {"evidence": quoted, "finding": "It watches.", "severity": "low"}
+    with ScriptedModel(*[json.dumps([finding])] * 5) as model:
+        async with hotseat.load(models={"local": model}) as app:
+            result = await app["findings"].run("What is bad?", attachments="agreement.md")
+    assert list(result.output) == ["lawyer", "accountant", "baker", "privacy", "negotiator"]
+    jsonschema.validate(result.output["baker"], json.loads(Path("findings.json").read_text()))
+    evidence = {"text": quoted, "found": True, "file": "agreement.md", "place": "line 31"}
+    assert result.output["baker"] == [finding | {"evidence": evidence}]
 
 
 async def test_the_fixer_works_until_the_tests_pass(copied):

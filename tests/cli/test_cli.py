@@ -216,7 +216,7 @@ def test_the_starter_configuration_runs_and_model_overrides_it(smol, dense):
 
 
 def test_the_demo_reads_its_document_once(smol):
-    Path("short.toml").write_text((EXAMPLE / "hotseat.toml").read_text().replace("200", "2"))
+    Path("short.toml").write_text((EXAMPLE / "hotseat.toml").read_text().replace("300", "2"))
     shutil.copy(EXAMPLE / "findings.json", ".")
     options = ["--config", "short.toml", "--model", smol, "--file", EXAMPLE / "agreement.md"]
     usage = events(hotseat("run", "-a", "review", *options, "--json", "Review"))[-1]["usage"]

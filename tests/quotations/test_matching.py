@@ -146,8 +146,8 @@ def test_other_ticks_and_brackets_stay():
 
 
 def test_the_closest_sentences_are_whole_and_can_be_quoted():
-    text = f"[page 1]\n# Rent\n\n{RENT}, e.g. by\ndebit. Each hour costs 4.50 euros more. Yes."
+    text = f"[page 1]\n# Rent\n\n{RENT}, e.g. to\nDr. J. Li. Each hour costs 4.50 euros more. Yes."
     rent, hour = sentences_of(text)
-    assert (rent, hour) == (f"{RENT}, e.g. by debit.", "Each hour costs 4.50 euros more.")
+    assert (rent, hour) == (f"{RENT}, e.g. to Dr. J. Li.", "Each hour costs 4.50 euros more.")
     claims = ["An hour costs 5 euros", "zzz"]
-    assert closest_sentences(claims, [Source("a", text)]) == [[hour], []]
+    assert [*closest_sentences(claims, [Source("a", text)]).values()] == [[hour], []]

@@ -235,7 +235,9 @@ async def test_an_evaluation_counts_real_quotations_with_and_without_the_check()
     assert (plain.passed, checked.passed, silent.passed, checked.quotations) == (0, 1, 0, (FOUND,))
 
 
-@pytest.mark.parametrize("draft", [BAD, "The rent is 460 euros.", json.dumps({"quote": FALSE})])
+@pytest.mark.parametrize(
+    "draft", [BAD, "The rent is 460 euros.", json.dumps({"quote": "See above", "why": FALSE})]
+)
 async def test_the_engine_holds_a_retry_to_the_sources_sentences(smol, draft):
     def clock():
         """Tell the time."""

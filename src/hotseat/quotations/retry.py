@@ -5,7 +5,7 @@ or a narrower schema, in which a quotation can only be one of the sources' own s
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hotseat.core.messages import Json, Message
@@ -17,6 +17,7 @@ from hotseat.quotations.sentences import closest_sentences, sentences_of
 from hotseat.quotations.sources import Source
 from hotseat.sessions.entries import RetryPrompt
 from hotseat.wire.gbnf import literal
+from hotseat.wire.json import loads
 
 _MAX_NAMED = 5  # wrong quotations in one prompt
 _MAX_SHOWN = 200  # characters of each
@@ -43,9 +44,11 @@ def retry_prompt(
     If it `insists`, a text that quoted nothing must be repeated, with quotations put in.
     """
     wrong = [*dict.fromkeys(one.text for one in quotations if not one.found)]
-    if not (claims := [*filter(is_long_enough, wrong)]) or claims != wrong:
-        claims += sentences_of(reply.content)
-    closest = dict(zip(claims, closest_sentences(claims, sources), strict=False))
+    closest = closest_sentences([*filter(is_long_enough, wrong)], sources)
+    if not (wrong and all(map(closest.get, wrong))):  # then the findings say what was meant
+        texts = [reply.content] if schema is None else _strings_in(loads(reply.content))
+        claims = [claim for text in texts for claim in sentences_of(text)]
+        closest |= closest_sentences(claims, sources)
     faults = (_fault(text, closest.get(text, ())) for text in wrong[:_MAX_NAMED])
     message = Message("user", "\n".join([*faults, _AGAIN]) if wrong else _NONE)
     sentences = [sentence for some in closest.values() for sentence in some]
@@ -66,6 +69,14 @@ def _fault(text: str, closest: Sequence[str]) -> str:
         return f'"{shown}" is too short: quote a whole sentence, of {MIN_WORDS} words or more.'
     nearest = f' The closest sentence is: "{closest[0]}"' if closest else ""
     return f'This is not in the documents: "{shown}"{nearest}'
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(item)
 
 
 def _narrowed(schema: Any, allowed: list[str]) -> Any:

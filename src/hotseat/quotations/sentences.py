@@ -13,7 +13,8 @@ from hotseat.quotations.sources import Source
 
 # The end of a sentence or of a paragraph, a mark or a heading, or the start of an item or a row.
 _BREAK = re.compile(
-    r"""(?<=[.!?\u061f\u0964])\s+(?![a-z\s]) | (?<=[。\uff01\uff1f]) | \n[ \t]*\n
+    r"""(?<=[.!?\u061f\u0964])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No)\.)\s+(?![a-z\s])
+    | (?<=[。\uff01\uff1f]) | \n[ \t]*\n
     | ^\[[^\n]*\]$ | ^\#+[ ][^\n]* | ^[ \t]*[-*>|•][ ]""",
     re.MULTILINE | re.VERBOSE,
 )
@@ -31,13 +32,14 @@ def sentences_of(text: str) -> Iterator[str]:
         yield from filter(is_long_enough, _PIECE.findall(one_line(sentence)))
 
 
-def closest_sentences(claims: Sequence[str], sources: Sequence[Source]) -> list[list[str]]:
+def closest_sentences(claims: Sequence[str], sources: Sequence[Source]) -> dict[str, list[str]]:
     """For each of the first claims, the few sentences that are most like it, the best first.
 
     A term counts for more, the fewer sentences have it.
     """
-    wanted = [set(index_terms(claim)) for claim in claims[:_MAX_CLAIMS]]
-    all_wanted, frequency = set[str]().union(*wanted), Counter[str]()
+    if not (wanted := {claim: set(index_terms(claim)) for claim in claims[:_MAX_CLAIMS]}):
+        return {}
+    all_wanted, frequency = set[str]().union(*wanted.values()), Counter[str]()
     candidates: list[tuple[str, Source, set[str], float]] = []
     for source in sources:
         for sentence in dict.fromkeys(sentences_of(source.text)):
@@ -60,4 +62,4 @@ def closest_sentences(claims: Sequence[str], sources: Sequence[Source]) -> list[
             if score > _NEARLY_AS_CLOSE * best[0][0] and source.find(sentence)
         ]
 
-    return [*map(closest, wanted)]
+    return {claim: closest(terms) for claim, terms in wanted.items()}
