@@ -18,6 +18,7 @@ from hotseat import (
     Moderated,
     Parallel,
     Quotation,
+    Ralph,
     RoundRobin,
     Session,
     Store,
@@ -179,7 +180,7 @@ def member(request):
     """Gives a mode its decisions, and is otherwise wrong until it is sent back."""
     if request.schema:
         fields = request.schema["properties"].items()
-        return json.dumps({k: v["enum"][0] if "enum" in v else "Go on" for k, v in fields})
+        return json.dumps({key: field["enum"][0] for key, field in fields})
     return GOOD if "not in the documents" in request.messages[-1].content else BAD
 
 
@@ -206,6 +207,18 @@ async def test_every_member_of_a_team_quotes(mode):
     assert of_type(events, "answer_given")[0].quotations == events[-1].quotations == (FOUND,)
 
 
+async def test_in_ralph_the_quotations_in_a_members_notes_are_checked(tmp_path):
+    reports = [json.dumps({"notes": notes, "done": ["1"]}) for notes in (BAD, GOOD)]
+    with ScriptedModel(*reports) as model:
+        mode, worker = (
+            Ralph([TeamTask("1", "Find the rent")]),
+            Agent("a", model, workspace=tmp_path),
+        )
+        result = await Team("t", [worker], mode=mode, quotations=True).run("Go", attachments=LEASE)
+    [answer] = result.answers
+    assert (json.loads(answer.text)["notes"], answer.quotations) == (MARKED, (FOUND,))
+
+
 @pytest.mark.parametrize("output", [None, {"type": "array", "items": {"format": "quotation"}}])
 async def test_in_parts_there_is_room_to_send_back_and_places_are_the_whole_documents(output):
     filler = "Nothing of note is said here. " * 50
@@ -214,6 +227,7 @@ async def test_in_parts_there_is_room_to_send_back_and_places_are_the_whole_docu
     def reader(request):
         said = "".join(message.content for message in request.messages[:2])
         real = RENT if RENT in said else FEE if FEE in said else filler[:29]
+        assert RENT in said or RENT not in request.grammar  # it is held to the part that it sees
         text = real if len(request.messages) > 2 else FALSE
         return json.dumps([text]) if output else f'So: "{text}"'
 

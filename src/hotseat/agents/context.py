@@ -245,11 +245,6 @@ class RunContext:
         """Those that an agent's answer must pass. A decision for a team's mode has none."""
         return () if self.constraints.decides else agent.validators
 
-    def must_quote(self, agent: AgentSpec) -> bool:
-        """Whether an agent's answer needs quotations. A decision for a team's mode does not."""
-        wanted = agent.settings.quotations or self.constraints.quotations
-        return wanted and not self.constraints.decides
-
     def tool_context(self, agent: AgentSpec, kind: type[Context]) -> Context:
         """The context for an agent's own functions, outside any tool call."""
         return kind(

@@ -11,7 +11,7 @@ from hotseat.core.events import FinishReason
 from hotseat.core.model import ModelInfo
 from hotseat.quotations.check import CheckedAnswer, check_json, check_text
 from hotseat.quotations.retry import retry_prompt
-from hotseat.quotations.sources import log_entries, sources_in
+from hotseat.quotations.sources import parts_in, sources_in
 from hotseat.sessions.entries import RetryPrompt
 from hotseat.sessions.turn_state import Step
 
@@ -31,17 +31,25 @@ async def check_quotations(
     """
     turn, output_schema = run_context.conversation.turn_state, builder.output_schema
     schema = output_schema.schema if output_schema else None
-    must_quote = run_context.must_quote(builder.agent)
+    constraints = run_context.constraints
+    is_wanted = (
+        builder.agent.settings.quotations or constraints.quotations
+    ) and not constraints.quiet
+    # A mode's own schema has no field for quotations, but its notes may have some.
+    must_quote, in_strings = (
+        is_wanted and not constraints.decides,
+        is_wanted and constraints.decides,
+    )
     if not (output_schema or must_quote):
         return answer
     if must_quote and output_schema and not output_schema.has_quotations:
         run_context.warn_once(_NO_FIELD)
-    sources = await asyncio.to_thread(sources_in, log_entries(run_context.session._log))
+    sources = sources_in(run_context.session._log)
 
     def check() -> tuple[CheckedAnswer, Outcome]:
         if not output_schema:
             return check_text(answer.text, sources), answer
-        checked = check_json(answer.text, output_schema.schema, sources)
+        checked = check_json(answer.text, output_schema.schema, sources, in_strings=in_strings)
         return checked, replace(answer, value=(output_schema.read(checked.text),))
 
     try:
@@ -51,6 +59,8 @@ async def check_quotations(
     lacks_one = bool(sources) and not (output_schema or checked.quotations)
     is_wrong = lacks_one or not all(one.found for one in checked.quotations)
     if is_wrong and may_retry and answer.finish_reason is FinishReason.COMPLETED:
+        asked = run_context.conversation.last_input
+        assert asked
         assert isinstance(turn.last, Step)
         model = ModelInfo.of(builder.agent.model)
         retry = await asyncio.to_thread(
@@ -58,7 +68,7 @@ async def check_quotations(
             turn.last.reply.message,
             checked.quotations,
             schema,
-            sources,
+            parts_in(asked.message, sources) or sources,
             constrains=schema is None or bool(model.prefill),  # a provider may cache by schema
             insists=bool(model.is_tiny or turn.retries),
         )

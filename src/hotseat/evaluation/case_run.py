@@ -30,7 +30,7 @@ from hotseat.evaluation.grading import (
 )
 from hotseat.evaluation.results import CaseResult
 from hotseat.quotations.check import check_text
-from hotseat.quotations.sources import log_entries, sources_in
+from hotseat.quotations.sources import sources_in
 from hotseat.sessions.checkpoint_files import erase_checkpoints
 from hotseat.sessions.session import Session
 from hotseat.teams.checks import workspace_for_checks
@@ -103,7 +103,7 @@ async def run_case(
 
 def _unchecked_quotations(result: Result) -> tuple[Quotation, ...]:
     """Look up what a text answer has in quotes, where the run did not and there are sources."""
-    sources = sources_in(log_entries(result.session._log))
+    sources = sources_in(result.session._log)
     return (
         check_text(result.text, sources).quotations if sources and not is_json(result.text) else ()
     )

@@ -35,27 +35,32 @@ def check_text(text: str, sources: Sequence[Source]) -> CheckedAnswer:
     return CheckedAnswer("".join([*parts, text[start:]]), tuple(quotations))
 
 
-def check_json(text: str, schema: Json, sources: Sequence[Source]) -> CheckedAnswer:
+def check_json(
+    text: str, schema: Json, sources: Sequence[Source], *, in_strings: bool
+) -> CheckedAnswer:
     """Turn each quotation in an answer that fits a schema into an object that says where it is.
 
-    Of an object that the model wrote there, only the text is believed.
+    Of an object that the model wrote there, only the text is believed. With `in_strings`, the
+    other strings are checked as texts are.
     """
-    answer, quotations = loads(text), []
+    # Written out again, the JSON has no escapes that could hide a mark.
+    answer, quotations = loads(without_marks(dumps(loads(text)))), list[Quotation]()
     fields = paths_with_format(schema, answer, QUOTATION_FORMAT)
 
     def checked(value: Any, path: tuple[str | int, ...]) -> Any:
         if path in fields:
-            words = without_marks(value if isinstance(value, str) else value["text"])
+            words = value if isinstance(value, str) else value["text"]
             quotations.append(one := _look_up(words, sources))
             return {"text": one.text, "found": one.found, "file": one.file, "place": one.place}
+        if isinstance(value, str) and in_strings:
+            quotations.extend((inner := check_text(value, sources)).quotations)
+            return inner.text
         if isinstance(value, dict):
             return {key: checked(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [checked(item, (*path, at)) for at, item in enumerate(value)]
         return value
 
-    # Written out again, the JSON has no escapes that could hide a mark.
-    answer = loads(without_marks(dumps(answer)))
     return CheckedAnswer(dumps(checked(answer, ())), tuple(quotations))
 
 

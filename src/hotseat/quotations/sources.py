@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from hotseat.core.messages import Message, ToolCall
 from hotseat.core.quotation import Quotation
@@ -12,7 +13,6 @@ from hotseat.prompt.layout import attachments_in
 from hotseat.quotations.matching import SearchableText
 from hotseat.sessions.entries import (
     CallResult,
-    Entry,
     HistoryReplaced,
     MessagesAdded,
     ModelReply,
@@ -45,30 +45,35 @@ class Source:
             whole[start:end],
             (after.rsplit(" ", 1)[0] + "…" if end + _AROUND < len(whole) else after.rstrip()),
         )
-        place = self.place or self._places.label(start, end)
-        return Quotation(text, True, self.file, place, passage)
+        return Quotation(text, True, self.file, self.place or self._label(start, end), passage)
+
+    def _label(self, start: int, end: int) -> str:
+        label = self._places.label(start, end)
+        if not label.startswith("line"):
+            return label
+        return re.sub(r"\d+", lambda line: str(int(line[0]) + self.first_line - 1), label)
 
     @cached_property
     def _searchable(self) -> SearchableText:
-        return SearchableText("\n" * (self.first_line - 1) + self.text)
+        return SearchableText(self.text)
 
     @cached_property
     def _places(self) -> Places:
         return Places(self._searchable.text)
 
 
-def log_entries(log: SessionLog) -> list[tuple[bool, Entry]]:
-    """The entries that stand in a session, each with whether it is the outermost run's."""
-    conversations = log.conversations.items()
-    return [(not path, entry) for path, one in conversations for entry in one.active.values()]
+# So that a long document is made searchable once, and not for each of its parts.
+_prepared: WeakKeyDictionary[SessionLog, dict[Source, Source]] = WeakKeyDictionary()
 
 
-def sources_in(entries: Sequence[tuple[bool, Entry]]) -> list[Source]:
-    """The sources in a session's `log_entries`, each once, and the latest first.
+def sources_in(log: SessionLog) -> list[Source]:
+    """The sources that a session has seen, each once, and the latest first.
 
     The input of a member or a sub-agent has none, and a note is none, since a model may have
     written them.
     """
+    conversations = log.conversations.items()
+    entries = ((not path, entry) for path, one in conversations for entry in one.active.values())
     calls: dict[str, ToolCall] = {}
     sources: list[Source] = []
     for is_outermost, entry in entries:
@@ -85,7 +90,15 @@ def sources_in(entries: Sequence[tuple[bool, Entry]]) -> list[Source]:
                 calls |= {call.id: call for call in message.calls}
             case CallResult(message, "read_file") if message.ok and message.call_id in calls:
                 sources.append(_file_read(calls[message.call_id], entry.whole or message.content))
-    return [*dict.fromkeys(reversed(sources))]
+    known = _prepared.get(log, {})
+    _prepared[log] = {source: known.get(source, source) for source in reversed(sources)}
+    return [*_prepared[log].values()]
+
+
+def parts_in(prompt: Message, sources: Sequence[Source]) -> list[Source]:
+    """The parts of long documents that a member's prompt shows it."""
+    names = tuple(f"{source.file}, " for source in sources)
+    return [part for part in _attached([prompt]) if part.file.startswith(names)]
 
 
 def _attached(messages: Sequence[Message]) -> Iterator[Source]:
