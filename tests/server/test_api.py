@@ -466,7 +466,7 @@ async def test_what_a_stop_cuts_short_is_resumed_only_if_it_was_detached(serve):
 async def test_checked_quotations_are_in_the_events_the_session_and_its_transcript(tmp_path):
     config, real = 'model = "m"\n[agents.a]\nquotations = true', "The rent is 640 euros"
     said = f'"{real}" and "The rent never goes up"'
-    async with serving(tmp_path, config, models={"m": ScriptedModel(*[said] * 3)}) as served:
+    async with serving(tmp_path, config, models={"m": ScriptedModel(*[said] * 6)}) as served:
         files = [{"name": "lease.txt", "text": real}]
         [*_, end] = await served.run(session_id="s", agent="a", prompt="Rent?", attachments=files)
         assert [(one.found, one.place) for one in read_event(end).quotations] == [
@@ -477,3 +477,8 @@ async def test_checked_quotations_are_in_the_events_the_session_and_its_transcri
         [*_, reply, sources, _] = await got(served, "sessions/s/transcript")
         assert reply["message"]["content"] == end["output"]
         assert sources["quotations"] == end["quotations"]
+        source = {"type": "text", "media_type": "text/plain", "data": real}
+        content = [{"type": "document", "title": "lease.txt", "source": source}]
+        body = {"model": "a", "max_tokens": 99, "messages": [{"role": "user", "content": content}]}
+        reply = (await served.http.post("/v1/messages", json=body)).json()
+        assert reply["content"][-1]["text"] == end["output"]

@@ -39,6 +39,11 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
+def attached(name: str, text: str) -> str:
+    """A document's text as it stands in a message. Its lines keep their numbers."""
+    return f"Attachment {one_line(name)}:\n{fenced(text.rstrip())}"
+
+
 def words(text: str) -> list[str]:
     """A text's words in lower case: runs of letters, digits and their combining marks."""
     return "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.lower()).split()

@@ -12,7 +12,7 @@ from itertools import accumulate
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Json, Message
-from hotseat.core.text import fenced, one_line
+from hotseat.core.text import attached, fenced, one_line
 from hotseat.prompt.attachments import Attachment
 from hotseat.wire.grammar import simplified
 from hotseat.wire.json import dumps
@@ -86,7 +86,7 @@ def led_by(message: Message, text: str) -> Message:
 
 
 def attachments_in(content: str) -> Iterator[Attachment]:
-    """Yield the text attachments that `task_message` has put in a message's content."""
+    """Yield the text attachments that are `attached` in a message's content."""
     end = 0
     while (head := _ATTACHMENT.search(content, end)) and (
         end := content.find(f"\n{head[2]}", head.end())
@@ -148,7 +148,6 @@ def first_sentence(text: str) -> str:
 
 
 def _attachment_text(file: Attachment) -> str:
-    name, text = one_line(file.name), file.text.rstrip()  # its lines keep their numbers
-    if file.image and not text:
-        return f"Attachment {name} is an image."
-    return f"Attachment {name}:\n{fenced(text)}"
+    if file.image and not file.text.strip():
+        return f"Attachment {one_line(file.name)} is an image."
+    return attached(file.name, file.text)

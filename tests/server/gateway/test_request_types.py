@@ -106,9 +106,8 @@ def test_search_results_documents_and_another_servers_tools_are_read_as_text(tmp
     tools = [custom("find") | {"input_examples": [{"name": "Ada"}]}]
     request = MessagesBody.model_validate(body(messages=messages, tools=tools)).read().request
     first, reply, last = request.messages
-    assert first == Message(
-        "user", "Fees\n\nwiki/7\n\nNone.\n\nB", images=(Image("image/png", PIXEL),)
-    )
+    said = "Fees\n\nwiki/7\n\nNone.\n\nAttachment the document:\n```\nB\n```"
+    assert first == Message("user", said, images=(Image("image/png", PIXEL),))
     assert ("Rates" in reply.content, "AAAA" in reply.content) == (True, False)
     assert "Pay in May." in last.content
     assert request.tools[0].description == 'Example: {"name": "Ada"}'

@@ -156,7 +156,8 @@ async def test_images_and_files_reach_the_model_in_later_turns_too(tmp_path):
         async with gateway(tmp_path, model) as clients:
             first = await clients.respond(False, input=[{"role": "user", "content": content}])
             await clients.respond(False, previous_response_id=first.id)
-    asked = Message("user", "a.txt\n\nPay in May.\n\nWhen?", images=(Image("image/png", PIXEL),))
+    said = "Attachment a.txt:\n```\nPay in May.\n```\n\nWhen?"
+    asked = Message("user", said, images=(Image("image/png", PIXEL),))
     assert [request.messages[0] for request in model.requests] == [asked, asked]
 
 

@@ -11,6 +11,7 @@ from hotseat.core.errors import InputError
 from hotseat.core.events import TextDelta, Usage
 from hotseat.core.messages import Image, Json, Message, ToolCall
 from hotseat.core.model import ReasoningEffort, Request, ToolChoice, ToolSpec
+from hotseat.core.text import attached
 from hotseat.wire.anthropic.client import tool_use
 from hotseat.wire.json import dumps
 from hotseat.wire.served.history import history, joined
@@ -18,6 +19,7 @@ from hotseat.wire.served.request import (
     AS_BLOCKS,
     BY_TYPE,
     TAGGED,
+    UNNAMED,
     GatewayRequest,
     Part,
     RequestOptions,
@@ -82,14 +84,14 @@ class Document(Part):
 
     @property
     def text(self) -> str:
-        source = self.source
+        source, name = self.source, self.title or UNNAMED
         if source.type == "base64":
-            texts = [document_text(source.data, self.title or "the document", source.media_type)]
+            texts = [document_text(source.data, name, source.media_type)]
         elif source.type in ("text", "content"):
             texts = [source.data, *(b.text for b in source.content if isinstance(b, TextPart))]
         else:
             raise InputError("no URL or file is read: send the document with a `base64` source")
-        return joined([self.title, self.context, *texts])
+        return joined([self.context, attached(name, joined(texts))])
 
 
 class SearchResult(Part):

@@ -11,10 +11,10 @@ from pydantic import Field
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Image, Json, Message, ToolCall
 from hotseat.core.model import ReasoningEffort, ToolSpec
-from hotseat.core.text import fenced
+from hotseat.core.text import attached, fenced
 from hotseat.wire.json import dumps, read_call, with_whole_characters
 from hotseat.wire.served.history import joined
-from hotseat.wire.served.request import Part, ToolName, document_text, image
+from hotseat.wire.served.request import UNNAMED, Part, ToolName, document_text, image
 from hotseat.wire.served.response import INVALID_JSON
 
 Effort = Literal["none", ReasoningEffort]
@@ -43,8 +43,8 @@ class File(Part):
             raise InputError("no `file_id` or `file_url` is read: send the file as `file_data`")
         head = _DATA_URL.match(self.file_data)
         data = self.file_data[head.end() :] if head else self.file_data
-        text = document_text(data, self.filename or "the file", head[1] if head else "")
-        return joined([self.filename, text])
+        name = self.filename or UNNAMED
+        return attached(name, document_text(data, name, head[1] if head else ""))
 
 
 class Refusal(Part):

@@ -25,6 +25,7 @@ from hotseat.core.settings import suggest, validated
 from hotseat.documents import read_text
 
 ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+UNNAMED = "the document"
 _ENDINGS = {"text/html": ".html", "message/rfc822": ".eml"}  # the formats that go by a name
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
