@@ -10,17 +10,17 @@ from functools import partial
 
 from hotseat.agents.compaction import Compactor, LimitReached
 from hotseat.agents.context import RunContext
-from hotseat.agents.limits import MAX_RETRIES, check_reply, limit_reached, send_back
+from hotseat.agents.limits import limit_reached
 from hotseat.agents.model_call import call_model, record_preview
+from hotseat.agents.replies import judge_reply
 from hotseat.agents.request import RequestBuilder
 from hotseat.agents.result import Outcome
 from hotseat.agents.spec import AgentSpec
 from hotseat.agents.tool_calls import ToolExecutor
-from hotseat.agents.validators import ValidatorContext, validate
-from hotseat.core.errors import ContextOverflowError, HotseatError, OutputError
-from hotseat.core.events import FinishReason, ReplyRepaired, TextDelta, ToolRequested
+from hotseat.core.errors import ContextOverflowError, HotseatError
+from hotseat.core.events import FinishReason, ReplyRepaired, ToolRequested
 from hotseat.core.model import ModelInfo, ToolChoice
-from hotseat.sessions.entries import QuotationsChecked, RetryPrompt
+from hotseat.sessions.entries import RetryPrompt
 from hotseat.sessions.session import Session
 from hotseat.sessions.turn_state import TurnState
 
@@ -62,7 +62,7 @@ async def _loop(builder: RequestBuilder, run_context: RunContext) -> Outcome:
             await ToolExecutor(builder, run_context, turn.open_calls).run()
             if turn.open_calls:  # they wait for a person
                 return Outcome(FinishReason.PAUSED)
-        match await _check_reply(builder, run_context) or check_limits():
+        match await judge_reply(builder, run_context, check_limits) or check_limits():
             case Outcome() as outcome:
                 return outcome
             case RetryPrompt() as retry:
@@ -99,40 +99,6 @@ async def _ask_model(
             run_context.emit(ReplyRepaired(tuple(slips)))
         run_context.emit(ToolRequested(call.id, call.name, call.arguments))
     return None
-
-
-async def _check_reply(
-    builder: RequestBuilder, run_context: RunContext
-) -> Outcome | RetryPrompt | None:
-    """Decide what follows from the last reply. An answer must pass its schema and validators."""
-    turn, output_schema = run_context.conversation.turn_state, builder.output_schema
-    validators = run_context.validators(builder.agent)
-    if not (output_schema or validators or run_context.tree.has_quotations):
-        return check_reply(turn, None)
-    # Checking a schema may take a second, which would block the event loop.
-    answer = await asyncio.to_thread(check_reply, turn, output_schema)
-    if not isinstance(answer, Outcome) or answer.error:
-        return answer
-    if run_context.tree.has_quotations or (output_schema and output_schema.has_quotations):
-        from hotseat.agents.quoting import check_quotations  # slow to import
-
-        may_retry = turn.retries < MAX_RETRIES and not _check_limits(builder.agent, run_context)
-        answer = await check_quotations(answer, builder, run_context, may_retry=may_retry)
-        if not isinstance(answer, Outcome) or answer.error:
-            return answer
-    context = run_context.tool_context(builder.agent, ValidatorContext)
-    context.last_attempt = turn.retries >= MAX_RETRIES
-    try:
-        answer = await validate(answer, validators, output_schema, context)
-    except OutputError as error:
-        fault = f"was not accepted: {str(error).removesuffix('.')}"
-        return send_back(turn, fault, "Give the whole answer again.", final=False)
-    checked = QuotationsChecked(answer.text, answer.quotations)
-    if answer.quotations and checked != turn.checked:  # or else an ended turn is being resumed
-        await run_context.commit(checked)
-    if not run_context.constraints.quiet:  # so far it has streamed only as a draft
-        run_context.emit(TextDelta(answer.text))
-    return answer
 
 
 def _check_limits(agent: AgentSpec, run_context: RunContext) -> Outcome | None:
