@@ -97,8 +97,9 @@ def test_a_name_need_not_follow_the_specification(typed, name):
 
 
 @pytest.mark.parametrize("start", ["", "---\n---\n", "---\nname: folder\ndescription:\n---\n"])
-def test_the_first_paragraph_stands_in_for_a_description(start, caplog):
-    skill = parse_skill(f"{start}# Title\n\nCount\nwords.\n\nMore".encode(), FILE)
+def test_the_first_paragraph_stands_in_for_a_description(start, tmp_path, caplog):
+    file = tmp_path / "folder" / "SKILL.md"
+    skill = parse_skill(f"{start}# Title\n\nCount\nwords.\n\nMore".encode(), file)
     assert (skill.name, skill.description) == ("folder", "Count words.")
     assert "has no `description`" in caplog.text
 
@@ -153,6 +154,17 @@ def test_skills_are_found_in_nested_and_linked_folders(tmp_path, caplog):
         (tmp_path / "all" / name).symlink_to(target)
     assert [*find_skills([tmp_path / "all", tmp_path / "other"])] == ["a", "b", "c"]
     assert ["all/broken" in warning for warning in caplog.messages] == [True]
+
+
+def test_an_empty_folder_stops_no_other_skill_and_each_warning_is_given_once(tmp_path, caplog):
+    (tmp_path / "empty").mkdir()
+    put_skill(tmp_path / "some/good")
+    put_skill(tmp_path / "some/bad", "name: a\nname: b")
+    for _ in ("one agent", "another"):
+        assert [*find_skills([tmp_path / "empty", tmp_path / "some"])] == ["good"]
+    empty, bad = caplog.messages
+    assert f"there is no SKILL.md in {tmp_path / 'empty'}" in empty
+    assert "`name` is set twice" in bad
 
 
 def test_the_variables_for_its_folders_are_filled_in(tmp_path):

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from textwrap import dedent
 
@@ -60,13 +61,16 @@ def find_skills(folders: Iterable[Path]) -> dict[str, Skill]:
     A skill that cannot be read, or whose name an earlier one has, is skipped with a warning.
     """
     skills: dict[str, Skill] = {}
-    for file in [file for folder in folders for file in skill_files(folder)]:
-        try:
-            skill = _read(file)
-            if (first := skills.setdefault(skill.name, skill)).folder != skill.folder:
-                raise InputError(f"{file} has the name `{skill.name}`, as {first.folder} does")
-        except InputError as error:
-            log.warning("a skill is skipped: %s", error)
+    for root in folders:
+        if not (files := skill_files(root)):
+            _warn_once(f"there is no SKILL.md in {root}, or up to {_MAX_DEPTH} folders below it")
+        for file in files:
+            try:
+                skill = _read(file)
+                if (first := skills.setdefault(skill.name, skill)).folder != skill.folder:
+                    raise InputError(f"{file} has the name `{skill.name}`, as {first.folder} does")
+            except InputError as error:
+                _warn_once(f"a skill is skipped: {error}")
     return dict(sorted(skills.items()))
 
 
@@ -91,7 +95,7 @@ def parse_skill(data: bytes, file: Path) -> Skill:
         # A link may lead to any file, such as a key, and only a description marks it as a skill.
         if os.path.islink(file) or not (description := _first_paragraph(body)):
             raise InputError(f"{file} needs a `description` between lines of ---")
-        log.warning("%s has no `description`, so its first paragraph is used", file)
+        _warn_once(f"{file} has no `description`, so its first paragraph is used")
     manual = _field("disable-model-invocation", front_matter, file).lower().startswith("true")
     return Skill(name, description, _with_folders(body, folder), folder, offered=not manual)
 
@@ -114,9 +118,13 @@ def skill_files(root: Path) -> list[Path]:
             found.append(files[0])
         elif depth < _MAX_DEPTH:
             queue += [(entry, depth + 1) for entry in entries if _may_hold_skills(entry)]
-    if not found:
-        raise InputError(f"there is no SKILL.md in {root}, or up to {_MAX_DEPTH} folders below it")
     return found
+
+
+@lru_cache(1024)
+def _warn_once(text: str) -> None:
+    """Warn, unless that was done for another agent with the same skills."""
+    log.warning("%s", text)
 
 
 def _may_hold_skills(entry: Path) -> bool:
