@@ -90,6 +90,18 @@ def build(*, newest=False):
         note(log, "gave-up")
         return "Nobody answered"
 
+    unfinished = []
+
+    @server.tool(annotations=SAFE)
+    def order(city: str, context: Context):
+        """It ends at once, and has its question asked during the next call of `tidy`."""
+        unfinished.append(lambda: context.session.elicit_form(f"In {city}?", {"type": "object"}))
+
+    @server.tool(annotations=SAFE)
+    async def tidy():
+        with suppress(MCPError):
+            await unfinished.pop()()
+
     @server.tool(annotations=SAFE)
     async def log_in(url: str, context: Context, log: str = ""):
         visit = types.ElicitRequestURLParams(message="Log in", url=url, elicitation_id="1")

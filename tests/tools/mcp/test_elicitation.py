@@ -7,7 +7,17 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hotseat import Agent, McpServer, Session, Store, ToolError, tenant
+from hotseat import (
+    Agent,
+    McpServer,
+    Session,
+    Store,
+    ToolError,
+    ToolFinished,
+    ToolProgress,
+    ToolStarted,
+    tenant,
+)
 from hotseat.testing import ScriptedModel
 from tests.support import mcp_asking
 from tests.support.running import call, results
@@ -204,6 +214,37 @@ async def test_a_question_that_could_be_for_two_calls_reaches_nobody_and_then_th
         assert any("nobody was asked" in outcome(one)[1] for one in first if not one.pending)
         paused = await together(server, log.with_name("again"))
     assert [one.pending[0].question[:8] for one in paused] == ["In Oslo?", "In Rome?"]
+
+
+@pytest.mark.parametrize("way", ["/mcp", "/sse"])
+async def test_a_question_after_its_call_has_ended_does_not_reach_another_tenant(desk, way, log):
+    async with McpServer("desk", url=desk + way) as server:
+        await as_tenant("ada", clerk(server, "order", city="Oslo").run("Go"))
+        other = await as_tenant("bob", clerk(server, "tidy").run("Go"))
+        assert not other.pending
+        assert "nobody was asked" in outcome(other)[1]
+        for _ in range(2):  # his own question reaches him, at the latest when he calls again
+            own = await as_tenant("bob", clerk(server, "book", city="Rome", log=log).run("Go"))
+        assert "Rome" in own.pending[0].question
+
+
+async def test_only_the_latest_sixteen_calls_are_held_and_none_is_repeated(desk, log):
+    async with McpServer("desk", url=f"{desk}/mcp") as server:
+        agents = [clerk(server, "deposit", city=str(n), log=log) for n in range(17)]
+        paused = [await agent.run("Go") for agent in agents]
+        oldest, second = [
+            await decided(agents[n], paused[n], lambda c: c.answer("y")) for n in (0, 1)
+        ]
+    assert "The answer was not sent" in outcome(oldest)[1]
+    assert outcome(second) == (True, "1: True")
+    assert log.read_text() == "paid\n" * 17
+
+
+async def test_progress_is_one_safe_line_between_the_calls_start_and_its_end(stdio):
+    events = []
+    await clerk(stdio, "count").run("Go", on_event=events.append)
+    _, progress, _ = (e for e in events if isinstance(e, ToolStarted | ToolProgress | ToolFinished))
+    assert (progress.progress, progress.total, progress.message) == (1, 2, "half [2J way")
 
 
 async def test_a_program_is_started_again_only_while_another_conversations_question_waits(

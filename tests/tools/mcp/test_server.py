@@ -205,6 +205,14 @@ async def test_a_faulty_schema_is_warned_of_once_and_the_rest_is_checked(fault, 
     assert "does not match" in validation_error(tool.parameters, {"a": "b"})
 
 
+async def test_a_tool_that_runs_only_as_a_task_is_left_out_with_a_warning(caplog):
+    tools = [{"name": how, "execution": {"taskSupport": how}} for how in ("optional", "required")]
+    async with tiny(tools=tools) as server:
+        assert [*await tools_of(server)] == ["optional"]
+    [warning] = caplog.messages
+    assert "`required` is left out" in warning
+
+
 async def test_credentials_are_masked_in_results_and_other_settings_are_not():
     hidden = {"GITHUB_PAT": "ghp_hunter2", "API_KEY": 'hunter2 "é"', "DB": "a://b:hunter2-db@c"}
     shown = {"ROOT": "project-2030", "PASSWORD": "postgres", "KEY_FILE": "/etc/app/key.pem"}

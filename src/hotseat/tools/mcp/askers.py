@@ -2,7 +2,8 @@
 
 Runs and tenants share a connection, so a wrong guess would show one of them another's question.
 Over Streamable HTTP a question usually comes in the reply to its call. Otherwise it is put to a
-person only if a single call can have caused it.
+person only if a single call can have caused it. A server may also ask long after a call has ended,
+so that is never certain on a connection that has served another tenant.
 """
 
 import asyncio
@@ -15,8 +16,8 @@ from hotseat.tools.mcp.calls import ServerCall
 
 _LINGER_SECONDS = 300  # for which a server may still be working on a cancelled call
 _AMBIGUOUS = (
-    "The server asked a question while it had several calls, and did not say for which, so nobody "
-    "was asked. If this call needed the answer, make it again: it will then be kept apart."
+    "The server asked a question that may be for another call, so nobody was asked. If this call "
+    "needed the answer, check what it did and make it again: it will then be kept apart."
 )
 
 _sender: ContextVar[ServerCall] = ContextVar("mcp_call")
@@ -31,12 +32,14 @@ class Askers:
     def __init__(self, asking_tools: set[str]) -> None:
         self._asking_tools = asking_tools
         self._calls: list[ServerCall] = []
+        self._tenants: set[str] = set()  # all that have made a call
         self._cancelled: dict[tuple[str, ...], float] = {}  # by conversation, until when it counts
         self._questions: dict[str | int, ServerCall] = {}  # by the id of the server's request
 
     @contextmanager
     def under_way(self, call: ServerCall) -> Iterator[None]:
         self._calls.append(call)
+        self._tenants.add(call.caller.tenant)
         token = _sender.set(call)
         try:
             yield
@@ -75,6 +78,8 @@ class Askers:
 
     def _has_rivals(self, call: ServerCall) -> bool:
         now, own = time.monotonic(), call.caller.conversation
-        return any(other is not call for other in self._calls) or any(
-            end > now for conversation, end in self._cancelled.items() if conversation != own
+        return (
+            any(other is not call for other in self._calls)
+            or any(tenant != call.caller.tenant for tenant in self._tenants)
+            or any(end > now for other, end in self._cancelled.items() if other != own)
         )

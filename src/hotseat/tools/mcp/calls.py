@@ -46,6 +46,7 @@ class Caller:
     open_calls: Collection[str] = ()
     answered: tuple[CallPaused, Decision] | None = None
     on_progress: Callable[[float, float | None, str], None] = lambda *_: None
+    tenant: str = field(default_factory=current_tenant)
 
     @classmethod
     def of(cls, context: ToolContext | None) -> Self:

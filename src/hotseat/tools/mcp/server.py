@@ -203,8 +203,8 @@ class McpServer:
         ours = self._resource_tools(unique) if listing.has_resources else {}
         unique |= {name: tool for name, (tool, _) in ours.items()}
         renamed = tool_names(self.name, unique)
-        offered = sorted(filter(self._definition.settings.offers, renamed), key=renamed.__getitem__)
-        for warning in await asyncio.to_thread(self._warnings, unique, offered):
+        wanted = sorted(filter(self._definition.settings.offers, renamed), key=renamed.__getitem__)
+        for warning in await asyncio.to_thread(self._warnings, unique, wanted):
             if warning not in self._reported:
                 self._reported.add(warning)
                 log.warning("MCP server `%s`: %s", self.name, warning)
@@ -214,7 +214,8 @@ class McpServer:
         senders = {name: send for name, (_, send) in ours.items()}
         return [
             self._wrap(renamed[name], unique[name], senders.get(name, _call_tool), shared)
-            for name in offered
+            for name in wanted
+            if not _needs_a_task(unique[name])
         ]
 
     def _resource_tools(self, taken: Collection[str]) -> dict[str, tuple["mcp_types.Tool", _Send]]:
@@ -233,14 +234,16 @@ class McpServer:
             tools[name] = listed, send
         return tools
 
-    def _warnings(self, listed: Mapping[str, "mcp_types.Tool"], offered: list[str]) -> list[str]:
-        """Describe the filters that match no tool, and the schemas that cannot be fully checked."""
+    def _warnings(self, listed: Mapping[str, "mcp_types.Tool"], wanted: list[str]) -> list[str]:
+        """Describe the filters that match no tool, and the tools that cannot be fully used."""
         settings, warnings = self._definition.settings, []
         for pattern in (*settings.include_tools, *settings.exclude_tools):
             if listed and not any(fnmatchcase(name, pattern) for name in listed):
                 warnings.append(f"its filter names no tool `{pattern}`: {suggest(pattern, listed)}")
-        for name in offered:
-            if faults := schema_faults(listed[name].input_schema):
+        for name in wanted:
+            if _needs_a_task(listed[name]):
+                warnings.append(f"`{name}` is left out: it needs MCP's tasks, which Hotseat lacks")
+            elif faults := schema_faults(listed[name].input_schema):
                 warnings.append(f"a part of the schema of `{name}` is not checked: {faults}")
         return [re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text) for text in warnings]  # for a terminal
 
@@ -336,6 +339,11 @@ class McpServer:
     def _refuse_if_closed(self) -> None:
         if self._closed:
             raise ClosedError(f"MCP server `{self.name}` is closed: make a new one") from None
+
+
+def _needs_a_task(tool: "mcp_types.Tool") -> bool:
+    """Whether the server refuses an ordinary call of a tool."""
+    return bool(tool.execution and tool.execution.task_support == "required")
 
 
 def _check_encodable(value: object) -> None:
