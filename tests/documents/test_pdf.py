@@ -54,3 +54,25 @@ def test_a_page_that_unpacks_to_too_much_is_refused(tmp_path):
     writer.write(tmp_path / "a")
     with pytest.raises(InputError, match="unpacks past the limit"):
         read_text((tmp_path / "a").read_bytes(), "a")
+
+
+@pytest.mark.parametrize(
+    ("depth", "pages", "is_read"), [(3, 50, True), (6, 1, False), (5, 50, False)]
+)
+def test_a_form_counts_as_often_as_it_is_drawn(tmp_path, depth, pages, is_read):
+    writer = pypdf.PdfWriter(write_pdf(tmp_path / "a", ["x"] * pages))
+    name, forms, draws = pypdf.generic.NameObject, pypdf.generic.DictionaryObject(), b""
+    for level in range(depth):
+        form = pypdf.generic.DecodedStreamObject()
+        form.set_data(draws or b"0 0 m 1 1 l S")
+        form[name("/Subtype")] = name("/Form")
+        forms[name(f"/X{level}")], draws = writer._add_object(form), b" /X%d Do" % level * 10
+    for page in writer.pages:
+        page["/Resources"][name("/XObject")] = forms
+        page["/Contents"].set_data(page["/Contents"].get_data() + draws)
+    writer.write(tmp_path / "a")
+    if is_read:
+        assert read_text((tmp_path / "a").read_bytes(), "a").endswith("[page 50]\nx")
+    else:
+        with pytest.raises(InputError, match="unpacks past the limit"):
+            read_text((tmp_path / "a").read_bytes(), "a")

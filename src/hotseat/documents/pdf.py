@@ -21,7 +21,8 @@ from pypdfium2 import raw
 from hotseat.core.text import one_line
 from hotseat.documents import marks
 from hotseat.documents.marks import Span
-from hotseat.documents.pdf_annotations import annotations, entry
+from hotseat.documents.pdf_annotations import annotations
+from hotseat.documents.pdf_size import check_size
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,6 @@ _PDFIUM = threading.Lock()  # it must not be called from two threads, even for t
 _LIGATURES = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]")  # and Arabic letters' joined forms
 _LINE_END_HYPHEN = "\x02"  # after which PDFium goes on with the next line
 _SPLIT_WORD = re.compile(rf"\b(\w+){_LINE_END_HYPHEN}(\w+)")
-_MAX_DRAWINGS = 64 << 20  # bytes of the pages' instructions, beyond ten times the file's size
 
 
 def read_pdf(data: bytes, name: str) -> str:
@@ -38,7 +38,7 @@ def read_pdf(data: bytes, name: str) -> str:
         raise marks.Unreadable(marks.LOCKED)
     if reader.root_object.get("/NeedsRendering") == pypdf.generic.BooleanObject(True):
         raise marks.Unreadable("is an XFA form: open it in Acrobat, and print it to a new PDF")
-    _check_drawings(reader, _MAX_DRAWINGS + 10 * len(data))
+    check_size(reader, len(data))
     pages, unmapped, size = [], [], 0
     with _PDFIUM, closing(pypdfium2.PdfDocument(data)) as document:
         for index in range(len(document)):
@@ -53,28 +53,6 @@ def read_pdf(data: bytes, name: str) -> str:
         log.warning("%s %s %s: if it is misread, run OCR on it", name, advice, ", ".join(unmapped))
     numbered = enumerate(_dehyphenated(pages), 1)
     return marks.joined(marks.division("page", number, text) for number, text in numbered)
-
-
-def _check_drawings(reader: pypdf.PdfReader, limit: int) -> None:
-    """Refuse pages that unpack to too much, pictures aside, since PDFium would unpack them all."""
-    waiting: list[Any] = [*reader.pages]
-    seen, size = set(), 0
-    try:
-        while waiting and size <= limit:
-            one = waiting.pop().get_object()
-            if id(one) in seen or entry(one, "/Subtype") == "/Image":
-                continue
-            seen.add(id(one))
-            size += len(one.get_data()) if isinstance(one, pypdf.generic.StreamObject) else 0
-            waiting += one if isinstance(one, list) else []
-            waiting += [] if (contents := entry(one, "/Contents")) is None else [contents]
-            waiting += (entry(entry(one, "/Resources"), "/XObject") or {}).values()
-    except pypdf.errors.LimitReachedError:
-        size = limit + 1
-    if size > limit:
-        raise marks.Unreadable(
-            f"unpacks past the limit of {limit >> 20} MiB for its size: split it"
-        )
 
 
 @dataclass(frozen=True, slots=True)
