@@ -26,6 +26,11 @@ def test_markup_in_another_kind_of_file_is_its_text():
         (b"<h2>Fees</h2><ol type=a start=2><li>x<li>y</ol>", "## Fees\n\nb. x\nc. y"),
         (b"<table><tr><td colspan=2>a|b<td>5<sup>1</sup></table>", r"| a\|b | | 5^1 |"),
         (b"<table><tr><td>Hi<table><tr><td>a<td>b</table></table>", "Hi\n\n| a | b |"),
+        (
+            b"<table><tr><td rowspan=2 colspan=2>a<td>b<tr><td>c<tr><td>d<td>e<td>f</table>",
+            "| a | | b |\n| | | c |\n| d | e | f |",
+        ),
+        (b"<ol reversed><li>x<li>y</ol>", "2. x\n1. y"),
         (b"<nav>a</nav><main><del>b</del><ins>c</ins></main>", "a\n\n[deleted: b][inserted: c]"),
         (b"<input type=checkbox checked>Yes<input type=hidden value=1>", "☒ Yes"),
         (b'<?xml version="1.0"?><html><head><title/></head><body>a_b*</body></html>', "a_b*"),

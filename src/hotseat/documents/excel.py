@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from openpyxl.cell.read_only import ReadOnlyCell
@@ -87,7 +88,8 @@ def _shown(value: Any, code: str, date1904: bool) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     if code.lower() == "general" and type(value) in (int, float):
-        return f"{value:.15g}"  # how many digits Excel shows depends on the column's width
+        # How many digits Excel shows depends on the column's width.
+        return str(value) if isinstance(value, int) else f"{Decimal(f'{value:.15g}'):f}"
     code = _LOCAL_DATES.get(code, code)
     if "." in code and is_date_format(code):  # xlfmt drops the dots of dd.mm.yyyy
         code = _BARE_DOT.sub(lambda found: found[1] or r"\.", code)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import sys
 from collections.abc import Iterator
 from urllib.parse import unquote
 from zipfile import ZipFile
@@ -20,6 +21,7 @@ _PLAIN = ["a", "b", "strong", "i", "em", "video"]  # of which only the text is k
 _HIDDEN_STYLE = re.compile(r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
 _BLOCKS = {"address", "aside", "details", "fieldset", "figure", "footer", "form", "header", "main"}
 _BLOCKS |= {"center", "legend", "nav", "summary"}
+_MAX_SPAN = 64
 # To an HTML parser, XHTML's <title/> is never closed, and so holds the rest of the page.
 _SELF_CLOSED = re.compile(r"<(title|script|style|iframe|textarea)\b([^<>]*)/>", re.IGNORECASE)
 
@@ -59,14 +61,40 @@ def _simplify(element: Tag) -> None:
     elif name == "table" and (element.get("role") == "presentation" or element.find(_is_table)):
         for part in (element, *_own_parts(element)):  # it only lays out the page
             part.name, part["data-table"] = "div", ""
+    elif name == "table":
+        _pad_spanned_rows(element)
     elif name == "ol":
-        number = _number(element, "start", 1) - 1
-        for item in element.find_all("li", recursive=False):
-            number = _number(item, "value", number + 1)
+        items = element.find_all("li", recursive=False)
+        first, step = (len(items), -1) if element.has_attr("reversed") else (1, 1)
+        number = _number(element, "start", first) - step
+        for item in items:
+            number = _number(item, "value", number + step)
             item["data-label"] = numeral(number, str(element.get("type") or "1")) + "."
     elif name == "select":
         chosen = element.find("option", selected=True) or element.find("option")
         element.string = f" {chosen.get_text()} " if chosen else ""
+
+
+def _pad_spanned_rows(table: Tag) -> None:
+    """Add an empty cell below one that spans rows, so that later cells stay in their columns."""
+    last_rows: dict[int, int] = {}  # that a cell from above covers, by column
+    group = None
+    for number, row in enumerate(table.find_all("tr")):
+        if row.parent is not group:
+            group, last_rows = row.parent, {}
+        column = 0
+        for cell in row.find_all(["td", "th"], recursive=False):
+            first = column
+            while last_rows.get(column, -1) >= number and column - first < _MAX_SPAN:
+                column += 1
+            cell["data-gaps"] = str(column - first)
+            width, height = _width(cell), _number(cell, "rowspan", 1) or sys.maxsize
+            last_rows |= dict.fromkeys(range(column, column + width), number + height - 1)
+            column += width
+
+
+def _width(cell: Tag) -> int:
+    return min(_number(cell, "colspan", 1), _MAX_SPAN) or 1
 
 
 def _is_table(element: Tag) -> bool:
@@ -99,7 +127,7 @@ class _Converter(MarkdownConverter):
     convert_ins = convert_s = convert_strike = convert_del
 
     def convert_td(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        return marks.cell(text) + " |" * (min(_number(el, "colspan", 1), 64) - 1)
+        return " |" * _number(el, "data-gaps", 0) + marks.cell(text) + " |" * (_width(el) - 1)
 
     convert_th = convert_td
 
