@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotseat.documents.places import Places
+from hotseat.knowledge.splitting import split_passages
 
 PAGES = "[page 1]\nOne\n\n[page 2: no text]\n\n[page 3]\nThree\n[slide 9]\nEnd"
 SHEETS = "[sheet Q1]\n| | A |\n| 1 | Rent |\n| 7 | Tax |\n\n[sheet Q2]\n| | A |\n| 2 | Fees |"
@@ -50,6 +51,13 @@ Article IV. Law
         (CONTRACT, "euros", "runs", "clauses 4.2(b)-4.3"),
         (CONTRACT, "Law", "Law", "article IV"),
         (CONTRACT, "later", "later", "footnote 1"),
+        (CONTRACT, "Law", "later", "article IV"),
+        ("[document]\nDear Sir\n\n[footer] Private", "[document]", "Private", "the opening"),
+        ("[document]\n# Terms\n\nPay", "[document]", "Pay", '"Terms"'),
+        ("[document]\n4.2 Pay\n\nSection 5 of the Act applies", "Act", "Act", "clause 4.2"),
+        ("[document]\n§ 4 Miete\n\n1. Bar\n\n2. Monatlich", "Monat", "lich", "§ 4(2)"),
+        ("[document]\n# 4 Fees\n\n4.1 Pay:\n\n1. rent", "rent", "rent", "clause 4.1(1)"),
+        ("[document]\n# Lease\n\n1. Ann\n\n2. Bob\n\n1. Rent", "Rent", "Rent", "clause 1"),
     ],
 )
 def test_a_span_is_labelled_as_a_reader_would_cite_it(text, first, last, label):
@@ -76,3 +84,31 @@ def test_a_passage_keeps_to_its_page_and_says_which_it_continues():
         "[page 3]\nEnd",
     ]
     assert places.blank == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "above", "header", "row"),
+    [
+        ("a.csv", "", "Name,Rent", "Ann Ltd. Bern,900"),
+        ("a.CSV", "Rents, 2026;;\n\n", "Name;Rent;Tax", "Ann;900,50;1,5"),
+        ("a.tsv", "", "\t2025\t2026", "Ann\t1\t2"),
+        (
+            "a.xlsx",
+            "[sheet S]\n| | A | B |\n| 1 | Rents | |\n",
+            "| 3 | Name | Rent |",
+            "| 4 | Ann Ltd. | 9 |",
+        ),
+        ("a.docx", "[document]\n| Other | table |\n\n", "| Name | Rent |", "| Ann | 900 |"),
+    ],
+)
+def test_every_passage_of_a_table_has_its_header_and_whole_rows(name, above, header, row):
+    text = f"{above}{header}\n" + f"{row}\n" * 200
+    first, *later = (one.text.split("\n") for one in split_passages(name, text))
+    assert first.count(header) == 1
+    assert later and all(lines[:2] == [header, "…"] for lines in later)
+    assert sum(lines.count(row) for lines in (first, *later)) == 200
+    assert f"{header}\n…\n{row}" in Places(text, name).excerpt(text.rindex(row), len(text))
+
+
+def test_text_after_a_table_has_no_header():
+    assert Places("| a |\n| b |\nEnd").excerpt(12, 15) == "End"

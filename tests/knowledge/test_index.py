@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -193,8 +192,19 @@ async def test_a_change_of_the_rules_applies_to_files_that_have_not_changed(proj
     assert await search("hunter2") == NOTHING
     assert await search("swordfish", workspace=Workspace(hide=["papers/a.txt"])) == NOTHING
     assert "swordfish" in await search("swordfish")
-    Path(".env").symlink_to("papers/a.txt")
+    for link in (project / ".env", project / "app/deploy/prod.env"):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(papers / "a.txt")
+        assert await search("swordfish") == NOTHING
+        link.unlink()
+        assert "swordfish" in await search("swordfish")
+
+
+async def test_a_generated_folder_is_searched_only_if_it_is_named(papers):
+    put(papers / "node_modules/a.md", "swordfish")
     assert await search("swordfish") == NOTHING
+    for named in ("papers/node_modules", "*/node_modules/*.md"):
+        assert "swordfish" in await search("swordfish", named)
 
 
 async def test_what_is_hidden_from_one_member_is_hidden_from_its_team(papers):

@@ -123,3 +123,10 @@ async def test_nine_answers_in_ten_are_found_in_xquad(project, language):
     benchmark.write_articles(project / "x", articles := benchmark.articles(language))
     sample = benchmark.questions(articles)[::8]
     assert min(await benchmark.recall(project / "x", sample, max_result=2500)) >= 0.9
+
+
+async def test_an_invoices_number_counts_as_much_as_a_word_of_its_length(papers):
+    for number in range(20):
+        put(papers / f"{number}.txt", f"No. A7310{number}: flour, 90 euros")
+    put(papers / "terms.txt", "State the amount.")
+    assert (await search("the amount of A731015")).startswith("Passage papers/15.txt")

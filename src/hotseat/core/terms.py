@@ -24,6 +24,7 @@ _OPTIONAL = re.compile(
 _VARIANTS = str.maketrans("\u0629\u0649\u06cc\u06a9\u0131", "\u0647\u064a\u064a\u0643i")
 _EDGE = "·"  # marks the start and the end of a word
 _GRAM = 4
+_MAX_WEIGHT = 8
 _LONGEST_WORD = 64  # characters: the rest of a longer one is left out
 
 # Words that say nothing of a query's subject. In other languages their frequency ranks them low.
@@ -98,6 +99,11 @@ def keyword_terms(query: str) -> list[tuple[str, ...]]:
         elif word not in _STOP_WORDS:
             words.append(_terms_of(word))
     return [*dict.fromkeys(words)]
+
+
+def weight(term: str) -> int:
+    """How often a query's term counts: a word that is kept whole, as its n-grams would together."""
+    return min(max(len(term) - 1, 1), _MAX_WEIGHT) if any(map(str.isdigit, term)) else 1
 
 
 def _terms_of(word: str) -> tuple[str, ...]:

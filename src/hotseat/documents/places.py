@@ -11,27 +11,29 @@ from itertools import pairwise
 
 from hotseat.core.text import one_line
 from hotseat.documents.marks import DIVISION, OUTLINE
+from hotseat.documents.tables import Table, tables
 
 _ROW = re.compile(r"^\| (\d+) \|", re.MULTILINE)
 _OUTLINE_ITEM = re.compile(
     r"""^(?P<indent>[ ]*)(?P<heading>\#{1,6}[ ])?(?:\[inserted[^]:\n]*:[ ])?
     (?: (?P<number>\d{1,3}(?:\.\d{1,3})+|\d{1,3}(?=[.)])|(?<=\#[ ])\d{1,3})[.)]?[ \t]
       | (?P<word>Article|Section|Clause|Schedule|ARTICLE|SECTION|§)[ ]?
-        (?P<ordinal>[\dIVXL]+(?:\.\d+)*)(?=[.:]?\s)
+        (?P<ordinal>[\dIVXL]+(?:\.\d+)*)(?=[.:]?\s)(?![ ]+[a-z])
       | \(?(?P<item>[a-zA-Z]{1,2}|[ivxl]+|[IVXL]+|\d{1,3})[.)][ \t]
       | \[(?P<note>(?:footnote|endnote)[ ]\w+|header|footer|attachment[ ][^]\n]+)]
       | (?(heading)|(?!))
     )(?P<title>.*)""",
     re.MULTILINE | re.VERBOSE,
 )
+_NOTE = re.compile(r"^\[(?:(?:footnote|endnote) \w+|header|footer)]", re.MULTILINE)
 _MAX_TITLE = 60
 
 
 class Places:
     """A document's text, whose spans are labelled by page, slide, row, clause, heading or line."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, name: str = "") -> None:
+        self.text, self._name = text, name
         first = DIVISION.match(text)
         self._marks = [m for m in DIVISION.finditer(text) if m[1] == first[1]] if first else []
 
@@ -42,7 +44,11 @@ class Places:
 
     def label(self, start: int, end: int) -> str:
         """Name the place of `text[start:end]`, such as "page 3", "clause 4.2" or "lines 10-14"."""
+        if start == 0 and self.text.startswith(OUTLINE):
+            start = len(OUTLINE) + 1
         last = max(start + len(self.text[start:end].rstrip()) - 1, start)
+        if start < self._notes_start <= last:  # the notes at the end are no place in the body
+            last = self._notes_start - 1
         (unit, one), (last_unit, other) = self._place(start), self._place(last)
         if (unit, one) == (last_unit, other):
             return f"{unit} {one}".strip()
@@ -51,12 +57,22 @@ class Places:
         return f"{unit} {one}".strip() + " to " + f"{last_unit} {other}".strip()
 
     def excerpt(self, start: int, end: int) -> str:
-        """Return the text between two offsets, saying which page, slide or sheet it continues."""
-        text = self.text[start:end].strip("\n")
+        """Return the text between two offsets, saying which page or table it continues."""
+        text = self.header(start, end) + self.text[start:end].strip("\n")
         if not self._marks or DIVISION.match(text):
             return text
         mark = self._marks[bisect_right(self._marks, start, key=re.Match.start) - 1]
         return f"[{mark[1]} {mark[2]}, continued]\n{text}"
+
+    def header(self, start: int, end: int) -> str:
+        """The lines to put before a span that begins among a table's rows, or else nothing.
+
+        The header is cut to four times the span's size, so that a short enough span always fits.
+        """
+        at = bisect_right(self._tables, start, key=lambda table: table.start)
+        if not at or start >= (table := self._tables[at - 1]).end:
+            return ""
+        return f"{table.header[: 4 * (end - start)]}\n…\n"
 
     def split_point(self, start: int, max_chars: int) -> int:
         """Return the best end for a span of at most `max_chars`: a page, line or word break."""
@@ -84,6 +100,16 @@ class Places:
         return unit, number
 
     @cached_property
+    def _tables(self) -> list[Table]:
+        return [*tables(self.text, self._name)]
+
+    @cached_property
+    def _notes_start(self) -> int:
+        """The offset of the footnotes, headers and footers that end a text, or 0."""
+        first = _NOTE.search(self.text) if self.text.startswith(OUTLINE) else None
+        return first.start() if first else 0
+
+    @cached_property
     def _lines(self) -> list[int]:
         return [line.start() for line in re.finditer("^", self.text, re.MULTILINE)]
 
@@ -107,12 +133,18 @@ class Places:
 def _outline(text: str) -> Iterator[tuple[int, str, str]]:
     """Yield the clauses, headings and notes of a text. An item is named after those above it."""
     unit, number, items = "", "", dict[int, str]()  # the open items, by indentation
+    following = ""  # the number that would go on with a list that is under a numbered heading
     for line in _OUTLINE_ITEM.finditer(text):
-        if line["item"] and not line["heading"]:
+        item = line["item"]
+        if line["word"] or line["heading"]:
+            following = "1" if line["word"] or line["number"] else ""
+        elif line["number"] and line["number"] in (following, following and "1"):
+            item, following = line["number"], str(int(line["number"]) + 1)
+        if item and not line["heading"]:
             if unit:
                 depth = len(line["indent"])
                 items = {d: item for d, item in items.items() if d < depth}
-                items[depth] = f"({line['item']})"
+                items[depth] = f"({item})"
                 yield line.start(), unit, number + "".join(items.values())
             continue
         if line["number"] or line["word"]:

@@ -20,7 +20,7 @@ T = TypeVar("T", bound=Hashable)
 Words = Sequence[Sequence[str]]  # the terms of each word of a query
 Vector: TypeAlias = "NDArray[float32]"
 
-FORMAT = int(checksum(f"1 {terms.VERSION}")[:7], 16)
+FORMAT = int(checksum(f"2 {terms.VERSION}")[:7], 16)
 """The `user_version` of a database that this code can use. Any other is built again."""
 
 # Paths are bytes, since a file's name need not be Unicode. Vectors go by their text, so that they
@@ -149,8 +149,9 @@ class Index:
         """Rank by BM25. One n-gram is no match: a passage must have half of those of some word."""
         if not (wanted := self._worth_ranking(words)):
             return []
+        phrases = (f'"{term}"' for term in wanted for _ in range(terms.weight(term)))
         query = "SELECT rowid FROM terms WHERE terms MATCH ? ORDER BY bm25(terms), rowid LIMIT ?"
-        rows = self._database.execute(query, [" OR ".join(f'"{t}"' for t in wanted), limit])
+        rows = self._database.execute(query, [" OR ".join(phrases), limit])
         return [one for (id,) in rows if _has_any(one := self._passage(id), words)]
 
     def _worth_ranking(self, words: Words) -> list[str]:

@@ -44,7 +44,7 @@ class Indexer:
         """
         listing, roots = list_files(self.sources), [source.root for source in self.sources]
         secrecies = [Secrecy(one, roots, exempt=self.are_notes) for one in self.workspaces]
-        state = listing.files, listing.hidden_links, [one.rules() for one in secrecies]
+        state = listing.files, [one.rules() for one in secrecies if listing.files]
         signature, known = checksum(marshal.dumps(state, 2)), {*index.faults()}
         if signature != index.signature:
             self._apply_changes(index, listing, secrecies, on_progress, stop)

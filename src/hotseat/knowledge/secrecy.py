@@ -37,9 +37,7 @@ class Secrecy:
 
     def rules(self) -> list[str]:
         """A value that changes when a file may have become a secret without itself changing."""
-        links = _links_in(str(self._policy.root), deep=False)
-        shown = sorted(map(str, self._policy.shown))
-        return [*map(str, self._hide), "", *shown, "", *map(os.path.realpath, links)]
+        return [*sorted(self._hidden_prefixes), "", *sorted(map(str, self._policy.shown))]
 
     def shows(self, path: str) -> bool:
         """Whether `show` has a path."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hotseat.core.errors import InputError
 from hotseat.core.home import expanded
+from hotseat.tools.builtin.files.script import SKIPPED as GENERATED
 from hotseat.tools.sandbox.secrets import version
 
 _MAGIC = re.compile(r"[*?[]")
@@ -55,8 +56,6 @@ class Listing:
     links: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     empty: list[Source] = field(default_factory=list)
-    # The links with hidden names, one of which may make a secret of a file that has not changed.
-    hidden_links: list[tuple[str, str]] = field(default_factory=list)
 
 
 def list_files(sources: Sequence[Source]) -> Listing:
@@ -96,13 +95,11 @@ def _list_folder(
         return []
     for entry in entries:
         try:
-            if entry.name.startswith(_SKIPPED):
-                if entry.is_symlink():
-                    listing.hidden_links.append((entry.path, os.path.realpath(entry.path)))
-            elif matches and not matches(entry.name):
-                pass
-            elif entry.is_dir(follow_symlinks=False):
-                pending.append((entry.path, rest))
+            if entry.name.startswith(_SKIPPED) or (matches and not matches(entry.name)):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in GENERATED or entry.name == part:
+                    pending.append((entry.path, rest))
             elif not rest:
                 _add_file(entry, found, listing)
         except FileNotFoundError:  # it has just been deleted

@@ -53,7 +53,7 @@ def review_in_parts(
     the findings.
     """
     readers, separate = mode._workers(members), mode._answers_separately
-    documents = [(document.name, Places(document.text)) for document in user_input.documents]
+    documents = [(one.name, Places(one.text, one.name)) for one in user_input.documents]
     for name, places in documents:
         if places.blank:
             yield TaskUpdated(name, name, "skipped", note=_blank_pages_note(name, places))
@@ -119,12 +119,13 @@ async def _split_into_parts(
             budgets.get(id(agent.model), budget), budget, key=lambda r: r[0]
         )
     parts, size = [], 4 * min(budget for budget, _ in budgets.values())
-    for number, places in enumerate(Places(document.text) for document in user_input.documents):
+    for number, places in enumerate(Places(one.text, one.name) for one in user_input.documents):
         start = 0
         while start < len(places.text):
             end = places.split_point(start, size)
             text = places.text[start:end]
-            load = max([await _count(agent, text) / budget for budget, agent in budgets.values()])
+            shown = places.header(start, end) + text
+            load = max([await _count(agent, shown) / budget for budget, agent in budgets.values()])
             if load <= 1:
                 if text.strip():
                     parts.append((number, start, end))
