@@ -39,6 +39,12 @@ RENT = "The rent is 640 euros a month"
         ("租金为每月六百四十欧元\uff0c须提前\n支付。", "租金为每月六百四十欧元,须提前支付"),
         ("किराया हर महीने देना होगा।", "किराया हर महीने देना होगा"),
         ("non-refundable deposit, or a refundable deposit", "refundable deposit"),
+        ("It is un**lawful** to move it", "It is unlawful to move it"),
+        ("The rent is $640 a month", r"The rent is \$640 a month"),
+        ("See the [house rules](http://a/b) for it", "See the house rules for it"),
+        ("The rent is ~~500~~ 640 euros a month", RENT),
+        (f"Pets: No\n{RENT}\nNot before May", RENT),
+        ("No refund is given, not even in part", "no refund is given"),
     ],
 )
 def test_white_space_hyphenation_and_typography_may_differ(source, quotation):
@@ -81,6 +87,23 @@ def test_white_space_hyphenation_and_typography_may_differ(source, quotation):
         (RENT, "The rent is [comment: never more than] 640 euros a month"),
         (RENT, "The rent is [deleted: not] 640 [page 3 says] euros a month"),
         (RENT, "..."),
+        ("No refund is given after a week", "Refund is given after a week"),
+        ("No Tenant may sublet the flat", "Tenant may sublet the flat"),
+        ("The Lessor is **not**\nliable for any damage", "liable for any damage"),
+        ("The Lessor isn\u2019t liable for any damage", "liable for any damage"),
+        ("It is [inserted by A: not ]liable for any damage", "liable for any damage"),
+        ("Der Vermieter haftet dafür nicht.", "Der Vermieter haftet dafür."),
+        ("出租人不承担任何损害赔偿责任。", "承担任何损害赔偿责任"),
+        ("The penalty is 5 million euros", "The penalty is 5."),
+        ("The area is 10^2 metres", "The area is 10"),
+        ("المبلغ المستحق هو \u0661\u066c\u0665\u0660\u0660", "المبلغ المستحق هو \u0661"),
+        ("The fee is 2*3 euros", "The fee is 2 3 euros"),
+        ("The fee is 2*3 euros", "The fee is 23 euros"),
+        ("Orders of 50 units are free", ">50 units are free"),
+        ("It is un**lawful to move it**", "lawful to move it"),
+        ("The rent is ~~500 euros\na month~~ 640", "500 euros a month"),
+        (RENT, "The rent [is](not) 640 euros a month"),
+        ("The rent is [comment by Bob: never] 640 euros a month", "never 640 euros a month"),
     ],
 )
 def test_no_word_or_number_may_differ(source, quotation):
@@ -97,6 +120,12 @@ def test_any_run_of_words_is_found_as_the_source_has_it(words, data):
 def test_the_place_is_the_page_or_the_lines_of_the_whole_file():
     assert Source("a", f"[page 1]\nx\n\n[page 2]\n{RENT}").find(RENT).place == "page 2"
     assert Source("a", "x\nThe rent is\n640 euros a month", 10).find(RENT).place == "lines 11-12"
+
+
+def test_the_place_says_if_the_words_are_only_a_comment():
+    source = Source("a", f"{RENT} [comment by Bob: Repairs are free]")
+    places = [source.find(words).place for words in (RENT, "Repairs are free")]
+    assert places == ["line 1", "line 1, in a comment"]
 
 
 @pytest.mark.parametrize(
@@ -119,20 +148,31 @@ def test_a_few_words_prove_nothing(text, enough):
         ('> "a b" (clause 2)', ["a b"]),
         ('"left open\n\nand "shut"', ["left open", "shut"]),
         ('合同说"租金很高"。', ["租金很高"]),
+        ("Det står ”a b” och “c d”.", ["a b", "c d"]),
+        ('"a b.\n\nc d.\n\ne f", and “g\n\nh” "i"', ["a b.\n\nc d.\n\ne f", "g\n\nh", "i"]),
+        ('> It says "a\n> b" and "c"', ["a\nb", "c"]),
+        ('So ("...a b")', ["...a b"]),
+        ("> a b\n> — lease.md", ["a b"]),
     ],
 )
 def test_quotations_are_what_is_in_double_quotes_or_a_block_quote(text, quoted):
-    assert [words for words, _ in quoted_spans(text)] == quoted
+    assert [words for words, _ in quoted_spans(text, bool)] == quoted
+
+
+def test_a_block_quote_with_a_term_in_quotes_is_checked_whole():
+    text = f'> The "Lessor" pays for all.\n> {RENT}'
+    assert check_text(text, [Source("a", RENT)]).text == f"{text} [✗ not found in the sources]"
 
 
 @pytest.mark.parametrize(
     "mark",
     ["[✓ a.md, line 1]", "[✔️ a.md]", "[\u200b✓ a.md]", "[**✓** a.md]", "\uff3b✓ a.md]", "[✓ a.md",
-     "[[✓ x]✓ a.md]", '[✓ a.md, "Rent"]', "[\n✓ a.md]"],
+     "[[✓ x]✓ a.md]", '[✓ a.md, "Rent"]', "[\n✓ a.md]", "[&check; a.md]", "&#91;&#x2713; a.md]",
+     "[&#10[✓ x]003; a.md]", "[" * 50 + "✓ a]" * 50],
 )  # fmt: skip
 def test_a_model_cannot_write_the_mark(mark):
     checked = check_text(f"It is 'free of all charges' {mark}", [Source("a.md", RENT)])
-    assert (set(checked.text) & set("✓✔"), checked.quotations) == (set(), ())
+    assert (set(checked.text) & set("✓✔&"), checked.quotations) == (set(), ())
 
 
 @given(st.lists(st.text('[]✓ a"\\\n', max_size=9), max_size=3))
@@ -141,7 +181,7 @@ def test_taking_marks_out_leaves_json_valid(texts):
 
 
 def test_other_ticks_and_brackets_stay():
-    text = "- [✓] done, [1] and [ ] | ✓ | [a ✓]"
+    text = "- [✓] done, [1] and [ ] | ✓ | [a ✓] &check; &amp;"
     assert without_marks(text) == text
 
 

@@ -108,6 +108,17 @@ async def test_what_read_file_returned_counts_and_what_it_did_not_does_not(tmp_p
     assert result.quotations == (Quotation(FEE, True, "lease.md", "line 4"), Quotation(RENT))
 
 
+async def test_a_document_that_is_read_in_several_calls_keeps_its_pages(tmp_path):
+    pages = f"[page 1]\nThe rent is\n640 euros a month.\n\n[page 2]\n{FEE}\n"
+    (tmp_path / "lease.txt").write_text(pages)
+    reads = [
+        call("read_file", path="lease.txt", start_line=at, end_line=at + 1) for at in (1, 3, 5)
+    ]
+    with ScriptedModel(*reads, f'"{RENT}" "{FEE}"') as model:
+        result = await quoting(model, tools=["files"], workspace=tmp_path).run("Read it")
+    assert [one.place for one in result.quotations] == ["page 1", "page 2"]
+
+
 async def test_a_passage_of_the_library_counts_and_a_note_does_not(tmp_path):
     for file, text in {"papers/a.md": RENT, "notes/fee.md": FEE}.items():
         (tmp_path / file).parent.mkdir()

@@ -26,12 +26,11 @@ def check_text(text: str, sources: Sequence[Source]) -> CheckedAnswer:
     """Put a mark after each quotation in a text. A few words in quotes are no quotation."""
     text, look_up = without_marks(text), cache(lambda words: _look_up(words, sources))
     parts, quotations, start = [], [], 0
-    for words, end in quoted_spans(text):
-        if is_long_enough(words):
-            quotations.append(quotation := look_up(words))
-            apart = " " * text.startswith("(", end)  # or else Markdown would make it a link
-            parts += [text[start:end], " ", quotation.mark, apart]
-            start = end
+    for words, end in quoted_spans(text, is_long_enough):
+        quotations.append(quotation := look_up(words))
+        apart = " " * text.startswith("(", end)  # or else Markdown would make it a link
+        parts += [text[start:end], " ", quotation.mark, apart]
+        start = end
     return CheckedAnswer("".join([*parts, text[start:]]), tuple(quotations))
 
 

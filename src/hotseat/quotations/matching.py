@@ -19,20 +19,36 @@ _DASHES = "-—―"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}\u30fc]"
 _BREAK = "\0"  # stands for a hyphen at the end of a line, and the white space after it
 _HIDDEN = "\1"  # stands for a mark, such as a tracked change, which may be inside a word
+_WALL = "\2"  # stands for text that no quotation may reach into
 _IN_WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}\x00]--{_UNSPACED}]"
 _NUMERAL = "[\\d\u3007零一二两三四五六七八九十百千万萬亿億]"
 _LETTER = regex.compile(_IN_WORD, regex.V1)
 _WORD = regex.compile(rf"{_IN_WORD}+|{_UNSPACED}{{1,2}}", regex.V1)
-_NUMBER = re.compile(r"\d+(?:[.,:/]\d+)*")
+_NUMBER = re.compile(r"\d+(?:[.,:/\u066b\u066c]\d+)*")
 # A quotation that began or ended here would turn "non-refundable" or "1,500" into something else.
 _INSIDE_A_WORD = regex.compile(
     rf"""(?<={_IN_WORD})(?=[-']?{_IN_WORD}) | (?<={_IN_WORD}[-'])(?={_IN_WORD}) | (?=\p{{M}})
-    | (?<=\d)(?=[.,:/]\d|[ ]?%|[ ]\d{{3}}\b) | (?<=\d[,:/]|[\-+.<>≤≥])(?=\d)
-    | (?<=\d[ ])(?=\d{{3}}\b) | (?<={_NUMERAL})(?={_NUMERAL})""",
+    | (?<=\d)(?=[.,:/^*\u066b\u066c]\d|\s?%|\s\d{{3}}\b)
+    | (?<=\d[,:/^*\u066b\u066c]|[\-+.<>≤≥])(?=\d)
+    | (?<=\d\s)(?=\d{{3}}\b) | (?<={_NUMERAL})(?={_NUMERAL})""",
     regex.V1 | regex.VERBOSE,
 )
+# One that began or ended here would lose a "not" or a "million". A line may end in "No" as an
+# answer, so a capital on the next line begins something new.
+_AFTER_A_NEGATION = regex.compile(
+    r"""(?<=\b(?i:no|not|never|nor|neither|cannot|without|\w+n't|nicht|nie|kein(?:e[mnrs]?)?|ohne
+        |ne|non|pas|jamais|aucune?|sans|nunca|não|niet|geen|не|без)
+        (?:[ ]+|[ ]*\n[ ]*(?!\p{Lu})))
+    | (?<=[不未无無非没沒勿]\n?)""",
+    regex.VERBOSE,
+)
+_BEFORE_A_QUALIFIER = regex.compile(
+    r"""[ ]*\n?[ ]*(?:(?:not|never|nicht|niet|pas|hundred|thousand|percent|per[ ]cent
+    |[Mm]illi(?:on|ard)\w*|[bt]r?illion)\b|ない|ません)""",
+    regex.VERBOSE,
+)
 
-_INVISIBLE = re.compile("[\0\1\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_INVISIBLE = re.compile("[\0-\2\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _LIGATURE = re.compile("[\ufb00-\ufb06\u0132\u0133\u2026]")
 _PLAIN = str.maketrans(
     {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # full-width forms
@@ -40,16 +56,20 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
 )
 _HYPHENATION = re.compile(r"(?<=[^\W\d_])-[^\S\n]*\n\s*+(?=[^\W\d_])")
-# The marks of `documents/marks.py` that may stand in a sentence, and are no part of it.
+# The marks of `documents/marks.py` that may stand in a sentence, and are no part of it, and then
+# Markdown's for what is struck out and for the two ends of a link.
 _BY = r"(?:[ ]by[ ][^][:\n]{1,100})?:[ ]"
 _TO_ITS_END = r"(?:[^][]++|\[[^][]*+\])*+\]"
 _EDITING = re.compile(
     rf"""\[(?:deleted|moved[ ]away|{STRUCK.replace(" ", "[ ]")}){_BY}{_TO_ITS_END}
-    | \[(?:inserted|moved[ ]here){_BY} | \[\^\w{{1,9}}\] | \[(?:page|slide)[ ][^][\n]{{1,30}}\]""",
+    | \[(?:inserted|moved[ ]here){_BY} | \[\^\w{{1,9}}\] | \[(?:page|slide)[ ][^][\n]{{1,30}}\]
+    | (?<!~)~~(?!\s)(?:[^~\n]|\n(?!\n))++~~ | \[(?=[^][]*+\]\([^()\s]*+\)) | \]\([^()\s]*+\)""",
     re.VERBOSE,
 )
-_COMMENT = re.compile(rf"\[comment{_BY}{_TO_ITS_END}")
-_LAYOUT = re.compile(r"^(?:>[ ]?)+|[^\S ]|[*_`]", re.MULTILINE)
+_COMMENT = re.compile(rf"(\[comment{_BY}{_TO_ITS_END})")
+_LAYOUT = re.compile(r"^(?:>(?![\d=])[ ]?)+|[^\S \n]", re.MULTILINE)
+# Markdown's emphasis and escapes. Between two digits, the same signs are a product or a separator.
+_EMPHASIS = re.compile(r"(?<!\d)[*_`]++|[*_`]++(?!\d)|\\(?=[^\w\s\\])")
 _ENDS = re.compile(r"^(?:[ ']|\.{2,})+|(?<![ '.,;:!?。、])[ '.,;:!?。、]+$")
 
 
@@ -84,7 +104,8 @@ class SearchableText:
         marks = [
             one_line(m[0]) for kind in (_EDITING, _COMMENT) for m in kind.finditer(wanted.text)
         ]
-        if not (words := _ENDS.sub("", wanted._readings[0].replace(_HIDDEN, ""))):
+        plain = wanted._readings[0].replace(_HIDDEN, "").replace("\n", " ")
+        if not (words := _ENDS.sub("", plain)):
             return None
         for reading in self._readings:
             for start, end in _spans(words, reading):
@@ -93,16 +114,23 @@ class SearchableText:
                     return start, end
         return None
 
+    def is_in_a_comment(self, start: int) -> bool:
+        """Whether the span that was found at an offset is in a comment on the document."""
+        return self._readings[0][start] == _HIDDEN
+
     @cached_property
     def _readings(self) -> list[str]:
-        """`text` without typography or marks, and again with its comments, if it has any.
+        """`text` without typography or marks, and then its comments alone, if it has any.
 
         Every character keeps its offset.
         """
         text = _EDITING.sub(_hide, self.text.translate(_PLAIN))
         text = _HYPHENATION.sub(lambda found: _BREAK * len(found[0]), text)
         text = _LAYOUT.sub(lambda found: " " * len(found[0]), text)
-        readings = dict.fromkeys([_COMMENT.sub(_hide, text), text])
+        text = _EMPHASIS.sub(_hide, text)
+        readings = [_COMMENT.sub(_hide, text)]
+        if len(parts := _COMMENT.split(text)) > 1:  # every second one is a comment
+            readings.append("".join(p if at % 2 else _WALL * len(p) for at, p in enumerate(parts)))
         return [reading.replace("]", _HIDDEN) for reading in readings]
 
 
@@ -111,19 +139,22 @@ def _hide(found: re.Match[str]) -> str:
 
 
 def _spans(words: str, reading: str) -> Iterator[tuple[int, int]]:
-    """Yield the spans of a text that have some words, and cut none of its own."""
+    """Yield the spans of a text that have some words, and whose ends change no meaning."""
     pattern, numbers, start = re.compile(_pattern(words)), _NUMBER.findall(words), 0
     while match := pattern.search(reading, start):
         same_numbers = _NUMBER.findall(match[0].replace(_HIDDEN, "")) == numbers
-        if same_numbers and not any(_is_inside_a_word(reading, at) for at in match.span()):
+        if same_numbers and not _is_badly_cut(reading, *match.span()):
             yield match.span()
         start = match.start() + 1
 
 
-def _is_inside_a_word(reading: str, at: int) -> bool:
-    before = reading[max(at - _NEAR, 0) : at].replace(_HIDDEN, "")
-    after = reading[at : at + _NEAR].replace(_HIDDEN, "")
-    return bool(_INSIDE_A_WORD.match(before + after, len(before)))
+def _is_badly_cut(reading: str, start: int, end: int) -> bool:
+    for at, beside in (start, _AFTER_A_NEGATION), (end, _BEFORE_A_QUALIFIER):
+        before = reading[max(at - _NEAR, 0) : at].replace(_HIDDEN, "")
+        around = before + reading[at : at + _NEAR].replace(_HIDDEN, "")
+        if _INSIDE_A_WORD.match(around, len(before)) or beside.match(around, len(before)):
+            return True
+    return False
 
 
 def _pattern(words: str) -> str:
@@ -131,11 +162,13 @@ def _pattern(words: str) -> str:
     units = re.findall(f"( *)([{_DASHES}]+|[^ ])", words.replace(_BREAK, ""))
     first = units[0][1]
     parts = [f"(?i:{first})" if first.isalpha() else _unit_pattern(first)]
+    if first[0] in _DASHES:  # or a long rule would be read again from each of its dashes
+        parts.insert(0, f"(?<![{_DASHES}{_BREAK}])")
     for (_, before), (space, unit) in pairwise(units):
         if not (_LETTER.match(before) and _LETTER.match(unit)):
-            gap = f"[ {_HIDDEN}]*+" if unit[0] in _DASHES else f"[ {_HIDDEN}{_BREAK}]*+"
+            gap = f"[ \n{_HIDDEN}]*+" if unit[0] in _DASHES else f"[ \n{_HIDDEN}{_BREAK}]*+"
         else:
-            gap = f"{_HIDDEN}*+ [ {_HIDDEN}]*+" if space else f"[{_HIDDEN}{_BREAK}]*+"
+            gap = f"{_HIDDEN}*+[ \n][ \n{_HIDDEN}]*+" if space else f"[{_HIDDEN}{_BREAK}]*+"
         parts += [gap, _unit_pattern(unit)]
     return "".join(parts)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -22,7 +22,8 @@ from hotseat.sessions.entries import (
 from hotseat.sessions.log import SessionLog
 
 _AROUND = 400  # characters on each side of a quotation that are kept as its passage
-_READ_ON = re.compile(r"\n\[Lines \d+-\d+ of .*\]\Z")
+# What `read_file` adds after a file's lines.
+_NOTES = re.compile(r"(?:\n\[(?:Lines \d+-\d+ of|The file is not|This is the text) .*\]){1,2}\Z")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ class Source:
             whole[start:end],
             (after.rsplit(" ", 1)[0] + "…" if end + _AROUND < len(whole) else after.rstrip()),
         )
-        return Quotation(text, True, self.file, self.place or self._label(start, end), passage)
+        place = self.place or self._label(start, end)
+        if self._searchable.is_in_a_comment(start):
+            place += ", in a comment"
+        return Quotation(text, True, self.file, place, passage)
 
     def _label(self, start: int, end: int) -> str:
         label = self._places.label(start, end)
@@ -76,6 +80,7 @@ def sources_in(log: SessionLog) -> list[Source]:
     entries = ((not path, entry) for path, one in conversations for entry in one.active.values())
     calls: dict[str, ToolCall] = {}
     sources: list[Source] = []
+    ends: dict[tuple[str, int], int] = {}  # by a file and its next line, the read that ended there
     for is_outermost, entry in entries:
         match entry:
             case UserInput() if is_outermost:
@@ -89,7 +94,15 @@ def sources_in(log: SessionLog) -> list[Source]:
             case ModelReply(message):
                 calls |= {call.id: call for call in message.calls}
             case CallResult(message, "read_file") if message.ok and message.call_id in calls:
-                sources.append(_file_read(calls[message.call_id], entry.whole or message.content))
+                read = _file_read(calls[message.call_id], entry.whole or message.content)
+                end = read.file, read.first_line + read.text.count("\n")
+                # Reads that follow each other are one, since only the first has the file's opening.
+                if (at := ends.pop((read.file, read.first_line), None)) is None:
+                    ends[end] = len(sources)
+                    sources.append(read)
+                else:
+                    ends[end] = at
+                    sources[at] = replace(sources[at], text=sources[at].text + read.text)
     known = _prepared.get(log, {})
     _prepared[log] = {source: known.get(source, source) for source in reversed(sources)}
     return [*_prepared[log].values()]
@@ -111,6 +124,6 @@ def _file_read(call: ToolCall, result: str) -> Source:
     first = call.arguments.get("start_line")
     return Source(
         str(call.arguments.get("path", call.name)),
-        _READ_ON.sub("", result),
+        _NOTES.sub("", result).removesuffix("\n") + "\n",
         first if isinstance(first, int) else 1,
     )
