@@ -157,7 +157,9 @@ def check_server(installed):
             code = server.wait(PATIENCE)
     assert code == 0, f"the server stopped with exit {code}"
     [console] = installed.programs.parent.glob("lib/*/site-packages/hotseat/server/console")
-    assert len(served) == sum(path.is_file() for path in console.rglob("*")), sorted(served)
+    shipped = {path for path in console.rglob("*") if path.is_file()}
+    notes = {console / "vendor/README.md", console / "vendor/LICENSES.txt"}
+    assert notes <= shipped and len(served) == len(shipped - notes), sorted(served)
 
 
 def fetch_console(page):

@@ -3,7 +3,16 @@
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
-from hotseat.server.api import agents, changes, decisions, monitoring, runs, sessions, transcripts
+from hotseat.server.api import (
+    agents,
+    changes,
+    decisions,
+    monitoring,
+    runs,
+    sessions,
+    tenant,
+    transcripts,
+)
 from hotseat.server.errors import HttpError
 
 router = APIRouter(
@@ -12,5 +21,5 @@ router = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # for OpenAPI only: `Guard` checks keys
     responses={"4XX": {"model": HttpError}, 503: {"model": HttpError}},
 )
-for part in (agents, runs, decisions, sessions, changes, transcripts, monitoring):
+for part in (agents, tenant, runs, decisions, sessions, changes, transcripts, monitoring):
     router.include_router(part.router)

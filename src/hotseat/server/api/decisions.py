@@ -10,7 +10,7 @@ from pydantic import with_config
 
 from hotseat.app.decisions import DecisionRequest
 from hotseat.app.runs import RunRequest
-from hotseat.core.errors import NotFoundError
+from hotseat.core.errors import HotseatError, InputError, NotFoundError
 from hotseat.core.messages import Json
 from hotseat.server.api.schemas import STRICT
 from hotseat.server.run_supervisor import LiveRun
@@ -37,11 +37,13 @@ class InboxItem(PendingCall):
 class _DecisionBody:
     """The fields that all decisions share.
 
-    `arguments` are the ones that the person was shown. If the call's differ, the decision is stale.
+    `arguments` and `question` are what the person was shown. If the call's differ, the decision is
+    stale.
     """
 
     call_id: str | None = None
     arguments: Json | None = None  # checked against the call's
+    question: str | None = None
     resume: bool = True
 
 
@@ -70,11 +72,13 @@ class AnswerBody(_DecisionBody):
 class DecisionResult:
     """The result of a decision, with the calls that are still `pending`.
 
-    Once none is pending, the turn continues as a detached `run`, unless `resume` was false.
+    Once none is pending, the turn continues as a detached `run`, unless `resume` was false. A
+    denial is recorded even if the turn cannot continue, and then `not_resumed` says why.
     """
 
     pending: list[PendingCall]
     run: LiveRun | None
+    not_resumed: str | None = None
 
 
 @router.get("/inbox")
@@ -135,11 +139,19 @@ async def _decide(
     """Record a decision, and resume the turn if no call is left pending."""
     async with service.retries.idempotent(request, id), service.decision_lock:
         calls, remaining = decision_request.split(await service.sessions.session_at(id), id)
+        if body.question is not None and any(call.question != body.question for call in calls):
+            raise InputError("the decision is stale: the call no longer asks that question")
         decisions = [*map(decision_request.decide, calls)]
         if body.arguments is not None:
             decisions = [replace(one, arguments=body.arguments) for one in decisions]
         if remaining or not body.resume:
             await Session(id, store=service.store).decide(*decisions)
             return DecisionResult(remaining, None)
-        started = await service.runs.start(RunRequest(id, decisions=decisions, detach=True))
+        try:
+            started = await service.runs.start(RunRequest(id, decisions=decisions, detach=True))
+        except HotseatError as error:
+            if not isinstance(body, DenyBody):
+                raise
+            await Session(id, store=service.store).decide(*decisions)
+            return DecisionResult([], None, str(error))
         return DecisionResult([], LiveRun.of(started, detached=True))

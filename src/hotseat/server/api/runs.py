@@ -1,6 +1,5 @@
 """The routes that start, follow and stop runs."""
 
-import asyncio
 import base64
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -14,10 +13,11 @@ from pydantic import with_config
 
 from hotseat.app.runs import RunRequest, WarmRequest
 from hotseat.core.errors import ClosedError, InputError
-from hotseat.core.events import Event
+from hotseat.core.events import Event, RunWarned
 from hotseat.core.messages import Json
 from hotseat.prompt.attachments import Attachment, attachment_of
 from hotseat.server.api.schemas import STRICT, AbortResult
+from hotseat.server.reading import read_with_warnings
 from hotseat.server.run_supervisor import LiveRun
 from hotseat.server.service import ServiceDep
 
@@ -46,12 +46,14 @@ class NewRun(RunRequest):
 
     It has a `prompt` with any `files`, `messages` to continue, or `decisions` about pending calls.
     With none of those, the session's last turn is resumed. `agent` defaults to the last turn's
-    agent, and then to the default agent. A session that does not exist is created. `resources` of
-    MCP servers are refused, since no gate or approval would see them being read.
+    agent, and then to the default agent. A session that does not exist is created, unless `create`
+    is false. `resources` of MCP servers are refused, since no gate or approval would see them being
+    read.
     """
 
     files: Sequence[Upload] = ()
     resources: Sequence[Any] = ()
+    create: bool = True
 
     def to_run_request(self) -> RunRequest:
         """Decode the uploads, and drop the message fields that a client may not set.
@@ -88,13 +90,22 @@ class NewWarm(WarmRequest):
         )
 
 
+@dataclass(frozen=True)
+class StartedRun(LiveRun):
+    """A run that has just started, with any `warnings` from reading its files."""
+
+    warnings: Sequence[str] = ()
+
+
 async def _begun_warming(
     body: NewWarm, service: ServiceDep
-) -> AsyncIterator[tuple[Event, AsyncIterator[Event]]]:
-    """The first event and the rest, so that a refusal comes before the stream rules out a 400."""
-    request = await asyncio.to_thread(body.to_warm_request)
+) -> AsyncIterator[tuple[list[Event], AsyncIterator[Event]]]:
+    """The first events and the rest, so that a refusal comes before the stream rules out a 400."""
+    request, warnings = await read_with_warnings(body.to_warm_request)
     async with aclosing(service.runs.warm(request)) as events:
-        yield await anext(events), events
+        first = await anext(events)
+        warned = [RunWarned(text, run_id=first.run_id, agent=first.agent) for text in warnings]
+        yield [first, *warned], events
 
 
 async def _resume_after(
@@ -115,27 +126,31 @@ ResumeAfter = Annotated[int | None, Depends(_resume_after)]
 
 
 @router.post("/runs", status_code=201)
-async def start_run(body: NewRun, service: ServiceDep, request: Request) -> LiveRun:
+async def start_run(body: NewRun, service: ServiceDep, request: Request) -> StartedRun:
     """Start a run, and respond once its input is stored.
 
     The run continues whether or not anybody follows it. A request that is sent again with the same
     `Idempotency-Key` header is refused.
     """
-    run_request = await asyncio.to_thread(body.to_run_request)
+    run_request, warnings = await read_with_warnings(body.to_run_request)
+    if not body.create:
+        await service.sessions.find(run_request.session_id)
     async with service.retries.idempotent(request, run_request.session_id):
-        return LiveRun.of(await service.runs.start(run_request), detached=run_request.detach)
+        run = LiveRun.of(await service.runs.start(run_request), detached=run_request.detach)
+        return StartedRun(**vars(run), warnings=warnings)
 
 
 @router.post("/warm", response_class=EventSourceResponse)
 async def warm(
-    begun: Annotated[tuple[Event, AsyncIterator[Event]], Depends(_begun_warming)],
+    begun: Annotated[tuple[list[Event], AsyncIterator[Event]], Depends(_begun_warming)],
 ) -> AsyncIterator[ServerSentEvent]:
     """Read ahead, and stream the progress up to a `run_finished` with the tokens that were read.
 
     It gives way to runs, and stores nothing in the session. Hanging up keeps what has been read.
     """
     first, rest = begun
-    yield _server_sent_event(first.seq, first.to_dict())
+    for event in first:
+        yield _server_sent_event(event.seq, event.to_dict())
     with suppress(ClosedError):  # a server that is stopping does not wait for it
         async for event in rest:
             yield _server_sent_event(event.seq, event.to_dict())

@@ -1,6 +1,6 @@
 // The client for the agent API. URLs are relative, so that a proxy may serve it under any path.
 
-import { key } from "./api-key.js";
+import { account } from "./api-key.js";
 
 const READ_TIMEOUT = 15_000; // milliseconds; writes have none, since they may carry large files
 
@@ -21,6 +21,11 @@ export function path(parts, ...values) {
 export const get = (address) => call("GET", address, { signal: AbortSignal.timeout(READ_TIMEOUT) });
 export const post = (address, body = {}) => call("POST", address, { body: JSON.stringify(body) });
 export const remove = (address) => call("DELETE", address);
+
+export function randomId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(8));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
 
 export const sleep = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 
@@ -67,7 +72,9 @@ function parse(text) {
 }
 
 async function send(method, address, options) {
-  const headers = { "x-api-key": key.get() ?? "" };
+  // `fetch` would refuse such a header as if the network had failed.
+  if (!/^[!-~]+$/.test(account.key)) throw new ApiError(401, "the key is wrong");
+  const headers = { "x-api-key": account.key };
   const request = { method, headers, ...options };
   const response = await fetch(`api/${address}`, request).catch(unreachable);
   if (response.ok) return response;

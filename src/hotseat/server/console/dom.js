@@ -22,8 +22,27 @@ export function fill(element, ...children) {
   return element;
 }
 
-export function button(label, onclick, kind = "plain") {
+/** A button. If `action` returns a promise, the button ignores clicks until that has settled. */
+export function button(label, action, kind = "plain") {
+  const onclick = (event) => {
+    const [control, result] = [event.currentTarget, action(event)];
+    if (!(result instanceof Promise)) return;
+    control.ariaDisabled = "true"; // unlike `disabled`, this keeps the focus
+    result.finally(() => (control.ariaDisabled = null));
+  };
   return h(`button.${kind}`, { type: "button", onclick }, label);
+}
+
+/** Has all buttons ignore the second click of a double-click, which may land on another button
+ * that the first click put there, and any click while they are `aria-disabled`. */
+export function ignoreRepeatedClicks() {
+  const filter = (event) => {
+    const control = event.target.closest("button");
+    if (!control || (event.detail < 2 && control.ariaDisabled !== "true")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener("click", filter, { capture: true });
 }
 
 /** Like `fill`, but keeps focus, selection and transitions. New listeners are not copied. */

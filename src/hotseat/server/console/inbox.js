@@ -1,9 +1,9 @@
 // The inbox page: the pending tool calls of all sessions.
 
-import { approvalForm } from "./approval-form.js";
+import { approvalForm, holdButtons } from "./approval-form.js";
 import { h } from "./dom.js";
 import { moment } from "./format.js";
-import { inbox } from "./polling.js";
+import { inbox, refresh } from "./polling.js";
 import { links } from "./routes.js";
 import { emptyState, loading } from "./status.js";
 
@@ -13,19 +13,31 @@ export function inboxView(signal) {
   const nothing = emptyState("Nothing needs you", hint);
   let cards = new Map(); // reused between draws, since somebody may be typing in one
 
-  inbox.watch((calls) => {
-    const identity = (call) => JSON.stringify({ ...call, since: null });
-    cards = new Map(calls.map((call) => [identity(call), cards.get(identity(call)) ?? card(call)]));
+  const identity = (call) => JSON.stringify({ ...call, since: null });
+
+  async function decided(call) {
+    document.querySelector("main").focus();
+    await refresh();
+    cards.delete(identity(call)); // a tool may ask the same again, and that needs a new form
+    draw(inbox.value);
+  }
+
+  function draw(calls) {
+    const cardOf = (call) => cards.get(identity(call)) ?? card(call, () => decided(call));
+    cards = new Map(calls.map((call) => [identity(call), cardOf(call)]));
     const wanted = new Set(calls.length ? cards.values() : [nothing]);
-    for (const child of [...list.children]) if (!wanted.has(child)) child.remove();
+    const gone = [...list.children].filter((child) => !wanted.has(child));
+    for (const child of gone) child.remove();
+    if (gone.length) holdButtons(list);
     for (const child of wanted) if (!child.parentNode) list.append(child);
-  }, signal);
+  }
+
+  inbox.watch(draw, signal);
   return h(".page", h("h1", "Inbox"), list);
 }
 
-function card(call) {
+function card(call, ondecided) {
   const session = h("a", { href: links.session(call.session_id) }, call.session_id);
   const origin = h("p.hint", `Since ${moment(call.since)}, in session `, session);
-  const decided = () => document.querySelector("main").focus();
-  return h("article", origin, approvalForm(call.session_id, call, decided));
+  return h("article", origin, approvalForm(call.session_id, call, ondecided));
 }

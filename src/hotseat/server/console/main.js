@@ -1,16 +1,16 @@
 // The entry point: signs in, lays out the page, and shows the view that the URL names.
 
-import { key, takeKeyFromLink } from "./api-key.js";
+import { account, keyInLink, rememberKey, takeKeyFromLink } from "./api-key.js";
 import { get } from "./api.js";
 import { cacheView } from "./cache/view.js";
 import { chatView } from "./chat/view.js";
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, ignoreRepeatedClicks } from "./dom.js";
 import { inboxView } from "./inbox.js";
 import * as polling from "./polling.js";
 import { route } from "./routes.js";
 import { sidebar } from "./sidebar.js";
 import { signIn } from "./sign-in.js";
-import { errorState, serverMessage } from "./status.js";
+import { errorState, notices, serverMessage } from "./status.js";
 import { applyTheme } from "./theme.js";
 
 const VIEWS = {
@@ -21,13 +21,15 @@ const VIEWS = {
 };
 
 async function startConsole() {
-  if (!key.get()) return fill(document.body, signIn(startConsole));
+  if (!account.key) return fill(document.body, signIn(startConsole));
   try {
+    account.tenant = await get("tenant");
     polling.agents.set(await get("agents"));
   } catch (error) {
     if (error.status !== 401) return fill(document.body, errorState(error, startConsole));
-    return fill(document.body, signIn(startConsole, "That key is wrong."));
+    return fill(document.body, signIn(startConsole, "That key is wrong. It may have been cut short."));
   }
+  rememberKey();
   layOut();
   polling.start();
 }
@@ -36,7 +38,7 @@ function layOut() {
   const main = h("main", { tabindex: -1 });
   const banner = h(".banner", { role: "alert" });
   const skip = button("Skip to the content", () => main.focus(), "skip");
-  fill(document.body, skip, h(".layout", sidebar(), h(".content", banner, main)));
+  fill(document.body, skip, h(".layout", sidebar(), h(".content", banner, notices, main)));
   polling.connectionError.watch((error) => {
     if (error?.status === 401) location.reload();
     fill(banner, error && [serverMessage(error.message), " Trying again."]);
@@ -57,6 +59,7 @@ function layOut() {
 }
 
 applyTheme();
+ignoreRepeatedClicks();
 takeKeyFromLink();
-addEventListener("hashchange", () => takeKeyFromLink() && location.reload());
+addEventListener("hashchange", () => keyInLink() !== null && location.reload());
 startConsole();

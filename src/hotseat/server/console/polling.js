@@ -50,6 +50,8 @@ export function refresh() {
 
 export function start() {
   poll(2000, readSessions);
+  // A hidden tab's timers may run only once a minute.
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
   poll(500, async () => document.hidden || cache.set(await get("cache")));
 }
 
@@ -73,7 +75,9 @@ async function readSessions() {
   if (connectionError.value) agents.set(await get("agents"));
   sessions.set(await get(`sessions?limit=${limit}`));
   // The inbox costs the server a read of each paused session.
-  const paused = JSON.stringify(sessions.value.filter((one) => one.status === "paused"));
+  const inInbox = new Set(inbox.value?.map((call) => call.session_id));
+  const waits = (one) => one.status === "paused" || inInbox.has(one.session_id);
+  const paused = JSON.stringify(sessions.value.filter(waits));
   if (paused !== inboxRead.paused || Date.now() - inboxRead.at > INBOX_MAX_AGE_SECONDS * 1000) {
     inbox.set(await get("inbox"));
     inboxRead = { paused, at: Date.now() };

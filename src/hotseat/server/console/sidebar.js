@@ -1,6 +1,6 @@
 // The sidebar: links to views and sessions. A narrow screen hides the sessions in a drawer.
 
-import { key } from "./api-key.js";
+import { account, signOut } from "./api-key.js";
 import { button, h, morph } from "./dom.js";
 import { moment } from "./format.js";
 import { brand, nameTag } from "./name-tag.js";
@@ -17,7 +17,8 @@ export function sidebar() {
   const toggle = button("Sessions", () => setExpanded(toggle.ariaExpanded !== "true"), "toggle");
   const draw = () => {
     const waiting = polling.inbox.value?.length ?? 0;
-    document.title = waiting ? `(${waiting}) Hotseat` : "Hotseat";
+    const title = ["Hotseat", account.tenant.name].filter(Boolean).join(" · ");
+    document.title = waiting ? `(${waiting}) ${title}` : title;
     morph(views, viewLinks(waiting));
     morph(list, sessionLinks(polling.sessions.value));
     older.hidden = !polling.hasOlderSessions();
@@ -32,7 +33,14 @@ export function sidebar() {
   onNavigate();
   const footer = h("footer", themePicker(), button("Sign out", signOut, "quiet"));
   const drawer = h(".drawer", h("h2.label", "Sessions"), h(".scroll", list, older), footer);
-  return h("header.sidebar", h("a", { href: links.newChat() }, brand()), views, toggle, drawer);
+  const home = h("a", { href: links.newChat() }, brand());
+  return h("header.sidebar", home, views, toggle, tenantLine(), drawer);
+}
+
+/** Who this tab is signed in as, on a server that has tenants. */
+function tenantLine() {
+  const { name, shared } = account.tenant;
+  return shared && h("p.tenant", name ? ["Tenant ", h("strong", name)] : "The main key's tenant");
 }
 
 function viewLinks(waiting) {
@@ -61,9 +69,4 @@ function sessionLinks(sessions) {
       session.finish_reason !== "completed" && statusBadge(session),
     );
   });
-}
-
-function signOut() {
-  key.forget();
-  location.reload();
 }

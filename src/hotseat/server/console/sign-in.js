@@ -1,15 +1,15 @@
 // The sign-in form, which asks for the server's API key.
 
-import { key } from "./api-key.js";
+import { account } from "./api-key.js";
 import { h } from "./dom.js";
 import { brand } from "./name-tag.js";
 
 export function signIn(onkey, problem) {
-  const rules = { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" };
+  const rules = { type: "password", required: true, autocomplete: "off" };
   const field = h("input", { id: "key", ...rules });
   const onsubmit = (event) => {
     event.preventDefault();
-    key.set(field.value.trim());
+    account.key = field.value.trim();
     onkey();
   };
   queueMicrotask(() => field.focus());

@@ -12,6 +12,13 @@ const STATUS_LABELS = {
   length: "cut off",
 };
 
+// A message may open with the name of a file, an agent or a model, which must keep its case.
+const PLAIN_OPENING =
+  /^(an?|the|this|that|there|it|its|no|none|nothing|not|in|all|every|cannot|could|session)(?= )/;
+const COMMAND_LINE_ADVICE = /: --in-parts, `in_parts=True`|, or name that file with --config/g;
+
+export const notices = h(".notices", { role: "status" });
+
 export const loading = (what) => h("p.state.loading", { role: "status" }, `Loading ${what}`);
 
 export const emptyState = (title, ...text) => h(".state", h("h2", title), h("p", text));
@@ -31,6 +38,15 @@ export function statusBadge({ status, finish_reason }) {
 
 /** Formats a server message as a sentence, with the names in backticks as code. */
 export function serverMessage(message) {
-  const whole = message.charAt(0).toUpperCase() + message.slice(1).replace(/(?<![.?!])$/, ".");
-  return whole.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+  const sentence = message
+    .replace(COMMAND_LINE_ADVICE, "")
+    .replace(PLAIN_OPENING, (word) => word[0].toUpperCase() + word.slice(1))
+    .replace(/(?<![.?!])$/, ".");
+  return sentence.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+}
+
+/** Shows a message above every view until it is dismissed. */
+export function announce(...text) {
+  const notice = h("p", h("span.grow", text), button("Dismiss", () => notice.remove(), "quiet"));
+  notices.append(notice);
 }

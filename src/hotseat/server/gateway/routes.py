@@ -4,8 +4,8 @@ Each parses its protocol, finds the model or agent, and relays the reply.
 """
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -20,8 +20,8 @@ from hotseat.core.settings import suggest
 from hotseat.server.errors import AsciiJson
 from hotseat.server.gateway import agents, embeddings, models
 from hotseat.server.gateway.conversations import Conversations
-from hotseat.server.gateway.reading import read_body
 from hotseat.server.gateway.relay import Relay, ReplyStream
+from hotseat.server.reading import read_with_warnings
 from hotseat.server.retries import Fingerprint
 from hotseat.server.service import Service, ServiceDep
 from hotseat.wire.anthropic.server import CountBody, MessagesBody, MessageWriter
@@ -50,7 +50,7 @@ router = APIRouter(
 @router.post("/chat/completions", responses=_REPLY_MEDIA_TYPES)
 async def create_chat_completion(body: ChatBody, service: ServiceDep, request: Request) -> Response:
     """Create an OpenAI chat completion, from a model, an agent or a team."""
-    gateway_request = await read_body(body.read)
+    gateway_request = await _read(body.read)
     reply = await _reply(gateway_request, service, request)
     return Relay(reply, body.writer(), stream=body.stream)
 
@@ -60,7 +60,7 @@ async def create_response(body: ResponsesBody, service: ServiceDep, request: Req
     """Create an OpenAI response, from a model, an agent or a team."""
     conversations = Conversations(service.store)
     items = await conversations.items(body)
-    gateway_request = await read_body(partial(body.read, items))
+    gateway_request = await _read(partial(body.read, items))
     reply = await _reply(gateway_request, service, request, await conversations.follow_up(body))
     writer = await asyncio.to_thread(lambda: ResponseWriter(body, body.client_tools(items)))
     if body.store:
@@ -72,7 +72,7 @@ async def create_response(body: ResponsesBody, service: ServiceDep, request: Req
 async def count_input_tokens(body: ResponsesBody, service: ServiceDep) -> Json:
     """Count the tokens of a model's input. The count is exact if the model is local."""
     items = await Conversations(service.store).items(body)
-    count = await _count(await read_body(partial(body.read, items)), service)
+    count = await _count(await _read(partial(body.read, items)), service)
     return {"object": "response.input_tokens", "input_tokens": count}
 
 
@@ -99,14 +99,14 @@ async def delete_response(id: str, service: ServiceDep) -> Json:
 @router.post("/messages", responses=_REPLY_MEDIA_TYPES)
 async def create_message(body: MessagesBody, service: ServiceDep, request: Request) -> Response:
     """Create an Anthropic message, from a model, an agent or a team."""
-    reply = await _reply(await read_body(body.read), service, request)
+    reply = await _reply(await _read(body.read), service, request)
     return Relay(reply, MessageWriter(body.model), stream=body.stream)
 
 
 @router.post("/messages/count_tokens")
 async def count_tokens(body: CountBody, service: ServiceDep) -> dict[str, int]:
     """Count the tokens of a model's prompt. The count is exact if the model is local."""
-    return {"input_tokens": await _count(await read_body(body.read), service)}
+    return {"input_tokens": await _count(await _read(body.read), service)}
 
 
 @router.post("/embeddings")
@@ -219,3 +219,8 @@ class Catalogue:
 
     def _configured_names(self) -> list[str]:
         return [*self._model_names(), *self.service.app]
+
+
+async def _read(read: Callable[[], GatewayRequest]) -> GatewayRequest:
+    request, warnings = await read_with_warnings(read)
+    return replace(request, warnings=(*request.warnings, *warnings))

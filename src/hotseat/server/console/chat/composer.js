@@ -1,54 +1,74 @@
-// The form in which a prompt is written. It keeps the draft until the server accepts it.
+// The form in which a prompt is written. It shows and edits a conversation's `Draft`.
 
 import { button, fill, h } from "../dom.js";
 import { bytes } from "../format.js";
-import { findAgent } from "../name-tag.js";
+import { findAgent, isTeam } from "../name-tag.js";
 import { agents } from "../polling.js";
+import { links } from "../routes.js";
 import { serverMessage } from "../status.js";
+import { draftOf } from "./draft.js";
 
 const MAX_FILE_BYTES = 256 * 2 ** 20; // far over the server's default, and a tab's limit
 
 export class Composer {
-  #files = [];
+  draft;
   #field = h("textarea", { rows: 1, "aria-label": "Prompt", placeholder: "Ask, or give a task" });
   #agent = h("select", { "aria-label": "Agent or team" });
   #to = h("select", { "aria-label": "Member" });
   #rounds = h("input", { type: "number", min: 1, placeholder: "Rounds", "aria-label": "Rounds" });
   #chips = h(".chips");
   #problem = h("p.problem", { role: "alert" });
+  #advice = h(".advice", { role: "status" });
   #send = h("button.primary", "Send");
   #stop;
+  #shown = {}; // what the chips and the messages were drawn from
+  #signal;
+  #onsend;
   #onchange;
 
   /**
-   * `onsend` gets the draft and throws if it is refused. `onchange` is called when the user changes
-   * the agent or the files. `status` is an element to show beside the buttons.
+   * `onsend` gets the fields of a new run, and returns the run or throws. `onchange` is called when
+   * the user changes the agent or the files. `status` is an element to show beside the buttons.
    */
   constructor({ onsend, onstop, onchange, status }) {
-    this.#onchange = onchange;
-    this.#agent.onchange = () => {
-      this.#showTeamOptions();
-      onchange();
-    };
+    [this.#onsend, this.#onchange] = [onsend, onchange];
+    this.#agent.onchange = () => this.choose(this.#agent.value);
+    this.#field.oninput = () => this.draft.update({ prompt: this.#field.value });
+    this.#to.onchange = () => this.draft.update({ to: this.#to.value });
+    this.#rounds.oninput = () => this.draft.update({ rounds: this.#rounds.valueAsNumber || null });
     const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.onchange = () => this.#attach(picker.files).then(() => (picker.value = ""));
     this.#stop = button("Stop", () => this.attempt(onstop), "stop");
     const attach = button("Attach", () => picker.click(), "quiet");
     const choices = [this.#agent, this.#to, this.#rounds, attach, picker];
     const row = h(".row", choices, h(".grow"), status, this.#stop, this.#send);
-    this.element = h("form.composer", this.#problem, this.#chips, this.#field, row);
-    this.#listen(onsend);
+    this.element = h("form.composer", this.#problem, this.#advice, this.#chips, this.#field, row);
+    this.#listen();
     const options = agents.value.map(({ name, kind }) =>
       h("option", { value: name }, kind === "team" ? `${name} (team)` : name || "assistant"),
     );
     fill(this.#agent, options);
-    this.agent = "";
     this.running = false;
   }
 
+  /** Shows the draft of a session, or of a new conversation, until `signal` is aborted. */
+  open(sessionId, signal) {
+    this.#signal = signal;
+    this.#show(draftOf(sessionId));
+    this.agent = "";
+  }
+
+  /** The agent that the conversation suggests. A draft keeps the one that it was written for. */
   set agent(name) {
-    this.#agent.value = findAgent(name) ? name : "";
-    this.#showTeamOptions();
+    const { agent } = this.draft.fields;
+    if (agent === name || (!this.draft.isEmpty && findAgent(agent))) return;
+    this.draft.update({ agent: findAgent(name) ? name : "", to: "", rounds: null });
+  }
+
+  choose(agent) {
+    if (!findAgent(agent) || agent === this.draft.fields.agent) return;
+    this.draft.update({ agent, to: "", rounds: null });
+    this.#onchange();
   }
 
   set running(running) {
@@ -61,39 +81,34 @@ export class Composer {
     this.#field.focus();
   }
 
-  /** Puts back a draft that was rejected, unless another has been begun. */
-  restore({ prompt, files }) {
-    if (this.#field.value || this.#files.length) return;
-    this.#field.value = prompt;
-    this.#showFiles(files);
-  }
-
-  clear() {
-    this.#field.value = "";
-    this.#showFiles([]);
-  }
-
   /** Runs an action that the server may refuse, and shows the error if it does. */
   async attempt(action) {
-    fill(this.#problem);
+    this.draft.tell({});
     this.#send.disabled = true;
     try {
       await action();
     } catch (error) {
-      const busy = error.status === 429 && "The server is busy. ";
-      fill(this.#problem, busy, serverMessage(error.message));
+      this.draft.tell({ error });
     }
     this.#send.disabled = false;
   }
 
-  #listen(onsend) {
+  #submit(more) {
+    if (this.#send.hidden || this.#send.disabled || this.draft.isEmpty) return;
+    this.attempt(async () => {
+      const next = await this.draft.send((request) => this.#onsend({ ...request, ...more }));
+      if (this.#signal.aborted) return;
+      this.draft.onchange = () => {};
+      this.draft.moveTo(next); // what was typed while a new conversation was being created
+      this.#show(next);
+    });
+  }
+
+  #listen() {
     const form = this.element;
     form.onsubmit = (event) => {
       event.preventDefault();
-      const ready = !this.#send.hidden && !this.#send.disabled;
-      if (ready && (this.#field.value.trim() || this.#files.length)) {
-        this.attempt(() => onsend(this.draft));
-      }
+      this.#submit();
     };
     this.#field.onkeydown = (event) => {
       if (event.isComposing) return;
@@ -112,55 +127,83 @@ export class Composer {
     form.ondragover = (event) => event.preventDefault();
   }
 
-  /** The draft, as the fields of a new run. */
-  get draft() {
-    return {
-      agent: this.#agent.value,
-      prompt: this.#field.value,
-      files: this.#files,
-      to: this.#to.value || undefined,
-      rounds: this.#rounds.valueAsNumber || undefined,
-    };
+  #attach(files) {
+    return this.attempt(async () => {
+      const errors = [];
+      for (const file of [...files]) {
+        await base64(file).then(
+          (data) => this.draft.attach(file.name, data),
+          (error) => errors.push(error),
+        );
+      }
+      this.#onchange();
+      if (errors.length) throw new Error(errors.map(({ message }) => message).join("; "));
+    });
   }
 
-  #showTeamOptions() {
-    const { kind, members } = findAgent(this.#agent.value);
-    const named = members.map((name) => h("option", { value: name }, `To ${name}`));
+  #show(draft) {
+    this.draft = draft;
+    draft.onchange = () => this.#draw();
+    this.#draw();
+  }
+
+  /** Redraws only what has changed, so that the caret and the focus stay where they are. */
+  #draw() {
+    const { fields, notice } = this.draft;
+    const [before, now] = [this.#shown, { ...fields, notice }];
+    const changed = (...names) => names.some((name) => before[name] !== now[name]);
+    this.#shown = now;
+    if (this.#field.value !== now.prompt) this.#field.value = now.prompt;
+    if (changed("agent")) this.#drawAgent(findAgent(now.agent) ?? findAgent(""));
+    this.#to.value = now.to ?? "";
+    if (changed("rounds", "agent")) this.#rounds.value = now.rounds ?? "";
+    if (changed("files")) fill(this.#chips, now.files.map((file) => this.#chip(file)));
+    if (changed("notice", "tooLong", "agent", "files")) this.#drawMessages(now);
+  }
+
+  #drawAgent({ name, kind, members }) {
+    this.#agent.value = name;
+    const named = members.map((member) => h("option", { value: member }, `To ${member}`));
     fill(this.#to, h("option", { value: "" }, "To all"), named);
-    this.#rounds.value = "";
     this.#to.hidden = this.#rounds.hidden = kind !== "team";
   }
 
-  #attach(files) {
-    return this.attempt(async () => {
-      for (const file of [...files]) {
-        const upload = { name: file.name, data: await base64(file) };
-        this.#showFiles([...this.#files, upload]);
-      }
+  #chip({ id, name }) {
+    const onclick = () => {
+      this.draft.detach(id);
       this.#onchange();
-    });
+      this.focus();
+    };
+    const options = { type: "button", onclick, "aria-label": `Remove ${name}` };
+    return h("button.chip", options, h("bdi", name), " ×");
   }
 
-  #showFiles(files) {
-    this.#files = files;
-    const chips = files.map((file) => {
-      const onclick = () => {
-        this.#showFiles(files.filter((other) => other !== file));
-        this.#onchange();
-        this.focus();
-      };
-      const options = { type: "button", onclick, "aria-label": `Remove ${file.name}` };
-      return h("button.chip", options, file.name, " ×");
-    });
-    fill(this.#chips, chips);
+  #drawMessages({ notice: { error, warnings = [] }, tooLong, agent, files }) {
+    const deleted = error?.status === 404 && this.draft !== draftOf();
+    const busy = error?.status === 429 && "The server is busy. ";
+    if (deleted) fill(this.#problem, "This session has been deleted, so nothing was sent.");
+    else fill(this.#problem, busy, error && serverMessage(error.message));
+    const startAnew = () => {
+      this.draft.moveTo(draftOf());
+      location.hash = links.newChat();
+    };
+    const inParts = isTeam(agent)
+      ? button("Read it in parts", () => this.#submit({ to: undefined, in_parts: true }), "primary")
+      : h("p.note", "A team can read a long document in parts: choose one below.");
+    fill(
+      this.#advice,
+      warnings.map((text) => h("p.warning", "Warning: ", serverMessage(text))),
+      deleted && button("Move this to a new conversation", startAnew),
+      tooLong && files.length > 0 && inParts,
+    );
   }
 }
 
 function base64(file) {
-  if (file.size > MAX_FILE_BYTES) {
-    throw new Error(`\`${file.name}\` is ${bytes(file.size)}, which is too much to attach`);
-  }
   return new Promise((resolve, reject) => {
+    if (file.size > MAX_FILE_BYTES) {
+      throw new Error(`\`${file.name}\` is ${bytes(file.size)}, which is too much to attach`);
+    }
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
     reader.onerror = () => reject(new Error(`\`${file.name}\` cannot be read`));

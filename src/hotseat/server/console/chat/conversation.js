@@ -1,9 +1,8 @@
 // The controller of the chat view: loads one session, starts its turns, and follows them.
 
-import { follow, get, path, post } from "../api.js";
+import { follow, get, path, post, randomId } from "../api.js";
 import { approvalForm } from "../approval-form.js";
 import { button, fill, h } from "../dom.js";
-import { isTeam } from "../name-tag.js";
 import { refresh, sessions } from "../polling.js";
 import { links } from "../routes.js";
 import { errorState, loading } from "../status.js";
@@ -21,7 +20,7 @@ export class Conversation {
   next = h(".next"); // approvals, or the Resume button
   #ahead = new ReadAhead();
   composer = new Composer({
-    onsend: (draft) => this.#send(draft),
+    onsend: (request) => this.#send(request),
     onstop: () => this.#stop(),
     onchange: () => this.#readAhead(),
     status: this.#ahead.element,
@@ -37,10 +36,11 @@ export class Conversation {
   /** Without an `id`, the first prompt creates the session. `onread` gets each state of it. */
   constructor(signal, { id, snapshot }, onread) {
     [this.#signal, this.#id, this.#snapshot, this.#onread] = [signal, id, snapshot, onread];
+    this.composer.open(id, signal);
     if (id) {
       this.thread.add(loading("the session"));
       this.#open().then(() => this.#readAhead());
-    }
+    } else this.#readAhead();
     sessions.watch(() => this.#reloadIfChanged(), signal);
   }
 
@@ -70,14 +70,16 @@ export class Conversation {
   /** Ends the busy state, and checks for changes that were ignored during it. */
   #becomeIdle() {
     this.#showNextActions();
+    this.composer.draft.settle(this.#session.snapshots);
     this.#busy = false;
     this.#reloadIfChanged();
   }
 
-  #readAhead() {
-    const { agent, files } = this.composer.draft;
+  async #readAhead() {
+    const { agent, files = [] } = await this.composer.draft.request().catch(() => ({}));
     if (this.#busy || !(this.#id || files.length)) return this.#ahead.stop();
-    this.#ahead.start({ agent, files, ...this.#position() }, this.#signal);
+    const onwarning = (text) => this.composer.draft.warn(text);
+    this.#ahead.start({ agent, files, ...this.#position() }, this.#signal, onwarning);
   }
 
   /** Where the next turn begins. */
@@ -100,17 +102,18 @@ export class Conversation {
     if (!this.#busy && state(now) !== state(this.#session)) this.#open();
   }
 
-  async #send(draft) {
-    const run = await this.#start(draft);
-    this.composer.clear();
-    this.thread.add(prompt(draft.prompt, draft.files.map((file) => file.name)));
+  async #send(request) {
+    const run = await this.#start(request);
+    this.thread.add(prompt(request.prompt, request.files.map((file) => file.name)));
     this.thread.element.lastChild.scrollIntoView();
-    this.#follow(run, draft);
+    this.#follow(run);
+    return run;
   }
 
   async #start(fields) {
     this.#ahead.stop();
-    const run = await post("runs", { ...fields, ...this.#position(), detach: true });
+    const options = { detach: true, create: !this.#id };
+    const run = await post("runs", { ...fields, ...this.#position(), ...options });
     if (!this.#id) this.thread.clear();
     [this.#id, this.#snapshot] = [run.session_id, undefined];
     if (!this.#signal.aborted) history.replaceState(null, "", links.session(this.#id));
@@ -121,25 +124,24 @@ export class Conversation {
     return post(path`sessions/${this.#id}/abort`).then(refresh);
   }
 
-  async #follow(run, draft) {
+  async #follow(run) {
     const render = eventRenderer(this.thread);
-    let [missed, last] = [false, null];
+    let missed = false;
     this.#busy = this.composer.running = true;
     fill(this.next);
     refresh();
     try {
       await this.#read().catch(() => {}); // only for the header
-      for await (last of follow(run.run_id, this.#signal)) {
-        missed ||= last.type === "events_missed";
-        render(last);
+      for await (const event of follow(run.run_id, this.#signal)) {
+        missed ||= event.type === "events_missed";
+        render(event);
       }
       if (this.#signal.aborted) return;
       await this.#read();
       if (missed) return this.#open();
       this.#showReport();
       this.#becomeIdle();
-      if (this.composer.draft.files.length) this.#readAhead();
-      if (draft && last.finish_reason === "rejected") this.#restoreDraft(draft, last.error_type);
+      if (this.composer.draft.fields.files.length) this.#readAhead();
     } catch (error) {
       if (error.status === 404) return this.#open(); // the server has been restarted
       this.#fail(error);
@@ -178,17 +180,6 @@ export class Conversation {
     this.composer.focus();
   }
 
-  #restoreDraft(draft, errorType) {
-    this.composer.restore(draft);
-    if (!draft.files.length || errorType !== "ContextOverflowError") return;
-    const inParts = { ...draft, to: undefined, in_parts: true };
-    const send = () => this.composer.attempt(() => this.#send(inParts));
-    const offer = isTeam(draft.agent)
-      ? button("Read it in parts", send, "primary")
-      : note("A team can read a long document in parts: choose one below, and send it again.");
-    fill(this.next, offer);
-  }
-
   #decided({ run }) {
     this.#snapshot = undefined;
     this.composer.focus();
@@ -202,11 +193,6 @@ export class Conversation {
     this.#busy = this.composer.running = false;
     fill(this.next, errorState(error, () => this.#open()));
   }
-}
-
-function randomId() {
-  const bytes = crypto.getRandomValues(new Uint8Array(8));
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
 const transcript = (snapshot) => get(path`sessions/${snapshot}/transcript`);

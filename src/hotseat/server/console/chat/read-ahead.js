@@ -9,12 +9,14 @@ export class ReadAhead {
   #current;
 
   /** Replaces what is being read. Errors are not shown, since a run would report the same. */
-  async start(request, signal) {
+  async start(request, signal, onwarning) {
     this.stop();
     const { signal: stopped } = (this.#current = new AbortController());
     try {
       for await (const event of stream("warm", request, AbortSignal.any([signal, stopped]))) {
-        if (!stopped.aborted) fill(this.element, describe(event));
+        if (stopped.aborted) return;
+        if (event.type === "run_warned") onwarning(event.text);
+        else fill(this.element, describe(event));
       }
     } catch {
       if (!stopped.aborted) fill(this.element);

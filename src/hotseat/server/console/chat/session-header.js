@@ -9,6 +9,7 @@ import { links } from "../routes.js";
 import { serverMessage, statusBadge } from "../status.js";
 import { collapsible } from "./blocks.js";
 import { changesView } from "./changes.js";
+import { draftOf } from "./draft.js";
 
 export function sessionHeader(session) {
   const problem = h("p.problem", { role: "alert" });
@@ -82,5 +83,6 @@ async function fork({ snapshot_id }) {
 async function deleteSession({ session_id: id }) {
   if (!confirm(`Delete session ${id}, with all of its branches and artifacts?`)) return;
   await remove(path`sessions/${id}`);
+  draftOf(id).discard();
   location.hash = links.newChat();
 }

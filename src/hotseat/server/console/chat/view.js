@@ -14,7 +14,7 @@ export function chatView(signal, { id, snapshot, agent }) {
   const show = (session) => fill(top, sessionHeader(session));
   const { thread, next, composer } = new Conversation(signal, { id, snapshot }, show);
   if (!id) {
-    composer.agent = agent ?? "";
+    if (agent) composer.choose(agent);
     thread.add(welcome(composer));
   }
   const scroller = autoScroller(h(".column", thread.element, next), signal, Boolean(id));
@@ -24,7 +24,7 @@ export function chatView(signal, { id, snapshot, agent }) {
 function welcome(composer) {
   const cards = agents.value.map(({ name, kind, description, model, members }) => {
     const onclick = () => {
-      composer.agent = name;
+      composer.choose(name);
       composer.focus();
     };
     const about = kind === "team" ? `A team: ${members.join(", ")}` : `Model: ${model}`;

@@ -1,117 +1,100 @@
-// Renders the Markdown that models write. HTML stays text, and line breaks are kept.
+// Renders CommonMark with tables and task lists. Elements are built from markdown-it's tokens and
+// never from its HTML, so a model's HTML stays text. Line breaks are kept.
 
 import { h } from "../dom.js";
-import { inline } from "./inline.js";
+import MarkdownIt from "../vendor/markdown-it.js";
+import { codeBlock } from "./code.js";
+import { directionOf } from "./direction.js";
 
-const DEEPEST = 12;
-const FENCE = /^( {0,3})(`{3,}(?=[^`]*$)|~{3,})/;
-const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
-const RULE = /^ {0,3}([-*_])(?: ?\1){2,200} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^ {0,3}(?:[-*+]|(\d{1,9})[.)]) {1,4}/;
-const UNDERLINE = /^ *:?-+:? *$/;
+const LINKABLE = /^(https?:\/\/|mailto:)/i;
+const TASK = /^\[([ xX])\][ \t]+/;
+const QUOTATION_MARK = /\[[✓✗] [^\]\n]{1,500}\]/y;
+const PART_OF_A_MARK = /[[✓-✘☑✅❌√]/;
+const OWN_DIRECTION = "p, h3, h4, h5, h6, ul, ol, blockquote, table, th, td";
 
-export const markdown = (text) => blocks(text.split(/\r?\n/), 0);
+const parser = new MarkdownIt({ linkify: true });
+parser.validateLink = (address) => LINKABLE.test(address);
+parser.normalizeLinkText = (address) => address; // decoding could disguise a host
+parser.disable("text_join"); // keeps entities as tokens of their own
+parser.inline.ruler.before("link", "quotation_mark", quotationMark);
 
-/** Parses lines into blocks. Each parser takes its lines from the cursor, or returns nothing. */
-function blocks(lines, depth) {
-  if (depth > DEEPEST) return [h("p", lines.join("\n"))];
-  const [cursor, made] = [new Cursor(lines, depth), []];
-  while (cursor.skipBlank()) {
-    const block = fence(cursor) ?? heading(cursor) ?? rule(cursor) ?? quote(cursor);
-    made.push(block ?? list(cursor) ?? table(cursor) ?? paragraph(cursor));
+export function markdown(text) {
+  const root = build(parser.parse(text, {}));
+  for (const block of root.querySelectorAll(OWN_DIRECTION)) block.dir = directionOf(block);
+  return [...root.childNodes];
+}
+
+/** Turns a flat list of tokens, which open and close elements, into a tree. */
+function build(tokens) {
+  const open = [document.createDocumentFragment()];
+  tokens.forEach((token, at) => {
+    if (token.nesting < 0) return open.pop();
+    const parent = open.at(-1);
+    if (tokens[at - 2]?.type === "list_item_open" && tokens[at - 1].tag === "p") {
+      parent.append(takeCheckbox(token));
+    }
+    const node = token.nesting ? container(token) : leaf(token);
+    parent.append(token.tag === "table" ? h(".table", { tabindex: 0 }, node) : node);
+    if (token.nesting) open.push(node);
+  });
+  return open[0];
+}
+
+function container(token) {
+  if (token.type === "link_open") return link(token.attrGet("href"));
+  if (token.type === "heading_open") return h(`h${Math.min(Number(token.tag[1]) + 2, 6)}`); // below the page's own
+  const alignment = token.attrGet("style")?.replace("text-align:", "");
+  return h(token.tag, { start: token.attrGet("start"), class: alignment ?? (token.hidden && "tight") });
+}
+
+function leaf(token) {
+  switch (token.type) {
+    case "inline":
+      return build(token.children);
+    case "softbreak":
+    case "hardbreak":
+      return "\n";
+    case "hr":
+      return h("hr");
+    case "code_inline":
+      return h("code", token.content);
+    case "fence":
+    case "code_block":
+      return codeBlock(token.content.replace(/\n$/, ""), token.info.trim().split(/\s/)[0]);
+    case "quotation_mark":
+      return h(`bdi.quotation-mark.${token.content[1] === "✓" ? "found" : "missing"}`, token.content);
+    case "text_special": // Hotseat removes marks that a model writes, but not those spelt as entities
+      return token.info === "entity" && PART_OF_A_MARK.test(token.content) ? token.markup : token.content;
+    case "image": // fetching it would tell its host whatever the model has put in the address
+      return link(token.attrGet("src"), `Image: ${token.content || token.attrGet("src")}`);
+    default:
+      return token.content;
   }
-  return made;
 }
 
-class Cursor {
-  at = 0;
-
-  constructor(lines, depth) {
-    this.lines = lines;
-    this.inner = (some) => blocks(some, depth + 1);
-  }
-
-  get line() {
-    return this.lines[this.at] ?? "";
-  }
-
-  take() {
-    return this.lines[this.at++];
-  }
-
-  takeWhile(test) {
-    const taken = [];
-    while (this.at < this.lines.length && test(this.line)) taken.push(this.take());
-    return taken;
-  }
-
-  /** Skips blank lines, and returns whether any line is left. */
-  skipBlank() {
-    this.takeWhile((line) => !line.trim());
-    return this.at < this.lines.length;
-  }
+/** A link, or only its label if the address is empty, which the parser does not validate. */
+function link(href, label) {
+  if (!LINKABLE.test(href)) return h("span", label);
+  return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
 }
 
-/** A code block. One that is not closed yet runs to the end, as it does while streaming. */
-function fence(cursor) {
-  if (!FENCE.test(cursor.line)) return;
-  const [, indent, marks] = FENCE.exec(cursor.take());
-  const closes = (line) => line.trim().startsWith(marks) && /^[`~]+$/.test(line.trim());
-  const code = cursor.takeWhile((line) => !closes(line));
-  cursor.take();
-  const text = code.map((line) => outdent(line, indent.length)).join("\n");
-  return h("pre", { tabindex: 0 }, h("code", text));
+/** Takes `[x]` or `[ ]` from the start of a list item's text, and returns its checkbox. */
+function takeCheckbox({ content, children: [first] }) {
+  const task = TASK.exec(content);
+  if (!task || first.type !== "text") return "";
+  first.content = first.content.replace(TASK, "");
+  const checked = task[1] !== " ";
+  const options = { type: "checkbox", disabled: true, checked };
+  return h("input", { ...options, "aria-label": checked ? "Done" : "Not done" });
 }
 
-function heading(cursor) {
-  if (!HEADING.test(cursor.line)) return;
-  const [, marks, text] = HEADING.exec(cursor.take());
-  return h(`h${Math.min(marks.length + 2, 6)}`, inline(text)); // below the page's own
+/** An inline rule that keeps the mark of a checked quotation whole: it is never a link's label,
+ * and a file called `__init__.py` is not emphasis. */
+function quotationMark(state, silent) {
+  QUOTATION_MARK.lastIndex = state.pos;
+  const [mark] = QUOTATION_MARK.exec(state.src) ?? [];
+  if (!mark || state.pos + mark.length > state.posMax) return false;
+  if (!silent) state.push("quotation_mark", "", 0).content = mark;
+  state.pos += mark.length;
+  return true;
 }
-
-function rule(cursor) {
-  if (RULE.test(cursor.line)) return cursor.take() && h("hr");
-}
-
-function quote(cursor) {
-  const lines = cursor.takeWhile((line) => QUOTE.test(line));
-  if (lines.length) return h("blockquote", cursor.inner(lines.map((l) => l.replace(QUOTE, ""))));
-}
-
-function list(cursor) {
-  if (!ITEM.test(cursor.line)) return;
-  const [, start] = ITEM.exec(cursor.line);
-  const items = [];
-  for (let item; (item = ITEM.exec(cursor.line)) && !item[1] === !start; ) {
-    const [marker] = item;
-    const first = cursor.take().slice(marker.length);
-    const inside = " ".repeat(marker.search(/\S/) + 2);
-    const rest = cursor.takeWhile((line) => !line.trim() || line.startsWith(inside));
-    items.push(h("li", cursor.inner([first, ...rest.map((l) => outdent(l, marker.length))])));
-  }
-  return h(start ? "ol" : "ul", { start }, items);
-}
-
-function table(cursor) {
-  if (!beginsTable(cursor)) return;
-  const [head, , ...body] = cursor.takeWhile((line) => line.includes("|"));
-  const row = (line, tag) => h("tr", cells(line).map((cell) => h(tag, inline(cell.trim()))));
-  const rows = [h("thead", row(head, "th")), h("tbody", body.map((line) => row(line, "td")))];
-  return h(".table", { tabindex: 0 }, h("table", rows));
-}
-
-function beginsTable({ line, lines, at }) {
-  const next = lines[at + 1] ?? "";
-  return line.includes("|") && next.includes("|") && cells(next).every((c) => UNDERLINE.test(c));
-}
-
-const cells = (line) => line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/);
-
-function paragraph(cursor) {
-  const interrupts = (line) => [FENCE, HEADING, RULE, QUOTE, ITEM].some((kind) => kind.test(line));
-  const goesOn = (line) => line.trim() && !interrupts(line) && !beginsTable(cursor);
-  return h("p", inline([cursor.take(), ...cursor.takeWhile(goesOn)].join("\n")));
-}
-
-const outdent = (line, most) => line.slice(Math.min(line.search(/[^ ]|$/), most));

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import replace
+from typing import TypeVar
 
-from hotseat.wire.served.request import GatewayRequest
+T = TypeVar("T")
 
 _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
@@ -20,12 +20,12 @@ class _Collector(logging.Handler):
 logging.getLogger("hotseat.documents").addHandler(_Collector(logging.WARNING))
 
 
-async def read_body(read: Callable[[], GatewayRequest]) -> GatewayRequest:
-    """Call a body's `read`. A client cannot see the log, so it is told of a page without text."""
+async def read_with_warnings(read: Callable[[], T]) -> tuple[T, list[str]]:
+    """Call `read` in a thread, and also return what it warns of, such as a page without text. A
+    client cannot see the log."""
 
-    def work() -> GatewayRequest:
+    def work() -> tuple[T, list[str]]:
         _warnings.set(warnings := list[str]())  # in the thread's own copy of the context
-        request = read()
-        return replace(request, warnings=(*request.warnings, *warnings))
+        return read(), warnings
 
     return await asyncio.to_thread(work)
