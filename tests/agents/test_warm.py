@@ -18,6 +18,7 @@ from hotseat import (
     Team,
     TeamTask,
     ToolCall,
+    ToolContext,
 )
 from hotseat.testing import ScriptedModel
 from tests.support import remote, tiny, tiny_parts
@@ -60,6 +61,20 @@ async def test_the_tools_and_the_world_state_are_read_ahead_too(mode, tmp_path):
         await agent.warm(attachments=[DOCUMENT])
         result = await agent.run("Why?", attachments=[DOCUMENT])
     assert result.model_calls[0].usage.evaluated_tokens <= ASKED
+
+
+async def test_facts_are_read_ahead_with_the_deps_that_the_run_will_have(tmp_path):
+    def facts(session, context: ToolContext[str]):
+        return {"user": context.deps}
+
+    async with ModelHost(tiny.write_model(tmp_path / "m.gguf", "hybrid")) as host:
+        agent, user = member("a", host, facts=facts), words(200)
+        with pytest.raises(InputError, match="needs `deps`"):
+            await agent.warm(attachments=[DOCUMENT])
+        await agent.warm(attachments=[DOCUMENT], deps=user)
+        assert (
+            await agent.run("Why?", attachments=[DOCUMENT], deps=user)
+        ).usage.evaluated_tokens <= ASKED + 1
 
 
 async def test_an_image_is_read_ahead(any_model, tmp_path):

@@ -66,7 +66,7 @@ ADDED_IN_FORMAT_2 = {
     "Answer": {"calls": [], "quotations": []},
     "Quotation": {"found": False, "file": "", "place": "", "passage": []},
     "RetryPrompt": {"grammar": "", "schema": None},
-    "UserInput": {"closes": None, "calls": [], "has_deps": False},
+    "UserInput": {"closes": None, "calls": [], "has_deps": False, "has_validator": False},
     "SessionCopied": {"stored": False},
     "RunEnded": {"keeps_input": False},
     "PartialReply": {"speaker": "", "round": 0},

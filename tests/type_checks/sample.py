@@ -78,6 +78,8 @@ async def outputs(model: Model) -> None:
 
     text.run_sync("Hi", temperature="hot")  # type: ignore[call-overload]
     text.run_sync("Hi", temprature=0)  # type: ignore[call-overload]
+    assert_type(text.run_sync("Hi", output=Mood, validator=check_mood).output, Mood)
+    text.run_sync("Hi", output=Mood, validator=check_text)  # type: ignore[arg-type]
     Agent("e", model, validator=check_text)
     Agent("f", model, output=Mood, validator=check_text)  # type: ignore[arg-type]
     Agent("g", model, validator=check_mood)  # type: ignore[arg-type]

@@ -12,6 +12,7 @@ from typing_extensions import TypeForm
 
 from hotseat.agents.context import RunContext, describe
 from hotseat.agents.loop import run_loop
+from hotseat.agents.output import OutputSchema, checked_validator
 from hotseat.agents.overrides import AgentChange
 from hotseat.agents.result import Outcome, OutputT
 from hotseat.agents.runnable import Runnable
@@ -39,7 +40,6 @@ from hotseat.resilience.context_budget import check_size
 from hotseat.sessions.entries import UserInput
 from hotseat.tools.approval import Gate
 from hotseat.tools.builtin.skills import skill_tool
-from hotseat.tools.context_parameters import accepts
 from hotseat.tools.mcp.source import ToolSource
 from hotseat.tools.tool import InternalTool, Question, Tool, ToolContext
 from hotseat.tools.workspace import Workspace
@@ -138,7 +138,10 @@ class Agent(TypedRunnable[OutputT, DepsT]):
             raise InputError("in Python, an agent's schema is given as `output`")
         own = validated(AgentSettings, named | settings)
         description = own.description or first_sentence(instructions)
-        super().__init__(name, description, own.display_name, output)
+        text_validator = None
+        if output is None and validator is not None:
+            text_validator, validator = checked_validator(validator), None
+        super().__init__(name, description, own.display_name, OutputSchema.of(output, validator))
         if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
             raise InputError("`fallbacks` must be a list of models")
         if isinstance(tools, str) or not isinstance(tools, Iterable):
@@ -146,8 +149,6 @@ class Agent(TypedRunnable[OutputT, DepsT]):
         for key, function in {"gate": gate, "facts": facts}.items():
             if not (function is None or callable(function)):
                 raise InputError(f"`{key}` must be a function, not {type(function).__name__}")
-        if not (validator is None or accepts(validator, 1) or accepts(validator, 2)):
-            raise InputError("`validator` must be a function of an answer, and perhaps a context")
         models = (model, *fallbacks)
         skills = _usable_skills(own)
         router = router_for(models, own)
@@ -175,7 +176,7 @@ class Agent(TypedRunnable[OutputT, DepsT]):
             skills=skills,
             facts=facts,
             output_schema=self._output_schema,
-            validators=(validator,) if validator else (),
+            text_validator=text_validator,
             toolset=Toolset(name, own_tools, own, workspace, gate),
         )
         if own.sandbox == "sandboxed":

@@ -241,9 +241,25 @@ class RunContext:
         self._calls_and_children.append(child)
         return child
 
-    def validators(self, agent: AgentSpec) -> tuple[Validator, ...]:
-        """Those that an agent's answer must pass. A decision for a team's mode has none."""
-        return () if self.constraints.decides else agent.validators
+    def schema_for(self, own: OutputSchema | None) -> OutputSchema | None:
+        """What the answer of an agent or a team must fit: what was asked of it, or else its `own`.
+
+        Its validator is written for its own, so a caller cannot ask for another and go round it.
+        """
+        if not ((asked := self.output_schema) and own and own.validators):
+            return asked or own
+        if asked.schema == own.schema:
+            return own.with_validators_of(asked)
+        why = f"{self.name} is asked for another `output` than the one that its validator checks"
+        if not self._parent_id:
+            raise InputError(f"{why}: ask for none, or use one that has no validator")
+        if not self.constraints.decides:
+            self.warn_once(f"{why}, so that is not called")
+        return asked
+
+    def text_validator(self, agent: AgentSpec) -> Validator | None:
+        """The validator of an agent's text. A decision for a team's mode has none."""
+        return None if self.constraints.decides else agent.text_validator
 
     def tool_context(self, agent: AgentSpec, kind: type[Context]) -> Context:
         """The context for an agent's own functions, outside any tool call."""
@@ -316,16 +332,24 @@ class RunContext:
             has_system = any(message.role == "system" for message in turn_input.earlier[:1])
             if has_system and self.conversation.active:
                 raise InputError("a system message can only begin a session, not continue one")
-            self.session._begin_turn(replace(turn_input, has_deps=self.deps is not None))
+            has_validator = self._has_validator() and not self._parent_id
+            self.session._begin_turn(
+                replace(turn_input, has_deps=self.deps is not None, has_validator=has_validator)
+            )
         elif last_input := self.conversation.last_input:
             if last_input.has_deps and self.deps is None:
                 raise InputError(
                     f"the last turn of session {self.session.id} was given `deps`, which are never "
                     "stored: resume it from Python, and pass `deps=` again"
                 )
+            await self._restore_schema(last_input)
+            if last_input.has_validator and not self._has_validator():
+                raise InputError(
+                    f"the last turn of session {self.session.id} was given a `validator`, which is "
+                    "never stored: resume it from Python, and pass `output=` and `validator=` again"
+                )
             self.session._record_decisions(turn_input or ())
             self.resumes = True
-            await self._restore_schema(last_input)
         elif turn_input is not None:
             raise InputError(f"session {self.session.id} has nothing to resume: give a prompt")
         if self.output_schema and not self._parent_id:
@@ -333,6 +357,9 @@ class RunContext:
         self._has_input = True
         await self.session._writer.flush()
         self._emit_start()
+
+    def _has_validator(self) -> bool:
+        return bool(self.output_schema and self.output_schema.validators)
 
     async def _restore_schema(self, last_input: UserInput) -> None:
         if last_input.schema is None or self._requested_schema:

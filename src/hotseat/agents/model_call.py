@@ -46,7 +46,8 @@ async def call_model(
     """
     parts: list[str] = []
     has_quotations = run_context.tree.has_quotations
-    is_draft = request.schema is not None or has_quotations or run_context.validators(builder.agent)
+    validator = run_context.text_validator(builder.agent)
+    is_draft = request.schema is not None or has_quotations or validator
 
     def forward(event: ModelEvent) -> None:
         if isinstance(event, TextDelta):

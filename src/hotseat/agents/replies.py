@@ -19,7 +19,7 @@ async def judge_reply(
     """The run's outcome, a prompt that sends the last reply back, or None if it is no answer."""
     turn, output_schema = run_context.conversation.turn_state, builder.output_schema
     has_quotations = run_context.tree.has_quotations
-    if not (output_schema or has_quotations or run_context.validators(builder.agent)):
+    if not (output_schema or has_quotations or run_context.text_validator(builder.agent)):
         return check_reply(turn, None)
     # Checking a schema may take a second, which would block the event loop.
     answer = await asyncio.to_thread(check_reply, turn, output_schema)
@@ -42,10 +42,11 @@ async def judge_reply(
 
 
 async def _validated(answer: Outcome, builder: RequestBuilder, run_context: RunContext) -> Outcome:
+    if run_context.constraints.decides:
+        return answer
     context = run_context.tool_context(builder.agent, ValidatorContext)
     context.last_attempt = run_context.conversation.turn_state.retries >= MAX_RETRIES
-    validators = run_context.validators(builder.agent)
-    return await validate(answer, validators, builder.output_schema, context)
+    return await validate(answer, builder.agent.text_validator, builder.output_schema, context)
 
 
 async def _accept(answer: Outcome, run_context: RunContext) -> None:

@@ -89,7 +89,7 @@ class RequestBuilder:
             servers = McpFacts(
                 agent.toolset, run_context.tree.mcp_tools, toolbox, run_context.warn_once
             )
-        output_schema = run_context.output_schema or agent.output_schema
+        output_schema = run_context.schema_for(agent.output_schema)
         return cls(
             agent,
             run_context.session,

@@ -14,6 +14,7 @@ from hotseat.agents.overrides import AgentChange, Overrides, overriding
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.run import Listener, Run, RunHooks, collect
 from hotseat.agents.spec import AgentSpec
+from hotseat.agents.validators import Validator
 from hotseat.agents.warm import QUESTION, read_ahead
 from hotseat.core import background
 from hotseat.core.errors import InputError, NotFoundError
@@ -26,6 +27,7 @@ from hotseat.prompt.layout import task_message, with_schema
 from hotseat.sessions.entries import Decision, UserInput
 from hotseat.sessions.history import checked_messages
 from hotseat.sessions.session import Session
+from hotseat.tools.context_parameters import check_needs_no_deps
 
 Input = str | Sequence[Message] | Decision | Sequence[Decision] | None
 
@@ -50,11 +52,12 @@ class TurnOptions(_CommonOptions, total=False):
     """The keyword arguments of `stream` that describe one turn."""
 
     output: Any
+    validator: Validator | None
     deps: object
 
 
 class RunOptions(_CommonOptions, total=False):
-    """The keyword arguments of `stream`, but for the two whose types depend on the agent."""
+    """The keyword arguments of `stream`, but for those whose types depend on the agent."""
 
     session: Session | None
     on_event: Listener | None
@@ -70,13 +73,17 @@ class Runnable(ABC):
     _without_input: TurnInput = ()
 
     def __init__(
-        self, name: str, description: str = "", display_name: str = "", output: Any = None
+        self,
+        name: str,
+        description: str = "",
+        display_name: str = "",
+        output_schema: OutputSchema | None = None,
     ) -> None:
         if not name.strip() or not name.isprintable():
             raise InputError(f"{name!r} cannot be a name: it must be printable and not blank")
         self._name, self._description = name, description
         self._display_name = one_line(display_name) or name
-        self._output_schema = None if output is None else OutputSchema(output)
+        self._output_schema = output_schema
         self._sandboxed_by: WeakSet[Runnable] = WeakSet()  # agents that have had it as a part
 
     def __repr__(self) -> str:
@@ -101,6 +108,7 @@ class Runnable(ABC):
         attachments: Attachments = (),
         session: Session | None = None,
         output: Any = None,
+        validator: Validator | None = None,
         deps: object = None,
         rounds: int | None = None,
         to: str | None = None,
@@ -112,8 +120,8 @@ class Runnable(ABC):
 
         In place of a text, `prompt` may be a list of messages to continue. To take up a session's
         last turn, it may be decisions about its pending calls, or nothing. `output` is a type or a
-        JSON schema that this answer must fit. `on_event` is called with each event as it happens,
-        even once the run is detached.
+        JSON schema that this answer must fit, and `validator` checks that value. `on_event` is
+        called with each event as it happens, even once the run is detached.
 
         `deps` is any object, which the user's functions get as `context.deps`. It is never stored,
         so a resume needs it again. The `overrides`, which are `model` and sampling settings such as
@@ -125,6 +133,7 @@ class Runnable(ABC):
         options = TurnOptions(
             attachments=attachments,
             output=output,
+            validator=validator,
             rounds=rounds,
             to=to,
             in_parts=in_parts,
@@ -138,24 +147,26 @@ class Runnable(ABC):
         prompt: Input = None,
         *,
         output: Any = None,
+        validator: Validator | None = None,
         deps: object = None,
         **options: Unpack[RunOptions],
     ) -> Result:
         """Like `stream`, but return only the result."""
-        return await collect(self.stream(prompt, output=output, deps=deps, **options))
+        run = self.stream(prompt, output=output, validator=validator, deps=deps, **options)
+        return await collect(run)
 
     def run_sync(
         self,
         prompt: Input = None,
         *,
         output: Any = None,
+        validator: Validator | None = None,
         deps: object = None,
         **options: Unpack[RunOptions],
     ) -> Result:
         """Like `run`, for code that is not async. It also works where a loop is running."""
-        return background.block_on(
-            collect(self.stream(prompt, output=output, deps=deps, **options))
-        )
+        run = self.stream(prompt, output=output, validator=validator, deps=deps, **options)
+        return background.block_on(collect(run))
 
     async def explain(
         self, prompt: str, *, session: Session | None = None, **options: Unpack[TurnOptions]
@@ -277,10 +288,11 @@ class Runnable(ABC):
         rounds: int | None = None,
         to: str | None = None,
         in_parts: bool = False,
+        validator: Validator | None = None,
         **_: object,
     ) -> tuple[TurnInput, OutputSchema | None]:
         """Turn a caller's prompt and options into a turn's input and its output schema."""
-        output_schema = None if output is None else OutputSchema(output)
+        output_schema = OutputSchema.of(output, validator)
         options = TeamOptions(rounds, to, in_parts)
         files = self._read(attachments)
         return self._turn_input(prompt, files, output_schema, options), output_schema
@@ -313,11 +325,19 @@ class Runnable(ABC):
         run_context.tree.has_quotations |= bool(asked and asked.has_quotations) or any(
             one._quotes for one in self._with_descendants()
         )
+        if run_context.deps is None:
+            self._check_runs_without_deps(asked)
         for agent in self._agents():
-            if run_context.deps is None:
-                agent.check_runs_without_deps()
             await agent.toolset.preflight(run_context.tree.mcp_tools, run_context.warn)
         return await self._work(run_context)
+
+    def _check_runs_without_deps(self, asked: OutputSchema | None) -> None:
+        for agent in self._agents():
+            agent.check_runs_without_deps()
+        own = ((one.name, one._output_schema) for one in self._with_descendants())
+        for owner, schema in [("this run", asked), *own]:
+            for validator in schema.validators if schema else ():
+                check_needs_no_deps(validator, f"the validator of {owner}")
 
     @property
     @abstractmethod

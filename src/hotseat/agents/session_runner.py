@@ -206,6 +206,8 @@ class HandlerRunnable(Runnable):
         return changed
 
     async def _work(self, run_context: RunContext) -> Outcome:
+        if run_context.output_schema and run_context.output_schema.validators:
+            raise InputError("a handler's turn takes no `validator`: give it to an agent")
         log = run_context.conversation
         match log.entries[-1:]:
             case [RunEnded(reason, None)] if run_context.resumes and reason in _ANSWERED:

@@ -15,7 +15,7 @@ from hotseat.core.model import Model, Sampling
 from hotseat.prompt.skills import Skill
 from hotseat.resilience.context_budget import ContextBudget
 from hotseat.resilience.failover import Failover
-from hotseat.tools.context_parameters import needs_deps
+from hotseat.tools.context_parameters import check_needs_no_deps
 from hotseat.tools.function import PythonTool
 from hotseat.wire.model_adapter import ModelAdapter
 from hotseat.wire.result_images import ResultImages
@@ -40,7 +40,7 @@ class AgentSpec:
     skills: dict[str, Skill]
     facts: Facts | None
     output_schema: OutputSchema | None
-    validators: tuple[Validator, ...]
+    text_validator: Validator | None  # an agent with an `output` has its validator in the schema
     toolset: Toolset
 
     @cached_property
@@ -55,16 +55,12 @@ class AgentSpec:
                 for t in self.toolset.tools
                 if isinstance(t, PythonTool)
             ),
-            *(("validator", validator) for validator in self.validators),
+            ("validator", self.text_validator),
             ("gate", self.toolset.approval.gate),
             ("`facts`", self.facts),
         ]
         for name, function in functions:
-            if function and needs_deps(function):
-                raise InputError(
-                    f"the {name} of {self.name} needs `deps`, and this run has none: pass `deps=` "
-                    "from Python, or allow None, as in `ToolContext[MyDeps | None]`"
-                )
+            check_needs_no_deps(function, f"the {name} of {self.name}")
 
     def without_fallbacks(self) -> "AgentSpec":
         return replace(self, fallbacks=(), router=Failover([self.router.primary], self.settings))

@@ -7,6 +7,7 @@ from typing_extensions import TypeForm, TypeVar
 from hotseat.agents.result import OutputT, Result
 from hotseat.agents.run import Run
 from hotseat.agents.runnable import Input, Runnable, RunOptions
+from hotseat.agents.validators import Validator
 from hotseat.core.messages import Json
 
 T = TypeVar("T")
@@ -26,12 +27,12 @@ class TypedRunnable(Runnable, Generic[OutputT, DepsT]):
         @overload
         def stream(
             self, prompt: Input = None, *, output: TypeForm[T], deps: DepsT = ...,
-            **options: Unpack[RunOptions],
+            validator: Validator[T, DepsT] | None = None, **options: Unpack[RunOptions],
         ) -> Run[T]: ...
         @overload
         def stream(
             self, prompt: Input = None, *, output: Json | None, deps: DepsT = ...,
-            **options: Unpack[RunOptions],
+            validator: Validator[Any, DepsT] | None = None, **options: Unpack[RunOptions],
         ) -> Run[Any]: ...
         def stream(self, *args: Any, **options: Any) -> Any: ...
 
@@ -43,12 +44,12 @@ class TypedRunnable(Runnable, Generic[OutputT, DepsT]):
         @overload
         async def run(
             self, prompt: Input = None, *, output: TypeForm[T], deps: DepsT = ...,
-            **options: Unpack[RunOptions],
+            validator: Validator[T, DepsT] | None = None, **options: Unpack[RunOptions],
         ) -> Result[T]: ...
         @overload
         async def run(
             self, prompt: Input = None, *, output: Json | None, deps: DepsT = ...,
-            **options: Unpack[RunOptions],
+            validator: Validator[Any, DepsT] | None = None, **options: Unpack[RunOptions],
         ) -> Result[Any]: ...
         async def run(self, *args: Any, **options: Any) -> Any: ...
 
@@ -60,12 +61,12 @@ class TypedRunnable(Runnable, Generic[OutputT, DepsT]):
         @overload
         def run_sync(
             self, prompt: Input = None, *, output: TypeForm[T], deps: DepsT = ...,
-            **options: Unpack[RunOptions],
+            validator: Validator[T, DepsT] | None = None, **options: Unpack[RunOptions],
         ) -> Result[T]: ...
         @overload
         def run_sync(
             self, prompt: Input = None, *, output: Json | None, deps: DepsT = ...,
-            **options: Unpack[RunOptions],
+            validator: Validator[Any, DepsT] | None = None, **options: Unpack[RunOptions],
         ) -> Result[Any]: ...
         def run_sync(self, *args: Any, **options: Any) -> Any: ...
         # fmt: on

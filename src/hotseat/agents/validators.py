@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -33,31 +33,46 @@ Validator = (
 
 async def validate(
     answer: Outcome,
-    validators: Sequence[Validator],
+    text_validator: Validator | None,
     output_schema: OutputSchema | None,
     context: ValidatorContext,
 ) -> Outcome:
-    """Pass an answer through the validators in order. An `OutputError` says why it will not do.
+    """Pass an answer's text through its validator, and then its value through those of its schema.
 
-    A validator is given the text, or the value if there is a schema. It returns None to accept
-    that, or what is to take its place.
+    Each returns None to accept what it is given, or what is to take its place. An `OutputError`
+    says why the answer will not do.
     """
-    for validator in validators:
-        call = with_context(validator, answer.value[0] if answer.value else answer.text, context)
-        returned = await asyncio.to_thread(call)  # an async function only makes its coroutine
-        if inspect.isawaitable(returned):
-            returned = await returned
-        if returned is not None:
-            answer = await asyncio.to_thread(_replaced, answer, returned, output_schema)
+    if text_validator and (text := await _call(text_validator, answer.text, context)) is not None:
+        answer = await asyncio.to_thread(_with_text, answer, text, output_schema)
+    if not output_schema:
+        return answer
+    for validator in output_schema.validators:
+        assert answer.value
+        if (value := await _call(validator, answer.value[0], context)) is not None:
+            answer = await asyncio.to_thread(_with_value, answer, value, output_schema)
     return answer
 
 
-def _replaced(answer: Outcome, output: object, output_schema: OutputSchema | None) -> Outcome:
-    if output_schema and output_schema.fits(text := output_schema.write(output)):
-        return replace(answer, text=text, value=(output,))
-    if not output_schema and isinstance(output, str):
-        return replace(answer, text=output)
-    raise TypeError(
-        f"a validator returned {output!r:.80}, which is not of the output's type: return None to "
+async def _call(validator: Validator, output: object, context: ValidatorContext) -> object:
+    call = with_context(validator, output, context)
+    returned = await asyncio.to_thread(call)  # an async function only makes its coroutine
+    return await returned if inspect.isawaitable(returned) else returned
+
+
+def _with_text(answer: Outcome, text: object, output_schema: OutputSchema | None) -> Outcome:
+    if not isinstance(text, str) or (output_schema and not output_schema.fits(text)):
+        raise _wrong_type(text)
+    return replace(answer, text=text, value=(output_schema.read(text),) if output_schema else None)
+
+
+def _with_value(answer: Outcome, value: object, output_schema: OutputSchema) -> Outcome:
+    if not output_schema.fits(text := output_schema.write(value)):
+        raise _wrong_type(value)
+    return replace(answer, text=text, value=(value,))
+
+
+def _wrong_type(returned: object) -> TypeError:
+    return TypeError(
+        f"a validator returned {returned!r:.80}, which is not of the output's type: return None to "
         "accept an answer, or raise OutputError to send it back"
     )

@@ -253,6 +253,7 @@ class _Runnables:
             [self._build(member, parents) for member in team.members],
             mode=mode,
             output=self.loader.schema(team.answer_schema),
+            validator=self.loader.team_validators[name],
             embedding_model=self._embedding_model(team),
             **team.model_dump(include=set(TeamSettings.model_fields))
             | {"knowledge": self.loader.knowledge(team)},

@@ -138,6 +138,7 @@ class TeamConfig(TeamSettings):
     mode: str = "parallel"
     embedding_model: str | None = None
     answer_schema: str | Json | None = Field(default=None, alias="schema")
+    validator: str | None = None
     moderator: str | None = None
     judge: str | None = None
     reviewer: str | None = None

@@ -74,6 +74,10 @@ class ToolLoader:
             name: {k: self._function(f"agents.{name}.{k}", getattr(agent, k)) for k in _HOOKS}
             for name, agent in config.agents.items()
         }
+        self.team_validators = {
+            name: self._function(f"teams.{name}.validator", team.validator)
+            for name, team in config.teams.items()
+        }
         confine = self._function("sandbox.confine", config.sandbox.confine)
 
         self.workspace = self._build_workspace(config, file, store_files, confine)

@@ -31,7 +31,8 @@ class UserInput:
     If the turn before it was left unfinished, it `closes` that one, and says how it had ended.
     `calls` has a line for each call that its unfinished members and sub-agents had made.
 
-    A turn that `has_deps` was given an object that is not stored, and that a resume needs again.
+    A turn that `has_deps` or `has_validator` was given an object that is not stored, and that a
+    resume needs again.
     """
 
     message: Message
@@ -46,6 +47,7 @@ class UserInput:
     closes: FinishReason | None = None
     calls: tuple[str, ...] = ()
     has_deps: bool = False
+    has_validator: bool = False
 
 
 @dataclass(frozen=True, slots=True)

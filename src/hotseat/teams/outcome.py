@@ -1,6 +1,6 @@
 """Turns a mode's ending into the outcome of the team's run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +18,15 @@ _ERRORS = (FinishReason.FAILED, FinishReason.REJECTED)
 
 
 def with_output_schema(
-    actions: Actions[TeamEnding], members: Members, output_schema: OutputSchema | None
+    actions: Actions[TeamEnding],
+    members: Members,
+    output_schema: OutputSchema | None,
+    validated: Container[str],
 ) -> Actions[TeamEnding]:
     """Wrap a mode, adding a last step if its output does not fit the schema.
 
-    This is needed because a mode cannot always know which step is its last.
+    This is needed because a mode cannot always know which step is its last. `validated` has the
+    texts that have passed the schema's validators, by the time that the mode ends.
     """
     ending = yield from actions
     if not isinstance(ending, TeamEnding):
@@ -30,7 +34,7 @@ def with_output_schema(
     if ending.goal_met is False:
         return ending
     if isinstance(report := ending.output, str):
-        if not output_schema or output_schema.fits(report):
+        if not output_schema or _satisfies(report, output_schema, validated):
             return ending
         instruction = f"The work is over:\n{fenced(report)}\n\n{_FINAL_ANSWER}"
         [closing_answer] = yield TeamStep(
@@ -39,7 +43,9 @@ def with_output_schema(
         return replace(ending, output=closing_answer)
     final = {answer.speaker: answer for answer in _final_answers(ending)}
     unstructured = [
-        name for name, answer in final.items() if lacks_schema(answer, members, output_schema)
+        name
+        for name, answer in final.items()
+        if lacks_schema(answer, members, output_schema, validated)
     ]
     if unstructured:
         closing_answers = yield TeamStep(
@@ -55,10 +61,21 @@ def with_output_schema(
     return ending
 
 
-def lacks_schema(answer: Answer, members: Members, output_schema: OutputSchema | None) -> bool:
-    """Whether a successful answer does not fit the run's schema, or else its speaker's."""
-    schema = output_schema or members[answer.speaker]._output_schema
-    return answer.ok and schema is not None and not schema.fits(answer.text)
+def lacks_schema(
+    answer: Answer,
+    members: Members,
+    output_schema: OutputSchema | None,
+    validated: Container[str] = (),
+) -> bool:
+    """Whether a successful answer does not satisfy the run's schema, or else fit its speaker's."""
+    if output_schema:
+        return answer.ok and not _satisfies(answer.text, output_schema, validated)
+    own = members[answer.speaker]._output_schema
+    return answer.ok and own is not None and not own.fits(answer.text)
+
+
+def _satisfies(text: str, output_schema: OutputSchema, validated: Container[str]) -> bool:
+    return output_schema.fits(text) and (text in validated or not output_schema.validators)
 
 
 def outcome_from(

@@ -78,12 +78,13 @@ class TeamRunner:
         self._replay = Replay(run_context.session)
         self._turns = MemberTurns(spec, run_context, self._replay, output_schema)
         self._started_steps: list[int] = []  # whose answers the mode has not collected
+        self._validated: set[str] = set()  # the answers that were held to `output_schema`
 
     async def run(self, actions: Actions[TeamEnding], *, needs_every_answer: bool) -> Outcome:
         """Play the mode to its end, or until a member pauses or the run has to stop."""
         try:
             ending = await self._drive(
-                with_output_schema(actions, self._members, self._output_schema)
+                with_output_schema(actions, self._members, self._output_schema, self._validated)
             )
             self._replay.check_finished()
             answers = answers_in(self._run_context.conversation.turn)
@@ -128,7 +129,10 @@ class TeamRunner:
                 await self._turns.wait_for_all()
                 if len(answered) < len(action.speakers):
                     raise _Halted
-                return [self._replay.answer_at(answered[name]) for name in action.speakers]
+                answers = [self._replay.answer_at(answered[name]) for name in action.speakers]
+                if action.final and not (action.schema or action.aside):
+                    self._validated.update(answer.text for answer in answers if answer.ok)
+                return answers
             case StartStep(step):
                 self._started_steps.append(self._start_step(step))
             case NextAnswer():

@@ -14,6 +14,7 @@ from hotseat.agents.overrides import AgentChange
 from hotseat.agents.result import Outcome
 from hotseat.agents.runnable import Input, Runnable, TeamOptions, turn_input_for
 from hotseat.agents.spec import AgentSpec
+from hotseat.agents.validators import Validator
 from hotseat.core.embedding import EmbeddingModel
 from hotseat.core.errors import ContextOverflowError, InputError
 from hotseat.core.events import FinishReason
@@ -45,7 +46,8 @@ class Team(Runnable):
 
     The mode is `Parallel` unless another is given. Further keywords are the keys of `[teams]` in
     hotseat.toml. With `output`, a type or a JSON schema, the team's output is a value of that
-    shape. With an `embedding_model`, its `knowledge` is searched by meaning as well as by words.
+    shape, which a `validator` may send back to the member who gave it. With an `embedding_model`,
+    its `knowledge` is searched by meaning as well as by words.
 
     Every member is given `context` as its system message, then the attachments and the prompt, and
     only then its own instructions, so that the model prefills what they share once.
@@ -58,11 +60,13 @@ class Team(Runnable):
         *,
         mode: TeamMode | None = None,
         output: Any = None,
+        validator: Validator | None = None,
         embedding_model: EmbeddingModel | None = None,
         **settings: Any,
     ) -> None:
         self._settings = validated(TeamSettings, settings)
-        super().__init__(name, self._settings.description, self._settings.display_name, output)
+        schema = OutputSchema.of(output, validator)
+        super().__init__(name, self._settings.description, self._settings.display_name, schema)
         self._sources = [*map(Source.parse, self._settings.knowledge)]
         self._embedding_model = checked_embedding_model(embedding_model)
         self._mode = mode or Parallel()
@@ -182,7 +186,7 @@ class Team(Runnable):
     async def _work(self, run_context: RunContext) -> Outcome:
         run_context = run_context.with_constraints(self._constraints(run_context))
         run_context = await with_passages(run_context, self._library(), self._speakers())
-        output_schema = run_context.output_schema or self._output_schema
+        output_schema = run_context.schema_for(self._output_schema)
         actions = _play_turn(
             self.mode, self._members, run_context.conversation, self._settings.rounds, output_schema
         )

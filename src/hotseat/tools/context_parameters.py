@@ -8,6 +8,7 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
+from hotseat.core.errors import InputError
 from hotseat.tools.tool import ToolContext
 
 Function = Callable[..., Any]
@@ -44,7 +45,16 @@ def is_context(hint: object) -> bool:
     return any(map(_is_context, _alternatives(hint)))
 
 
-def needs_deps(function: Function) -> bool:
+def check_needs_no_deps(function: Function | None, title: str) -> None:
+    """Refuse a function, in a run without `deps`, if it is annotated as needing them."""
+    if function and _needs_deps(function):
+        raise InputError(
+            f"{title} needs `deps`, and this run has none: pass `deps=` from Python, or allow "
+            "None, as in `ToolContext[MyDeps | None]`"
+        )
+
+
+def _needs_deps(function: Function) -> bool:
     """Whether a function takes a `ToolContext[X]`, and None is no X."""
     return any(
         not any(
