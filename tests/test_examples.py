@@ -39,7 +39,7 @@ async def test_the_review_returns_validated_findings_with_checked_evidence(copie
             result = await app["findings"].run("What is bad?", attachments="agreement.md")
     assert list(result.output) == ["lawyer", "accountant", "baker", "privacy", "negotiator"]
     jsonschema.validate(result.output["baker"], json.loads(Path("findings.json").read_text()))
-    evidence = {"text": quoted, "found": True, "file": "agreement.md", "place": "line 31"}
+    evidence = {"text": quoted, "found": True, "file": "agreement.md", "place": "clause 7, line 31"}
     assert result.output["baker"] == [finding | {"evidence": evidence}]
 
 

@@ -53,6 +53,7 @@ Article IV. Law
         (CONTRACT, "later", "later", "footnote 1"),
         (CONTRACT, "Law", "later", "article IV"),
         ("[document]\nDear Sir\n\n[footer] Private", "[document]", "Private", "the opening"),
+        ("[document]\n4.2\xa0Pay", "Pay", "Pay", "clause 4.2"),
         ("[document]\n# Terms\n\nPay", "[document]", "Pay", '"Terms"'),
         ("[document]\n4.2 Pay\n\nSection 5 of the Act applies", "Act", "Act", "clause 4.2"),
         ("[document]\n§ 4 Miete\n\n1. Bar\n\n2. Monatlich", "Monat", "lich", "§ 4(2)"),
@@ -112,3 +113,20 @@ def test_every_passage_of_a_table_has_its_header_and_whole_rows(name, above, hea
 
 def test_text_after_a_table_has_no_header():
     assert Places("| a |\n| b |\nEnd").excerpt(12, 15) == "End"
+
+
+@pytest.mark.parametrize(
+    ("name", "quoted", "label"),
+    [
+        ("a.md", "Draft", "line 1"),
+        ("a.md", "Ann", '"Parties", line 3'),
+        ("a.md", "Pay\n2.5 times", "clause 3, lines 5-6"),
+        ("a.md", "monthly", "clause 3, line 10"),
+        ("a.md", "Ann\n## 3. Rent", "lines 3-4"),
+        ("a.py", "Ann", "line 3"),
+    ],
+)
+def test_markdown_is_cited_by_its_heading_as_well_as_its_lines(name, quoted, label):
+    text = "Draft\n# Parties\nAnn\n## 3. Rent\nPay\n2.5 times\n```\n# code\n```\nmonthly"
+    at = text.index(quoted)
+    assert Places(text, name).label(at, at + len(quoted)) == label

@@ -16,16 +16,20 @@ from hotseat.documents.tables import Table, tables
 _ROW = re.compile(r"^\| (\d+) \|", re.MULTILINE)
 _OUTLINE_ITEM = re.compile(
     r"""^(?P<indent>[ ]*)(?P<heading>\#{1,6}[ ])?(?:\[inserted[^]:\n]*:[ ])?
-    (?: (?P<number>\d{1,3}(?:\.\d{1,3})+|\d{1,3}(?=[.)])|(?<=\#[ ])\d{1,3})[.)]?[ \t]
+    (?: (?P<number>\d{1,3}(?:\.\d{1,3})+|\d{1,3}(?=[.)])|(?<=\#[ ])\d{1,3})[.)]?[^\S\n]
       | (?P<word>Article|Section|Clause|Schedule|ARTICLE|SECTION|§)[ ]?
         (?P<ordinal>[\dIVXL]+(?:\.\d+)*)(?=[.:]?\s)(?![ ]+[a-z])
-      | \(?(?P<item>[a-zA-Z]{1,2}|[ivxl]+|[IVXL]+|\d{1,3})[.)][ \t]
+      | \(?(?P<item>[a-zA-Z]{1,2}|[ivxl]+|[IVXL]+|\d{1,3})[.)][^\S\n]
       | \[(?P<note>(?:footnote|endnote)[ ]\w+|header|footer|attachment[ ][^]\n]+)]
       | (?(heading)|(?!))
     )(?P<title>.*)""",
     re.MULTILINE | re.VERBOSE,
 )
 _NOTE = re.compile(r"^\[(?:(?:footnote|endnote) \w+|header|footer)]", re.MULTILINE)
+_FENCE_OR_HEADING = re.compile(
+    r"^ *+(?P<fence>```+|~~~+)(?s:.*?)(?:^ *+(?P=fence)|\Z)|^#{1,6} .*\n?", re.MULTILINE
+)
+_OPENING = 0, "", "the opening"
 _MAX_TITLE = 60
 
 
@@ -49,12 +53,13 @@ class Places:
         last = max(start + len(self.text[start:end].rstrip()) - 1, start)
         if start < self._notes_start <= last:  # the notes at the end are no place in the body
             last = self._notes_start - 1
-        (unit, one), (last_unit, other) = self._place(start), self._place(last)
-        if (unit, one) == (last_unit, other):
-            return f"{unit} {one}".strip()
-        if unit == last_unit and unit:
-            return f"{unit}s {one}-{other}"
-        return f"{unit} {one}".strip() + " to " + f"{last_unit} {other}".strip()
+        if self._marks or self.text.startswith(OUTLINE):
+            return _range(_at(self._named, start), _at(self._named, last))
+        lines = _range(*(("line", str(bisect_right(self._lines, at))) for at in (start, last)))
+        heading = _at(self._headings, start)
+        if heading == _OPENING[1:] or heading != _at(self._headings, last):
+            return lines
+        return f"{_range(heading, heading)}, {lines}"
 
     def excerpt(self, start: int, end: int) -> str:
         """Return the text between two offsets, saying which page or table it continues."""
@@ -92,12 +97,15 @@ class Places:
                 yield start, end
                 start = end
 
-    def _place(self, offset: int) -> tuple[str, str]:
-        """Return the unit and the number of the place at an offset. A named place has no unit."""
-        if not self._marks and not self.text.startswith(OUTLINE):
-            return "line", str(bisect_right(self._lines, offset))
-        _, unit, number = self._named[bisect_right(self._named, offset, key=lambda p: p[0]) - 1]
-        return unit, number
+    @cached_property
+    def _headings(self) -> list[tuple[int, str, str]]:
+        """The places of a Markdown file. Only headings count: a wrapped line may begin "2.5"."""
+        if not self._name.lower().endswith((".md", ".markdown")):
+            return [_OPENING]
+        found = [one for one in _FENCE_OR_HEADING.finditer(self.text) if not one["fence"]]
+        if len(found) == 1:  # it is the title
+            return [_OPENING]
+        return [_OPENING, *((one.start(), *at[1:]) for one in found for at in _outline(one[0]))]
 
     @cached_property
     def _tables(self) -> list[Table]:
@@ -117,7 +125,7 @@ class Places:
     def _named(self) -> list[tuple[int, str, str]]:
         """The offset, unit and number of each place, in order."""
         if not self._marks:
-            return [(0, "", "the opening"), *_outline(self.text)]
+            return [_OPENING, *_outline(self.text)]
         places = []
         for mark, stop in zip(self._marks, [*self._marks[1:], None], strict=True):
             if mark[1] != "sheet":
@@ -128,6 +136,17 @@ class Places:
             places.append((mark.start(), *((unit, rows[0][1]) if rows else ("sheet", mark[2]))))
             places += [(row.start(), unit, row[1]) for row in rows]
         return places
+
+
+def _at(places: list[tuple[int, str, str]], offset: int) -> tuple[str, str]:
+    """Return the unit and the number of the place at an offset. A named place has no unit."""
+    return places[bisect_right(places, offset, key=lambda place: place[0]) - 1][1:]
+
+
+def _range(first: tuple[str, str], last: tuple[str, str]) -> str:
+    if first != last and first[0] == last[0] != "":
+        return f"{first[0]}s {first[1]}-{last[1]}"
+    return " to ".join(" ".join(place).strip() for place in dict.fromkeys([first, last]))
 
 
 def _outline(text: str) -> Iterator[tuple[int, str, str]]:

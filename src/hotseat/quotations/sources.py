@@ -63,7 +63,7 @@ class Source:
 
     @cached_property
     def _places(self) -> Places:
-        return Places(self._searchable.text)
+        return Places(self._searchable.text, self.file if self.first_line == 1 else "")
 
 
 # So that a long document is made searchable once, and not for each of its parts.
