@@ -108,6 +108,7 @@ from .sessions.approvals import PendingCall as PendingCall
 from .sessions.entries import Answer as Answer
 from .sessions.entries import Artifact as Artifact
 from .sessions.entries import Decision as Decision
+from .sessions.search import SessionMatch as SessionMatch
 from .sessions.session import Session as Session
 from .sessions.session import ToolReceipt as ToolReceipt
 from .sessions.snapshot import Snapshot as Snapshot

@@ -332,6 +332,26 @@ async def test_sessions_are_listed_read_forked_and_deleted_with_their_artifacts(
         assert [one["session_id"] for one in await got(served, "sessions")] == ["copy"]
 
 
+async def test_sessions_have_titles_and_are_renamed_and_searched_within_the_tenant(serve):
+    async with serve("😀 It ends in <May>.", "Hi") as served:
+        await served.run(session_id="s", agent="talker", prompt="When does the lease end?")
+        await served.run(session_id="other", agent="talker", prompt="Hello")
+        titles = [one["title"] for one in await got(served, "sessions?search=+")]
+        assert titles == ["Hello", "When does the lease end?"]
+        rename = partial(served.http.patch, "/api/sessions/s")
+        assert (await rename(json={"title": "Flat"})).json()["title"] == "Flat"
+        assert (await rename(json={"title": " "})).status_code == 400
+        assert (await rename(json={"title": "Mine"}, headers=ACME)).status_code == 404
+        [found] = await got(served, "sessions?search=may")
+        assert (found["session_id"], found["title"]) == ("s", "Flat")
+        assert [(part["text"], part["matches"]) for part in found["excerpt"]] == [
+            ("😀 It ends in <", False),
+            ("May", True),
+            (">.", False),
+        ]
+        assert await got(served, "sessions?search=may", headers=ACME) == []
+
+
 async def test_one_feed_has_all_of_a_tenants_events_and_none_of_anothers(serve):
     async def until_the_end(source):
         async for sent in source:

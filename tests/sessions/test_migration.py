@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-from hotseat import Session, Store
+from hotseat import Session, Store, tenant
 from hotseat.sessions.store import tables
 from hotseat.testing import ScriptedModel
 from tests.sessions.release_1.cast import HERE, app_on, lay_out, saying
@@ -19,13 +19,13 @@ from tests.support.postgres import connected
 
 pytestmark = pytest.mark.slow
 
-KEPT = (tables.sessions, tables.entries, tables.snapshots)
+SESSIONS = sa.table(tables.sessions.name, *map(sa.column, ("key", "tenant", "id", "head")))
+KEPT = (SESSIONS, tables.entries, tables.snapshots)
 
 
 def rows(location):
     with connected(location) as database:
-        ordered = (table.select().order_by(*table.primary_key) for table in KEPT)
-        return [sorted(map(tuple, database.execute(query)), key=repr) for query in ordered]
+        return [sorted(map(tuple, database.execute(table.select())), key=repr) for table in KEPT]
 
 
 def version(location):
@@ -72,6 +72,23 @@ async def test_a_paused_approval_and_a_cut_team_turn_go_on_afterwards(old):
         "a before",
         "b after",
     ]
+
+
+async def test_old_sessions_get_titles_and_are_found_even_beside_a_damaged_one(old):
+    with connected(old) as database:
+        key = database.scalar(sa.select(SESSIONS.c.key).filter_by(id="failed"))
+        database.execute(tables.entries.update().filter_by(session=key).values(record="?"))
+    async with Store(old) as store:
+        listed = await store.sessions()
+        titles = {one.session_id: one.title for one in listed}
+        assert (titles["chat"], titles["fork"]) == ("One", "One")
+        assert [id for id, title in titles.items() if not title] == ["failed"]
+        assert listed == sorted(listed, key=lambda one: one.updated, reverse=True)
+        assert [match.snapshot.session_id for match in await store.search("three")] == ["chat"]
+        assert await store.search("secret") == []
+        with tenant("acme"):
+            [match] = await store.search("kept")
+        assert (match.snapshot.title, match.excerpt) == ("Secret", "Kept")
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")

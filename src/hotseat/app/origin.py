@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from hotseat.app.config import Config
 from hotseat.core.errors import InputError, NotFoundError
+from hotseat.sessions.search import SessionMatch
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot
 from hotseat.sessions.store.store import Store
@@ -69,6 +70,12 @@ class SessionFinder:
         """Return the newest snapshot of each session, the most recently written first."""
         return await self.store._database.run(
             self.store._queries.newest, limit, without=await self._foreign_origins()
+        )
+
+    async def search(self, words: str, limit: int) -> list[SessionMatch]:
+        """Return the sessions that have all of these words, as `Store.search` does."""
+        return await self.store._database.run(
+            self.store._queries.search, words, limit, without=await self._foreign_origins()
         )
 
     async def paused(self) -> list[Snapshot]:

@@ -26,6 +26,8 @@ _QUOTE = (
     "double quotes."
 )
 _ATTACHMENT = re.compile(r"(?:\A|(?<=\n\n))Attachment ([^\n]*):\n(`{3,}+)\n")
+_IMAGE = re.compile(r"^Attachment (.*) is an image\.$", re.MULTILINE)
+_FIT_SCHEMA = "Give your final answer as JSON that fits this schema: "
 _FAILURES = (FinishReason.FAILED, FinishReason.REJECTED, FinishReason.UNABLE)
 
 
@@ -94,11 +96,22 @@ def attachments_in(content: str) -> Iterator[Attachment]:
         yield Attachment(head[1], content[head.end() : end])
 
 
+def attachment_names(content: str) -> list[str]:
+    """The names of the texts and images that `task_message` has put in a message's content."""
+    return [*(one.name for one in attachments_in(content)), *_IMAGE.findall(content)]
+
+
+def prompt_in(message: Message) -> str:
+    """What the user wrote in a message, without its attachments and the request for a schema."""
+    prompt = _GAP + message.content[max(message.breakpoints, default=0) :]
+    return prompt.partition(_GAP + _FIT_SCHEMA)[0].strip()
+
+
 def with_schema(text: str, schema: Json | None) -> str:
     """Add the output schema to a text. A grammar only forbids, and does not say what is wanted."""
     if schema is None:
         return text
-    wanted = f"Give your final answer as JSON that fits this schema: {dumps(simplified(schema))}"
+    wanted = _FIT_SCHEMA + dumps(simplified(schema))
     return _GAP.join(filter(None, (text, wanted)))
 
 

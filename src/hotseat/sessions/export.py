@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import reduce
+from itertools import pairwise
 from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict  # pydantic cannot read the standard one before 3.12
@@ -13,6 +14,7 @@ from hotseat.core.quotation import Quotation
 from hotseat.core.text import fenced, one_line
 from hotseat.sessions.approvals import PendingCall
 from hotseat.sessions.entries import Artifact, Decision, Entry, ModelReply, QuotationsChecked
+from hotseat.sessions.search import SessionMatch
 from hotseat.sessions.session import Session, ToolReceipt
 from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.wire.json import dumps
@@ -30,6 +32,18 @@ class Summary(TypedDict):
     error: str | None
     created: str
     updated: str
+    title: str
+
+
+class ExcerptPart(TypedDict):
+    text: str
+    matches: bool
+
+
+class Listed(Summary):
+    """A session in a list. A search adds an `excerpt`, whose parts together are one line."""
+
+    excerpt: NotRequired[list[ExcerptPart]]
 
 
 class ExportedConversation(TypedDict):
@@ -56,6 +70,18 @@ def summary(snapshot: Snapshot) -> Summary:
         "updated": snapshot.updated.isoformat(),
     }
     return cast(Summary, {"snapshot_id": fields.pop("id"), **fields})
+
+
+def listed(found: Snapshot | SessionMatch) -> Listed:
+    if isinstance(found, Snapshot):
+        return cast(Listed, summary(found))
+    edges = [0, *(edge for span in found.spans for edge in span), len(found.excerpt)]
+    parts = [
+        ExcerptPart(text=found.excerpt[start:end], matches=bool(number % 2))
+        for number, (start, end) in enumerate(pairwise(edges))
+        if start < end
+    ]
+    return Listed(**summary(found.snapshot), excerpt=parts)
 
 
 def standing(snapshot: Snapshot) -> str:
@@ -95,6 +121,7 @@ def as_dict(
 def as_markdown(session: Session, snapshot: Snapshot, *, whole: bool) -> str:
     """A session as Markdown. All text is quoted or fenced, so none can pass for a heading."""
     parts = [f"# Session {session.id}", f"Agent: {snapshot.agent}. Status: {standing(snapshot)}."]
+    parts += [f"Title: {snapshot.title}"] if snapshot.title else []
     parts += [f"Models: {one_line(', '.join(session.models))}."] if session.models else []
     parts += [_quoted(snapshot.error)] if snapshot.error else []
     for part in [session, *(_children(session) if whole else ())]:

@@ -34,7 +34,10 @@ def status_after(reason: FinishReason) -> SnapshotStatus:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One turn of `agent`, and the state that it left. While the turn runs, that keeps growing."""
+    """One turn of `agent`, and the state that it left. While the turn runs, that keeps growing.
+
+    `title` is its session's, as that is now.
+    """
 
     id: str
     session_id: str
@@ -45,3 +48,4 @@ class Snapshot:
     error: str | None
     created: datetime
     updated: datetime
+    title: str = ""

@@ -1,4 +1,4 @@
-"""The routes that read, fork, abort and delete stored sessions.
+"""The routes that list, search, read, rename, fork, abort and delete stored sessions.
 
 A snapshot's id in place of a session's `id` names an earlier state of the session.
 """
@@ -15,7 +15,7 @@ from hotseat.server.api.schemas import STRICT, AbortResult
 from hotseat.server.errors import AsciiJson
 from hotseat.server.service import ServiceDep
 from hotseat.sessions.entries import Artifact
-from hotseat.sessions.export import Described, Summary, as_dict, summary
+from hotseat.sessions.export import Described, Listed, Summary, as_dict, listed, summary
 
 router = APIRouter(prefix="/sessions", tags=["sessions"])
 
@@ -28,12 +28,25 @@ class ForkBody:
     session_id: str | None = None
 
 
+@with_config(STRICT)
+@dataclass(frozen=True)
+class RenameBody:
+    """A session's new `title`."""
+
+    title: str
+
+
 @router.get("")
 async def list_sessions(
-    service: ServiceDep, limit: Annotated[int, Query(ge=1, lt=2**31)] = 50
-) -> list[Summary]:
-    """List the newest snapshot of each session of this project, the most recently written first."""
-    return [*map(summary, await service.sessions.newest(limit))]
+    service: ServiceDep, limit: Annotated[int, Query(ge=1, lt=2**31)] = 50, search: str = ""
+) -> list[Listed]:
+    """List the newest snapshot of each session of this project, the most recently written first.
+
+    With `search`, list those that have all of its words in their titles, prompts and replies.
+    """
+    if search.strip():
+        return [*map(listed, await service.sessions.search(search, limit))]
+    return [*map(listed, await service.sessions.newest(limit))]
 
 
 @router.get("/{id}", response_model=Described)
@@ -47,6 +60,13 @@ async def read_session(id: str, service: ServiceDep, whole: bool = False) -> Res
     return await asyncio.to_thread(
         lambda: AsciiJson(as_dict(session, snapshot, snapshots, whole=whole))
     )
+
+
+@router.patch("/{id}")
+async def rename_session(id: str, service: ServiceDep, body: RenameBody) -> Summary:
+    """Change a session's title."""
+    await service.store.rename((await service.sessions.whole_session(id)).id, body.title)
+    return summary(await service.sessions.find(id))
 
 
 @router.get("/{id}/artifacts")

@@ -26,8 +26,10 @@ from hotseat.sessions.store.queries import (
     is_held,
     new_snapshot_id,
 )
+from hotseat.sessions.store.search_index import index_rows
 from hotseat.sessions.store.tables import entries, sessions, snapshots
 from hotseat.sessions.store.workers import held_leases, new_name
+from hotseat.sessions.titles import title_from
 
 LIVE = (snapshots.c.status == SnapshotStatus.PENDING.value) | (
     snapshots.c.status == SnapshotStatus.ABORTING.value
@@ -140,10 +142,15 @@ class Lease:
         end = self._length + len(rows) if rows else None
         if rows:
             rows[0]["after"] = self.position if self.position != self._length else None
+        placed = enumerate(records, self._length + 1)
+        indexed = index_rows(self._session.tenant, self._session.key, placed)
+        title = self._session.title or title_from(records)
         with self._database.writing() as connection:
+            connection.execute(self._touch, {"made": title})  # first: rows are locked in this order
             status = self._fence(connection, end, **changes)
             if rows:
                 connection.execute(self._insertion, rows)
+            self._queries.index(connection, indexed)
         if end:
             self.position = self._length = end
             self.saved += len(rows)
@@ -194,11 +201,21 @@ class Lease:
         self.position = reading.position
 
     def _set_head(self, connection: sa.Connection, head: str | None) -> None:
-        connection.execute(
-            sessions.update().where(sessions.c.key == self._session.key).values(head=head)
-        )
+        copied = {
+            name: sa.select(snapshots.c[name]).where(snapshots.c.id == head).scalar_subquery()
+            for name in ("origin", "updated")
+        }
+        ours = sessions.update().where(sessions.c.key == self._session.key)
+        connection.execute(ours.values(head=head, **copied))
 
-    # Every step runs these two, and building a statement takes longer than a synced commit.
+    # Every step runs these, and building a statement takes longer than a synced commit.
+
+    @cached_property
+    def _touch(self) -> sa.Update:
+        """Move the session to the top of the list, and give it a title unless it has one."""
+        title = sa.func.coalesce(sa.func.nullif(sessions.c.title, ""), sa.bindparam("made"))
+        ours = sessions.update().where(sessions.c.key == self._session.key)
+        return ours.values(updated=self._database.now, title=title)
 
     @cached_property
     def _insertion(self) -> sa.Insert:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,13 +14,18 @@ from hotseat.core.events import FinishReason
 from hotseat.core.tenant import current_tenant
 from hotseat.sessions.codec import Record, decode, encode
 from hotseat.sessions.entries import RunEnded, SessionCopied
+from hotseat.sessions.search import SessionMatch, match_of, query_words
 from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.sessions.store.database import Database
-from hotseat.sessions.store.tables import entries, requests, sessions, snapshots
+from hotseat.sessions.store.search_index import find_sessions, index_rows
+from hotseat.sessions.store.tables import entries, requests, sessions, snapshots, terms
 from hotseat.sessions.store.workers import is_gone
+from hotseat.sessions.titles import checked_title
 
 Row = sa.Row[Any]
 LogPosition = tuple[str, int]  # a snapshot, and how far it had got
+
+_BATCH = 500  # keys in one query
 
 
 @dataclass(frozen=True)
@@ -41,13 +47,39 @@ class Queries:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self._indexing = database.insert_unless_there(terms)
 
     def newest(
         self, limit: int | None, session_id: str | None = None, *, without: Collection[str] = ()
     ) -> list[Snapshot]:
         """The newest snapshot of each session, `without` those of some origins."""
         query = self._heads(session_id, without)
-        return self._all(query.order_by(snapshots.c.updated.desc()).limit(limit))
+        return self._all(query.order_by(sessions.c.updated.desc()).limit(limit))
+
+    def newest_from(self, origins: Collection[str]) -> Snapshot | None:
+        """The newest snapshot of the last written session that has one of these origins."""
+        query = self._heads(None, ()).where(sessions.c.origin.in_(origins))
+        return next(iter(self._all(query.order_by(sessions.c.updated.desc()).limit(1))), None)
+
+    def beginning(self, prefix: str, limit: int, *, without: Collection[str]) -> list[Snapshot]:
+        """Like `newest`, for the sessions whose ids begin with a prefix."""
+        begins = _is(sa.func.substr(sessions.c.id, 1, len(prefix)), prefix)
+        query = self._heads(None, without).where(begins)
+        return self._all(query.order_by(sessions.c.updated.desc()).limit(limit))
+
+    def search(
+        self, query: str, limit: int | None, *, without: Collection[str] = ()
+    ) -> list[SessionMatch]:
+        """The last begun sessions that have all of a query's words, the last written first."""
+        words = query_words(query)
+        among = (sessions.c.tenant == current_tenant()) & _not_from(without)
+        with self.database.reading() as connection:
+            found = dict(islice(find_sessions(connection, words, among), limit))
+        ids, heads = [*found], []
+        for at in range(0, len(ids), _BATCH):
+            heads += self._all(self._select().where(snapshots.c.id.in_(ids[at : at + _BATCH])))
+        heads.sort(key=lambda head: head.updated, reverse=True)
+        return [match_of(head, words, found[head.id]) for head in heads]
 
     def paused(self, *, without: Collection[str]) -> list[Snapshot]:
         query = self._heads(None, without).where(snapshots.c.status == SnapshotStatus.PAUSED.value)
@@ -55,9 +87,17 @@ class Queries:
 
     def origins(self) -> list[str]:
         """The distinct origins of the sessions' newest snapshots."""
-        query = self._heads(None, ()).with_only_columns(snapshots.c.origin).distinct()
+
+        def after(origin: sa.ColumnElement[str]) -> sa.ScalarSelect[str]:
+            later = (sessions.c.tenant == current_tenant()) & (sessions.c.origin > origin)
+            query = sa.select(sessions.c.origin).where(later).order_by(sessions.c.origin)
+            return query.limit(1).scalar_subquery()
+
+        # This steps through the index from each to the next. DISTINCT would read every session.
+        steps = sa.select(after(sa.literal("")).label("origin")).cte(recursive=True)
+        steps = steps.union_all(sa.select(after(steps.c.origin)).where(steps.c.origin.is_not(None)))
         with self.database.reading() as connection:
-            return [*filter(None, connection.scalars(query))]
+            return [*filter(None, connection.scalars(steps.select()))]
 
     def existing(self, session_ids: Collection[str]) -> set[str]:
         query = sa.select(sessions.c.id).where(
@@ -120,7 +160,9 @@ class Queries:
             if (status := status_of(row)).live:
                 raise busy_error(row)
             add = self.database.insert_unless_there(sessions).returning(sessions.c.key)
-            key = connection.scalar(add.values(tenant=current_tenant(), id=session_id, head=head))
+            tenant, now = current_tenant(), self.database.now
+            listed = {"title": row.title, "origin": row.origin, "updated": now}
+            key = connection.scalar(add.values(tenant=tenant, id=session_id, head=head, **listed))
             if key is None:
                 raise InputError(f"there is already a session `{session_id}`: choose another id")
             records = [*self._records(connection, row), Record((), SessionCopied(stored=True))]
@@ -129,10 +171,10 @@ class Queries:
                 for at, record in enumerate(records, 1)
             ]
             connection.execute(entries.insert(), copies)
+            self.index(connection, index_rows(tenant, key, enumerate(records, 1), row.title))
             same = {
                 name: getattr(row, name) for name in ("agent", "origin", "finish_reason", "error")
             }
-            now = self.database.now
             connection.execute(
                 snapshots.insert().values(
                     id=head,
@@ -144,6 +186,14 @@ class Queries:
                     **same,
                 )
             )
+
+    def rename(self, session_id: str, title: str) -> None:
+        title = checked_title(title)
+        change = sessions.update().where(has_id(session_id)).values(title=title)
+        with self.database.writing() as connection:
+            if (key := connection.scalar(change.returning(sessions.c.key))) is None:
+                raise NotFoundError(f"there is no session `{session_id}`")
+            self.index(connection, index_rows(current_tenant(), key, (), title))
 
     def delete(self, session_id: str) -> bool:
         with self.database.writing() as connection:
@@ -157,6 +207,10 @@ class Queries:
         return True
 
     # The rest are steps within a transaction.
+
+    def index(self, connection: sa.Connection, rows: Sequence[dict[str, int]]) -> None:
+        if rows:
+            connection.execute(self._indexing, rows)
 
     def lock(self, connection: sa.Connection, session_id: str) -> Row | None:
         """Lock a session's row, but not its key, which a turn's writer needs for every entry."""
@@ -212,7 +266,8 @@ class Queries:
         self, *, session_id: str | None = None, snapshot_id: str | None = None
     ) -> sa.Select[Any]:
         silent = (snapshots.c.expires < self.database.now).label("silent")
-        query = sa.select(snapshots, sessions.c.id.label("session_id"), silent).join(sessions)
+        of_session = sessions.c.id.label("session_id"), sessions.c.title
+        query = sa.select(snapshots, *of_session, silent).join(sessions)
         if session_id is not None:
             query = query.where(has_id(session_id))
         if snapshot_id is not None:
@@ -221,8 +276,7 @@ class Queries:
 
     def _heads(self, session_id: str | None, without: Collection[str]) -> sa.Select[Any]:
         query = self._select(session_id=session_id).where(snapshots.c.id == sessions.c.head)
-        origin = snapshots.c.origin
-        return query.where(origin.is_(None) | origin.not_in(without)) if without else query
+        return query.where(_not_from(without))
 
     def _all(self, query: sa.Select[Any]) -> list[Snapshot]:
         """Run a query for snapshots. If a worker is found dead, read again: it may just have
@@ -262,7 +316,12 @@ def _snapshot(row: Row) -> Snapshot:
         row.error,
         created,
         updated,
+        row.title,
     )
+
+
+def _not_from(origins: Collection[str]) -> sa.ColumnElement[bool]:
+    return sa.func.coalesce(sessions.c.origin, "").not_in(origins) if origins else sa.true()
 
 
 def has_id(session_id: str) -> sa.ColumnElement[bool]:

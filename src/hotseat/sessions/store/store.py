@@ -11,6 +11,7 @@ from hotseat.core.home import Home
 from hotseat.sessions.checkpoint_files import copy_checkpoints
 from hotseat.sessions.home_files import erase_home_files
 from hotseat.sessions.log import SessionLog
+from hotseat.sessions.search import SessionMatch
 from hotseat.sessions.session import Session, check_session_id, new_session_id
 from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 from hotseat.sessions.store.address import locate
@@ -45,6 +46,17 @@ class Store:
     async def sessions(self, *, limit: int | None = None) -> list[Snapshot]:
         """The newest snapshot of each session, the most recently written first."""
         return await self._database.run(self._queries.newest, limit)
+
+    async def search(self, words: str, *, limit: int | None = 50) -> list[SessionMatch]:
+        """The sessions that have all of these words in their titles, prompts and replies, the most
+        recently written first. If there are more than `limit`, those begun last are chosen."""
+        if limit is not None and limit < 0:
+            raise InputError(f"`limit` cannot be negative, as {limit} is")
+        return await self._database.run(self._queries.search, words, limit)
+
+    async def rename(self, session_id: str, title: str) -> None:
+        """Change a session's title, even while it runs. Its id stays."""
+        await self._database.run(self._queries.rename, session_id, title)
 
     async def latest(self, session_id: str) -> Snapshot | None:
         """A session's newest snapshot."""

@@ -6,6 +6,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     Table,
@@ -14,7 +15,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "3"  # of the format
+REVISION = "4"  # of the format
 VERSION_TABLE = "hotseat_version"
 
 metadata = MetaData()
@@ -27,7 +28,13 @@ sessions = Table(
     Column("tenant", Text, nullable=False),
     Column("id", Text, nullable=False),
     Column("head", Text),  # the newest snapshot
+    Column("title", Text, nullable=False, server_default=""),
+    # These two are the head's, so that a list reads only the sessions that it shows.
+    Column("origin", Text),
+    Column("updated", Double),
     UniqueConstraint("tenant", "id", name="hotseat_sessions_by_id"),
+    Index("hotseat_sessions_by_time", "tenant", "updated", "origin"),
+    Index("hotseat_sessions_by_origin", "tenant", "origin"),
 )
 
 # Append-only. An entry follows the one before it, unless it begins a branch `after` another.
@@ -38,6 +45,16 @@ entries = Table(
     Column("position", Integer, primary_key=True),
     Column("after", Integer),
     Column("record", Text, nullable=False),
+)
+
+# The search index: each term of a session, and the first entry that has it.
+terms = Table(
+    "hotseat_terms",
+    metadata,
+    Column("term", BigInteger, primary_key=True),
+    Column("session", ForeignKey(sessions.c.key, ondelete="CASCADE"), primary_key=True, index=True),
+    Column("position", Integer, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # While its status is live, a snapshot is also the lease of the session's one writer.
