@@ -23,12 +23,13 @@ router = APIRouter(tags=["decisions"])
 
 @dataclass(frozen=True, kw_only=True)
 class InboxItem(PendingCall):
-    """A pending call and its session.
+    """A pending call and its session, with that session's `title`.
 
     It waits for an answer if it has a `question`, and for approval if not.
     """
 
     session_id: str
+    title: str
     since: datetime
 
 
@@ -88,7 +89,12 @@ async def list_waiting(service: ServiceDep) -> list[InboxItem]:
     for snapshot in await service.sessions.paused():
         with suppress(NotFoundError):  # the session has just been deleted
             waiting += [
-                InboxItem(**vars(call), session_id=snapshot.session_id, since=snapshot.updated)
+                InboxItem(
+                    **vars(call),
+                    session_id=snapshot.session_id,
+                    title=snapshot.title,
+                    since=snapshot.updated,
+                )
                 for call in (await service.sessions.read(snapshot)).pending
             ]
     return waiting

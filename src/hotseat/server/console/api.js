@@ -20,6 +20,7 @@ export function path(parts, ...values) {
 
 export const get = (address) => call("GET", address, { signal: AbortSignal.timeout(READ_TIMEOUT) });
 export const post = (address, body = {}) => call("POST", address, { body: JSON.stringify(body) });
+export const patch = (address, body) => call("PATCH", address, { body: JSON.stringify(body) });
 export const remove = (address) => call("DELETE", address);
 
 export function randomId() {

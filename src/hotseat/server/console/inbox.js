@@ -13,7 +13,7 @@ export function inboxView(signal) {
   const nothing = emptyState("Nothing needs you", hint);
   let cards = new Map(); // reused between draws, since somebody may be typing in one
 
-  const identity = (call) => JSON.stringify({ ...call, since: null });
+  const identity = (call) => JSON.stringify({ ...call, since: null, title: null });
 
   async function decided(call) {
     document.querySelector("main").focus();
@@ -37,7 +37,7 @@ export function inboxView(signal) {
 }
 
 function card(call, ondecided) {
-  const session = h("a", { href: links.session(call.session_id) }, call.session_id);
-  const origin = h("p.hint", `Since ${moment(call.since)}, in session `, session);
+  const session = h("a", { href: links.session(call.session_id) }, h("bdi", call.title || call.session_id));
+  const origin = h("p.hint", `Since ${moment(call.since)}, in `, session);
   return h("article", origin, approvalForm(call.session_id, call, ondecided));
 }

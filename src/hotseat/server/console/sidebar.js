@@ -2,17 +2,14 @@
 
 import { account, signOut } from "./api-key.js";
 import { button, h, morph } from "./dom.js";
-import { moment } from "./format.js";
-import { brand, nameTag } from "./name-tag.js";
+import { brand } from "./name-tag.js";
 import * as polling from "./polling.js";
 import { links, route } from "./routes.js";
-import { loading, statusBadge } from "./status.js";
+import { sessionList } from "./session-list.js";
 import { themePicker } from "./theme.js";
 
 export function sidebar() {
   const views = h("nav.views", { "aria-label": "Views" });
-  const list = h("nav.sessions", { "aria-label": "Sessions" });
-  const older = button("Show older", polling.loadOlderSessions, "quiet");
   const setExpanded = (open) => toggle.setAttribute("aria-expanded", open);
   const toggle = button("Sessions", () => setExpanded(toggle.ariaExpanded !== "true"), "toggle");
   const draw = () => {
@@ -20,19 +17,16 @@ export function sidebar() {
     const title = ["Hotseat", account.tenant.name].filter(Boolean).join(" · ");
     document.title = waiting ? `(${waiting}) ${title}` : title;
     morph(views, viewLinks(waiting));
-    morph(list, sessionLinks(polling.sessions.value));
-    older.hidden = !polling.hasOlderSessions();
   };
   const onNavigate = () => {
     setExpanded(false);
     draw();
   };
-  polling.sessions.watch(draw);
   polling.inbox.watch(draw);
   addEventListener("hashchange", onNavigate);
   onNavigate();
   const footer = h("footer", themePicker(), button("Sign out", signOut, "quiet"));
-  const drawer = h(".drawer", h("h2.label", "Sessions"), h(".scroll", list, older), footer);
+  const drawer = h(".drawer", sessionList(), footer);
   const home = h("a", { href: links.newChat() }, brand());
   return h("header.sidebar", home, views, toggle, tenantLine(), drawer);
 }
@@ -52,21 +46,4 @@ function viewLinks(waiting) {
     link("inbox", links.inbox, "Inbox", waiting && h("span.count", String(waiting))),
     link("cache", links.cache, "Cache"),
   ];
-}
-
-function sessionLinks(sessions) {
-  if (!sessions) return loading("sessions");
-  if (!sessions.length) return h("p.hint", "None yet. Each conversation is kept here.");
-  const [view, current] = route();
-  return sessions.map((session) => {
-    const id = session.session_id;
-    return h(
-      "a",
-      { href: links.session(id), "aria-current": view === "session" && id === current && "page" },
-      nameTag(session.agent),
-      h("time", moment(session.updated)),
-      h("span.id", id),
-      session.finish_reason !== "completed" && statusBadge(session),
-    );
-  });
 }

@@ -4,14 +4,22 @@ import { path, post, remove } from "../api.js";
 import { button, fill, h } from "../dom.js";
 import { moment } from "../format.js";
 import { nameTag } from "../name-tag.js";
-import { refresh } from "../polling.js";
+import { refresh, sessions } from "../polling.js";
 import { links } from "../routes.js";
 import { serverMessage, statusBadge } from "../status.js";
 import { collapsible } from "./blocks.js";
 import { changesView } from "./changes.js";
 import { draftOf } from "./draft.js";
+import { renameForm } from "./rename.js";
 
-export function sessionHeader(session) {
+export function sessionHeader(session, signal) {
+  const title = h("span.title");
+  const showTitle = (text) => fill(title, (title.title = session.title = text) || "Untitled");
+  showTitle(session.title);
+  sessions.watch((all) => {
+    const listed = all.find((one) => one.session_id === session.session_id);
+    if (listed) showTitle(listed.title); // another tab may have changed it
+  }, signal);
   const problem = h("p.problem", { role: "alert" });
   const attempt = (action) => () =>
     action(session).then(refresh, (error) => fill(problem, serverMessage(error.message)));
@@ -20,10 +28,12 @@ export function sessionHeader(session) {
     dialogButton("Turns", session.snapshots.length, () => turns(session)),
     dialogButton("Artifacts", session.artifacts.length, () => artifacts(session)),
     dialogButton("Changes", null, () => changesView(session)),
+    dialogButton("Rename", null, () => renameForm(session, showTitle)),
     button("Fork", attempt(fork), "quiet"),
     button("Delete", attempt(deleteSession), "quiet"),
   );
-  return [h("h1", nameTag(session.agent), h("span.id", session.session_id)), actions, problem];
+  const about = h("p.about", nameTag(session.agent), h("span.id", session.session_id));
+  return [h(".heading", h("h1", title), about), actions, problem];
 }
 
 function dialogButton(title, number, content) {
@@ -80,8 +90,8 @@ async function fork({ snapshot_id }) {
   location.hash = links.session((await post(path`sessions/${snapshot_id}/fork`)).session_id);
 }
 
-async function deleteSession({ session_id: id }) {
-  if (!confirm(`Delete session ${id}, with all of its branches and artifacts?`)) return;
+async function deleteSession({ session_id: id, title }) {
+  if (!confirm(`Delete “${title || id}”, with all of its branches and artifacts?`)) return;
   await remove(path`sessions/${id}`);
   draftOf(id).discard();
   location.hash = links.newChat();

@@ -11,7 +11,12 @@ const BOTTOM_MARGIN = 80; // pixels
 
 export function chatView(signal, { id, snapshot, agent }) {
   const top = h("header.session-header");
-  const show = (session) => fill(top, sessionHeader(session));
+  let headerLifetime;
+  const show = (session) => {
+    headerLifetime?.abort();
+    headerLifetime = new AbortController();
+    fill(top, sessionHeader(session, AbortSignal.any([signal, headerLifetime.signal])));
+  };
   const { thread, next, composer } = new Conversation(signal, { id, snapshot }, show);
   if (!id) {
     if (agent) composer.choose(agent);

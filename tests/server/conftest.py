@@ -1,0 +1,3 @@
+from tests.support.browser import console
+
+__all__ = ["console"]
