@@ -1,13 +1,16 @@
 """A person's request to approve, deny or answer the pending calls of a session."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from hotseat.core.errors import InputError
+from hotseat.core.errors import InputError, NotFoundError
+from hotseat.core.events import FinishReason, RunFinished
 from hotseat.sessions.approvals import PendingCall
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
+from hotseat.sessions.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,19 @@ class DecisionRequest:
             what = stale if named else "no call waits for that"
             raise InputError(f"in session {session.id}, {what}; pending: {waiting or 'none'}")
         return selected, [call for call in pending if call not in selected]
+
+
+async def ending_elsewhere(paused: RunFinished, turn: Session, store: Store) -> RunFinished:
+    """Wait while another process runs a paused `turn`, and return how the turn then stands."""
+    while (newest := await store.latest(turn.id)) and newest.status.live:
+        with suppress(NotFoundError):  # a run that did nothing leaves no snapshot
+            await store.wait(newest.id)
+    if not newest:
+        raise NotFoundError(f"session {turn.id} has been deleted")
+    now = await Session(store=store, snapshot_id=newest.id).load()
+    was, has_become = turn._conversation, now._conversation
+    if (has_become.inputs, has_become.last_input) != (was.inputs, was.last_input):
+        error = f"session {turn.id} has gone on with another prompt"
+        return replace(paused, finish_reason=FinishReason.FAILED, snapshot_id=None, error=error)
+    reason = newest.finish_reason or FinishReason.ABORTED
+    return replace(paused, finish_reason=reason, snapshot_id=newest.id, error=newest.error)

@@ -113,6 +113,14 @@ class Project:
         await self.assign(request)
         return self.local.runnable(self.agent)
 
+    async def switch(self, origin: Origin) -> None:
+        """Go on with another agent or model. Models stay loaded if only the agent changes."""
+        if origin.model == self.local.origin.model:
+            self.local.origin = origin
+        else:
+            await self.local.close()
+            self._use(origin)
+
     def _use(self, origin: Origin) -> None:
         self.local = LocalRuns(
             origin, self.store, on_progress=self._on_progress, keep_alive=self._keep_alive

@@ -31,6 +31,7 @@ _Folder = Literal[
     "evals",
     "sandbox",
     "oauth",
+    "history",
 ]
 
 

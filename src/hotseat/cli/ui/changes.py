@@ -1,5 +1,9 @@
 """Shows a session's diff, and what an undo has done."""
 
+from collections.abc import Iterable
+
+from rich.console import Console
+
 from hotseat.checkpoints.changes import listed
 from hotseat.checkpoints.checkpoints import Checkpoints, Restored
 from hotseat.cli.ui.terminal import escape_invisible, note, out, write
@@ -24,10 +28,16 @@ async def show_diff(session: Session, turn: int | None, *, names: bool = False) 
         out.file.buffer.write(diff.patch)  # type: ignore[attr-defined]
         out.file.flush()
     else:
-        for line in diff.text.removesuffix("\n").split("\n"):
-            style = next((s for start, s in _STYLES.items() if line.startswith(start)), None)
-            visible = "\t".join(map(escape_invisible, line.removesuffix("\r").split("\t")))
-            out.print(visible, style=style, soft_wrap=True)
+        lines = diff.text.removesuffix("\n").split("\n")
+        print_patch((line.removesuffix("\r") for line in lines), out)
+
+
+def print_patch(lines: Iterable[str], console: Console) -> None:
+    """Print the lines of a diff in its colours, with escapes for what would be invisible."""
+    for line in lines:
+        style = next((s for start, s in _STYLES.items() if line.startswith(start)), None)
+        visible = "\t".join(map(escape_invisible, line.split("\t")))
+        console.print(visible, style=style, soft_wrap=True)
 
 
 def show_restored(restored: Restored, way_back: str | None = None) -> None:

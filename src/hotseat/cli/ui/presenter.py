@@ -3,12 +3,13 @@
 import asyncio
 import json
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from hotseat.agents.runnable import Runnable
+from hotseat.app.decisions import ending_elsewhere
 from hotseat.app.project import CliOptions, Project
 from hotseat.app.runs import RunRequest, Runs, WarmRequest, stream_run
 from hotseat.cli.destination import find_remote_runs
@@ -17,8 +18,9 @@ from hotseat.cli.ui import approval_prompt
 from hotseat.cli.ui.hints import sessions_command, show_pending
 from hotseat.cli.ui.progress import ProgressBar
 from hotseat.cli.ui.render import EventRenderer
-from hotseat.cli.ui.terminal import note, redirect_prints, report_error, write
+from hotseat.cli.ui.terminal import no_echo, note, redirect_prints, report_error, write
 from hotseat.cli.ui.usage import CallUsage, describe_model, show_read_ahead, show_usage
+from hotseat.cli.ui.window import WindowUsage
 from hotseat.core import background
 from hotseat.core.errors import ContextOverflowError, DownloadError, EngineError, HotseatError
 from hotseat.core.events import (
@@ -35,6 +37,8 @@ from hotseat.sessions.approvals import PendingCall
 from hotseat.sessions.entries import Decision
 from hotseat.sessions.session import Session
 from hotseat.teams.team import Team
+
+T = TypeVar("T")
 
 EXIT_CODES = {
     FinishReason.COMPLETED: 0,
@@ -61,17 +65,25 @@ _NOTHING_TO_RESUME = (
 )
 
 
+class LeftPending(KeyboardInterrupt):
+    """Ctrl-C while the terminal asked about a call, which is still pending."""
+
+
 class Presenter:
     """Runs a command's turns and shows them, as a context manager that owns the project.
 
     All runs share one event loop, since an async tool may keep a connection between them.
     """
 
-    def __init__(self, options: CliOptions, *, stats: bool, as_json: bool = False) -> None:
+    def __init__(
+        self, options: CliOptions, *, stats: bool, as_json: bool = False, markdown: bool = False
+    ) -> None:
+        self.window = WindowUsage()
+        self._markdown = markdown
         self._bar = ProgressBar()
         self._loop = asyncio.Runner()
         self._options = options
-        self._project = Project(options, self._show_load)
+        self.project = Project(options, self._show_load)
         self._is_waiting = False  # for a line from the user
         self._runs: Runs | None = None
         self._stats = stats
@@ -83,16 +95,16 @@ class Presenter:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self._loop.run(self._project.close())
+            self._loop.run(self.project.close())
         finally:
             self._loop.close()
 
     def prepare(self, run_request: RunRequest) -> Runnable:
         """Find the agent or team, and load its models unless a server or cluster will run it."""
         with redirect_prints():
-            runnable = self._loop.run(self._project.choose(run_request))
-        if self._runs is not (local := self._project.local):  # a server may have come or gone
-            self._runs = find_remote_runs(self._project) or local
+            runnable = self._loop.run(self.project.choose(run_request))
+        if self._runs is not (local := self.project.local):  # a server may have come or gone
+            self._runs = find_remote_runs(self.project) or local
         if self._runs is local:
             self._load_models(runnable)
         return runnable
@@ -115,20 +127,23 @@ class Presenter:
         )
         structured = runnable._structured or self._loop.run(self._has_schema(run_request))
         renderer = EventRenderer(
-            self._bar, structured=structured, listed_agents=self._listed_agents
+            self._bar,
+            structured=structured,
+            markdown=self._markdown,
+            listed_agents=self._listed_agents,
         )
         show = _print_json if self._as_json else renderer.show
         calls = CallUsage()
-        with self._bar:
+        with self._bar, closing(renderer):
             while True:
                 try:
                     end = self._loop.run(self._follow(run_request, show, calls))
                 except asyncio.CancelledError:
                     raise KeyboardInterrupt from None
-                pending = self._loop.run(self._pending(end))
-                if not (pending and not self._as_json and (decisions := self._ask(end, pending))):
+                end, pending, resume = self._decide(end, runnable)
+                if not resume:
                     break
-                run_request = RunRequest(run_request.session_id, decisions=decisions)
+                run_request = resume
         self._report(end, pending, calls.in_order())
         overflowed = end.error_type == ContextOverflowError.__name__
         # A team gives its own advice.
@@ -136,11 +151,15 @@ class Presenter:
             note("A team, even of one agent, can read a long file with `run --in-parts`.", "yellow")
         return end
 
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run something on the turns' event loop, between two of them."""
+        return self._loop.run(work)
+
     def with_session(self, id: str, work: Callable[[Session], Awaitable[None]]) -> None:
         """Do something with a session between its turns."""
 
         async def run() -> None:
-            await work(await Session(id, store=self._project.store).load())
+            await work(await Session(id, store=self.project.store).load())
 
         self._loop.run(run())
 
@@ -154,7 +173,7 @@ class Presenter:
                 note(event.text, "yellow")
 
         if request.session_id is not None and not request.attachments:
-            self._loop.run(self._project.usable.find(request.session_id))
+            self._loop.run(self.project.usable.find(request.session_id))
         self.prepare(request.turn)
         with self._bar, redirect_prints():
             end = self._loop.run(self._warm(request, _print_json if self._as_json else show))
@@ -191,7 +210,7 @@ class Presenter:
 
     async def _warm(self, request: WarmRequest, show: Callable[[Event], None]) -> RunFinished:
         assert self._runs
-        turn = self._project.addressed(request.turn)
+        turn = self.project.addressed(request.turn)
         request = replace(request, agent=turn.agent, take_over=turn.take_over)
         async with aclosing(self._runs.warm(request)) as events:
             async for event in events:
@@ -199,21 +218,55 @@ class Presenter:
         assert isinstance(event, RunFinished)
         return event
 
-    def _ask(self, paused: RunFinished, pending: Sequence[PendingCall]) -> list[Decision]:
+    def _decide(
+        self, end: RunFinished, runnable: Runnable
+    ) -> tuple[RunFinished, list[PendingCall], RunRequest | None]:
+        """Ask about a paused turn's calls until the user, or somebody elsewhere, has decided.
+
+        Return how the turn stands, the calls that wait, and any request with which it goes on.
+        """
+        if not (pending := self.wait(self._pending(end))) or self._as_json:
+            return end, pending, None
+        turn = self.wait(self.project.usable.session_at(end.snapshot_id or end.session_id))
+        while pending:
+            decisions = self._ask(end, pending, runnable)
+            if not self._has_moved_on(end):
+                resume = RunRequest(end.session_id, decisions=decisions) if decisions else None
+                return end, pending, resume
+            note("Decided elsewhere.", "yellow")
+            with self._bar:
+                self._bar.spin("Running elsewhere")
+                end = self.wait(ending_elsewhere(end, turn, self.project.store))
+            shown, pending = pending, self.wait(self._pending(end))
+            unchanged = {call.call_id for call in pending if call in shown}
+            if decisions := [one for one in decisions if one.call_id in unchanged]:
+                return end, pending, RunRequest(end.session_id, decisions=decisions)
+        # A resume runs the decided calls or, if that has been done, returns the stored answer.
+        goes_on = end.finish_reason in (FinishReason.PAUSED, FinishReason.COMPLETED)
+        return end, [], RunRequest(end.session_id) if goes_on else None
+
+    def _has_moved_on(self, paused: RunFinished) -> bool:
+        newest = self.wait(self.project.store.latest(paused.session_id))
+        return not newest or newest.id != paused.snapshot_id
+
+    def _ask(
+        self, paused: RunFinished, pending: Sequence[PendingCall], runnable: Runnable
+    ) -> list[Decision]:
+        workspaces = {agent.name: agent.toolset.workspace.root for agent in runnable._agents()}
         try:
-            return approval_prompt.decide(pending)
+            return approval_prompt.decide(pending, workspaces, lambda: self._has_moved_on(paused))
         except KeyboardInterrupt:
             note(
                 f"\nTo go on: {sessions_command('resume', paused.session_id, self._options)}",
                 "yellow",
             )
-            raise
+            raise LeftPending from None
 
     async def _has_schema(self, run_request: RunRequest) -> bool:
         """Whether the turn's output has a schema: its own, or the stored one if it is resumed."""
         if run_request.prompt is not None:
             return run_request.schema is not None
-        session = await self._project.usable.session_at(
+        session = await self.project.usable.session_at(
             run_request.snapshot_id or run_request.session_id
         )
         asked = session._conversation.last_input
@@ -222,14 +275,14 @@ class Presenter:
     async def _pending(self, end: RunFinished) -> list[PendingCall]:
         if end.finish_reason is not FinishReason.PAUSED:
             return []
-        return (await self._project.usable.session_at(end.snapshot_id or end.session_id)).pending
+        return (await self.project.usable.session_at(end.snapshot_id or end.session_id)).pending
 
     async def _follow(
         self, run_request: RunRequest, show: Callable[[Event], None], calls: CallUsage
     ) -> RunFinished:
         """Show one run's events, and return its last. A stop signal aborts the run."""
         assert self._runs
-        stop, run_request = asyncio.Event(), self._project.addressed(run_request)
+        stop, run_request = asyncio.Event(), self.project.addressed(run_request)
         event, following = None, asyncio.current_task()
         assert following
 
@@ -245,10 +298,12 @@ class Presenter:
                 following.get_loop().call_later(1, following.cancel)
             stop.set()
 
-        with on_stop_signals(on_signal), redirect_prints():
+        keyboard = no_echo() if self._markdown else nullcontext()
+        with on_stop_signals(on_signal), redirect_prints(), keyboard:
             async with aclosing(stream_run(self._runs, run_request, stop)) as events:
                 async for event in events:
                     calls.record(event)
+                    self.window.record(event)
                     show(event)
         assert isinstance(event, RunFinished)
         return event

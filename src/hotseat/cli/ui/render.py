@@ -3,9 +3,10 @@
 import re
 from collections import deque
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from hotseat.cli.ui.progress import ProgressBar
-from hotseat.cli.ui.terminal import check_reader, err, note, out, strip_controls, write
+from hotseat.cli.ui.terminal import can_draw, check_reader, err, note, out, strip_controls, write
 from hotseat.core.events import (
     AnswerGiven,
     ConvergenceMeasured,
@@ -36,6 +37,9 @@ from hotseat.core.quotation import Quotation
 from hotseat.core.text import abridged, one_line
 from hotseat.wire.json import dumps
 
+if TYPE_CHECKING:
+    from hotseat.cli.ui.markdown import MarkdownStream
+
 _LONG_PREFILL = 200  # tokens
 _EXCERPT_LENGTH = 160  # characters
 _QUOTATION_LENGTH = 60
@@ -49,7 +53,8 @@ class EventRenderer:
     shown.
 
     If the output is `structured`, stdout gets only the final output. So does a pipe or a file,
-    since streamed text may turn out not to be part of it.
+    since streamed text may turn out not to be part of it. With `markdown`, answers are drawn if the
+    terminal can show that.
     """
 
     def __init__(
@@ -57,10 +62,13 @@ class EventRenderer:
         bar: ProgressBar,
         *,
         structured: bool = False,
+        markdown: bool = False,
         listed_agents: set[str | None] | None = None,
     ) -> None:
         self._bar = bar
         self._structured = structured
+        self._draws = markdown and not structured and can_draw()
+        self._reply: MarkdownStream | None = None  # the one that is being drawn
         self._piped = not out.file.isatty()
         self._backlogs: dict[str, deque[Event]] = {}  # unprinted events, by member's run
         self._member_of: dict[str, str | None] = {}  # the member's run that each run is part of
@@ -96,6 +104,10 @@ class EventRenderer:
                 self._print(shown := backlog.popleft())
                 if isinstance(shown, RunFinished):
                     self._backlogs.pop(shown.run_id, None)
+
+    def close(self) -> None:
+        """Print what is held back of an answer whose run has broken off."""
+        self._end_line()
 
     def _show_prefill(self, progress: PromptProgress) -> None:
         if progress.total - progress.cached >= _LONG_PREFILL and not self._open_line:
@@ -207,9 +219,14 @@ class EventRenderer:
             if end.goal_met is None or end.output == self._last_answer:
                 return
             self._print_heading(f"# {end.agent}")
-        write(_CONTROLS_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", end.output) + "\n")
+        if self._draws:
+            self._draw(end.output)
+            self._end_line()
+        else:
+            write(_CONTROLS_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", end.output) + "\n")
 
     def _print_heading(self, heading: str) -> None:
+        self._end_line()
         self._stream("\n" if self._heading_run else "")
         (err if self._piped else out).print(
             strip_controls(heading), style="bold cyan", soft_wrap=True
@@ -221,6 +238,12 @@ class EventRenderer:
             note(text, end="")
         else:
             write(text)
+
+    def _draw(self, text: str) -> None:
+        from hotseat.cli.ui.markdown import MarkdownStream
+
+        self._reply = self._reply or MarkdownStream()
+        self._reply.write(text)
 
     def _print_note(self, text: str, style: str = "dim") -> None:
         self._bar.hide()
@@ -235,14 +258,17 @@ class EventRenderer:
         if type(delta) is not self._open_line:
             self._end_line()
         if isinstance(delta, TextDelta):
-            self._stream(delta.text)
+            (self._draw if self._draws else self._stream)(delta.text)
             self._has_written = True
         else:
             note(delta.text, "dim italic", end="")
-        self._open_line = None if delta.text.endswith("\n") else type(delta)
+        self._open_line = None if delta.text.endswith("\n") and not self._reply else type(delta)
 
     def _end_line(self) -> None:
-        if self._open_line is TextDelta:
+        if self._reply:
+            self._reply.close()
+            self._reply = None
+        elif self._open_line is TextDelta:
             self._stream("\n")
         elif self._open_line:
             note("")

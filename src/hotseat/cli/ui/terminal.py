@@ -5,21 +5,93 @@ Control characters are removed, so that no text from a model or a tool can drive
 
 import io
 import logging
+import os
 import re
 import select
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Literal
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
+
+from hotseat.core.prefix import common_prefix
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _STDOUT = 1
+_MIN_DRAWN_WIDTH = 40  # columns
+# For NO_COLOR, rich itself would keep bold and dim text.
+_COLORS: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
 
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+out = Console(markup=False, emoji=False, highlight=False, color_system=_COLORS)
+err = Console(markup=False, emoji=False, highlight=False, color_system=_COLORS, stderr=True)
+
+
+class _OpenRows:
+    """The rows just above stdout's cursor that may still change. They must fit on the screen."""
+
+    def __init__(self) -> None:
+        self._shown: list[str] = []
+
+    def draw(self, final: Sequence[Text], unfinished: Sequence[Text]) -> None:
+        """Replace them in one write, from the first that differs. `final` rows are then kept."""
+        rows = [*map(_with_styles, [*final, *unfinished])]
+        same = common_prefix(self._shown, rows)
+        stale, fresh = len(self._shown) - same, rows[same:]
+        up = f"\r\x1b[{stale}A" if stale else ""
+        # Each row is written over the old one, since erasing first would flicker.
+        text = "".join(row + _erase_rest(row, at < stale) + "\n" for at, row in enumerate(fresh))
+        self._shown = rows[len(final) :]
+        out.file.write(up + text + ("\x1b[J" if stale > len(fresh) else ""))
+        out.file.flush()
+
+    def erase(self) -> None:
+        """Make way for other output. The next `draw` puts them below it."""
+        if self._shown:
+            self.draw([], [])
+
+
+def _with_styles(row: Text) -> str:
+    with out.capture() as captured:
+        out.print(row, soft_wrap=True, end="")
+    return captured.get()
+
+
+def _erase_rest(row: str, is_needed: bool) -> str:
+    """What erases the rest of a row. After a full one, that would erase its last character."""
+    width = Text.from_ansi(row).cell_len if is_needed else 0
+    return "\x1b[K" if is_needed and (width % out.width or not width) else ""
+
+
+open_rows = _OpenRows()
+
+
+def can_draw() -> bool:
+    """Whether stdout is a terminal with styles, and wide enough for indents and tables."""
+    is_styled = out.color_system is not None and not out.legacy_windows
+    return out.file.isatty() and is_styled and out.width >= _MIN_DRAWN_WIDTH
+
+
+@contextmanager
+def no_echo() -> Iterator[None]:
+    """Keep what is typed during the block off the screen, where it would move the cursor."""
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        yield
+        return
+    import termios
+
+    before = termios.tcgetattr(sys.stdin)
+    termios.tcsetattr(
+        sys.stdin, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    )
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # the terminal may have closed
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
 
 
 def strip_controls(text: str) -> str:
@@ -49,6 +121,7 @@ def check_reader() -> None:
 
 class _StderrWriter(io.TextIOBase):
     def write(self, text: str) -> int:
+        open_rows.erase()
         err.file.write(strip_controls(text))
         return len(text)
 
@@ -66,6 +139,7 @@ def redirect_prints() -> Iterator[None]:
 
 def note(text: str, style: str = "dim", end: str = "\n") -> None:
     """Print a message to stderr."""
+    open_rows.erase()
     err.print(strip_controls(text), style=style, end=end, soft_wrap=True)
 
 
@@ -90,6 +164,15 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Table:
             *(f"{cell:,}" if isinstance(cell, int) else strip_controls(cell) for cell in row)
         )
     return grid
+
+
+def show_definitions(meanings: Mapping[str, str]) -> None:
+    """Print terms to stderr, each with its meaning beside it or, if there is no room, below it."""
+    indent = max(map(len, meanings)) + 2
+    is_narrow = indent + max(map(len, meanings.values())) > err.width
+    for term, meaning in meanings.items():
+        gap = "\n  " if is_narrow else " " * (indent - len(term))
+        err.print(Text.assemble((term, "bold"), gap, meaning))
 
 
 class _LogHandler(logging.Handler):

@@ -1,0 +1,164 @@
+"""Markdown as it streams, on an emulated screen."""
+
+import io
+import re
+
+import pytest
+from rich.console import Console
+
+from hotseat.cli.ui import markdown, terminal
+from hotseat.cli.ui.markdown import MarkdownStream
+from tests.support.terminal import Screen
+
+REPLY = '''# Plan
+
+Some **bold words** and *slanted* ones, with `a * b * c`, in a line that is too long for a row.
+
+1. First, an item that is also long enough to need a second row
+   - nested
+> quoted
+
+| name | size |
+|---|--:|
+| `a|b` | 1 | surplus |
+
+```python
+text = """
+if inside
+"""
+if outside: pass
+```
+---
+The end'''
+
+DRAWN = '''Plan
+
+Some bold words and slanted ones, with a * b * c,
+in a line that is too long for a row.
+
+1. First, an item that is also long enough to
+   need a second row
+   • nested
+▌ quoted
+
+name   size
+─────────────────────
+a|b       1   surplus
+
+── python ──────────────────────────────
+text = """
+if inside
+"""
+if outside: pass
+────────────────────────────────────────
+────────────────────────────────────────
+The end'''
+
+
+@pytest.fixture
+def draw(monkeypatch):
+    """Stream pieces to a screen of 50 by 10, and return it with what was written."""
+
+    def draw(pieces, *, close=True):
+        file, screen = io.StringIO(), Screen(50, 10)
+        console = Console(file=file, force_terminal=True, color_system="256", width=50, height=10)
+        for module in (terminal, markdown):
+            monkeypatch.setattr(module, "out", console)
+        stream = MarkdownStream()
+        for piece in pieces:
+            stream.write(piece)
+        if close:
+            stream.close()
+        screen.feed((written := file.getvalue()).replace("\n", "\r\n"))
+        stream.close()
+        return screen, written
+
+    return draw
+
+
+def in_pieces(text, size):
+    return [text[at : at + size] for at in range(0, len(text), size)]
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, len(REPLY)])
+def test_the_screen_is_the_same_however_the_text_is_split(draw, size):
+    screen, _ = draw(in_pieces(REPLY, size))
+    assert screen.text == DRAWN
+    assert (screen.cell_at("bold").bold, screen.cell_at("slanted").italics) == (True, True)
+    assert screen.cell_at("if inside").fg == screen.cell_at('"""').fg
+    assert screen.cell_at("if outside").fg not in ("default", screen.cell_at("if inside").fg)
+
+
+@pytest.mark.parametrize(
+    ("start", "shown"),
+    [
+        ("Half a **bold** sent", "Half a bold sent"),
+        ("```\nx = (", "x = ("),
+        ("|a|\n|-|\n|b|\n", "b"),
+    ],
+)
+def test_what_is_unfinished_is_shown_already(draw, start, shown):
+    assert draw([start], close=False)[0].text.endswith(shown)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[safe.example](https://evil.example 'title')",
+        "![alt](https://x.example/a_b_c.png)",
+        "[ref]: https://x.example",
+        "<!-- hidden --> <b>x</b> List<String>",
+        "&#27;[2J &amp; [bold]x[/bold] :smile:",
+        r"C:\dir\*.txt \(x\) __init__.py 2*3*4 ~~no~~",
+        "src/**/*.py and *.js",
+        "| not a table",
+        "7. seven",
+    ],
+)
+def test_text_that_rendering_could_hide_stays_as_written(draw, text):
+    screen, written = draw(text)
+    assert (screen.text, "\x1b]" in written) == (text, False)
+
+
+def test_control_characters_do_not_reach_the_terminal(draw):
+    text = "a\x1b]8;;x\x07b\r\x9b2J\x08\n```\x1b[2J\n\x1bc\n```\n|\x1b[H|"
+    _, written = draw([text])
+    assert not re.search("[\x07\x08\x1b\x9b\r]", re.sub("\x1b\\[[\\d;]*m", "", written))
+
+
+LONG = {
+    "a paragraph": ("", "w{} ", ""),
+    "an open mark": ("`*", "w{} ", ""),
+    "no spaces": ("", "語w{}語", ""),
+    "a list": ("", "- **w{}** x\n", ""),
+    "code": ("```c\n", "int w{} ;\n", "```"),
+    "one line of code": ("```js\n", "w{},", "\n```"),
+    "a table": ("|a|b|\n|-|-|\n", "|w{} |x|\n", ""),
+}
+
+
+@pytest.mark.parametrize("kind", LONG)
+def test_a_reply_longer_than_the_screen_is_there_once_for_linear_work(draw, kind, monkeypatch):
+    start, each, end = LONG[kind]
+    laid_out, wrapped = [], markdown.Text.wrap
+
+    def counted(text, *arguments, **options):
+        laid_out[-1] += len(text)
+        return wrapped(text, *arguments, **options)
+
+    monkeypatch.setattr(markdown.Text, "wrap", counted)
+    sizes = []
+    for count in (150, 450):
+        laid_out.append(0)
+        screen, written = draw([start, *(each.format(f"{n:03}") for n in range(count)), end])
+        words = re.findall(r"w(\d{3})", screen.text.replace("\n", ""))
+        assert [*map(int, words)] == [*range(count)]
+        assert max(map(int, re.findall(r"\x1b\[(\d+)A", written)), default=0) < screen.lines
+        sizes.append(len(written))
+    assert (sizes[1] < 4 * sizes[0], laid_out[1] < 4 * laid_out[0]) == (True, True)
+
+
+def test_a_word_redraws_only_its_own_row_and_erases_nothing_first(draw):
+    start = "word " * 25
+    (_, before), (_, after) = draw([start], close=False), draw([start, "more"], close=False)
+    assert after.removeprefix(before) == f"\r\x1b[1A{'word ' * 5}more\x1b[K\n"
