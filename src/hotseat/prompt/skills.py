@@ -51,7 +51,8 @@ class Skill:
         """The text that is added to the prompt while the skill is active."""
         return (
             f"Instructions of the skill {self.name}. Its own files are in {self.folder}, which is "
-            f"read-only. Run its scripts by their full paths.\n{self.body}"
+            f"read-only. Read them with {ACTIVATE}, and run its scripts by their full paths.\n"
+            f"{self.body}"
         )
 
 

@@ -220,9 +220,11 @@ async def test_a_skills_script_runs_with_its_folder_read_only_and_no_secret(root
     agent = Agent("a", model, tools=["shell"], allow=["*"], skills=[root / place], workspace=root)
     result = await agent.run("Go")
     assert f"files are in {folder}," in repr(model.requests[1])
+    assert "Read them with activate_skill" in repr(model.requests[1])
     assert results(result.session)[1][1].split()[0] == "3"
     assert "wc -w" in (folder / "scripts/count.sh").read_text()
     assert not (folder / "new").exists()
+    assert "installed programs" not in results(result.session)[2][1]
     assert WORD not in repr(model.requests)
 
 

@@ -45,6 +45,7 @@ _MISSING = re.compile(r"no such file|not found|cannot find|does not exist|can't 
 _NO_COMMAND = re.compile(r"([\w.+-]+)['’]?: (?:(?:command )?not found|No such file or directory)")  # noqa: RUF001
 _READ_ONLY = re.compile(r"read-only file system", re.IGNORECASE)
 _PATH = re.compile(r"""['"`‘]([^'"`’\n]*/[^'"`’\n]*)['"`’]|([^\s'"`‘:,()]*/[^\s'"`’:,()]+)""")  # noqa: RUF001
+_PROGRAM = re.compile(r"^/\S+: (?:line )?\d+: ")  # as a shell or a script signs its errors
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 _NAMES_HOME = re.compile(r"~/|\$\{?HOME\b")
 _SYSTEM = ("usr", "opt", "etc")
@@ -111,7 +112,7 @@ def _read_only_paths(line: str, layout: Layout, toolchain: Toolchain) -> Iterato
     `write` is not suggested for the user's programs, which later run outside the sandbox.
     """
     venv = toolchain.venv
-    for path in _paths(line, layout):
+    for path in _paths(_PROGRAM.sub("", line), layout):
         if venv and path.is_relative_to(layout.target(venv)):
             yield _not_writable(venv)
         elif layout.access(path) is Access.READ and not path.is_relative_to(layout.root):
