@@ -23,6 +23,7 @@ from hotseat.checkpoints import exclusions as why
 from hotseat.checkpoints.changes import Change, Version
 from hotseat.checkpoints.exclusions import CheckpointLimits, Exclusions, is_build_product
 from hotseat.checkpoints.objects import ObjectStore, blob_id
+from hotseat.tools.sandbox.layout import is_placeholder
 from hotseat.tools.sandbox.secrets import is_open_database
 
 Stamp = tuple[int, ...]  # empty for a file that the next scan must read again
@@ -190,8 +191,11 @@ class WorkspaceScan:
     ) -> bool:
         """Note a path whose stamp has changed. Return whether it is a folder to descend into."""
         old, file = self._index.get(path), f"{self._root}/{path}"
-        if path in self._exclusions.own or (not old and _is_placeholder(status, file)):
+        if path in self._exclusions.own:
             return False
+        with suppress(OSError):
+            if not old and is_placeholder(file, status):
+                return False
         is_folder, omitted = stat.S_ISDIR(status.st_mode), self._exclusions.why_omitted(path)
         # A folder is judged once, or a command could hide its work by planting a marker in it.
         if old and old.is_folder and old.omitted != why.SECRET:
@@ -277,15 +281,6 @@ def changed_within(path: str, periods: Collection[tuple[int, int]]) -> bool:
 
 def _unkept(status: os.stat_result, omitted: str) -> Version:
     return Version(status.st_mode, str(_stamp(status)), status.st_size, omitted=omitted)
-
-
-def _is_placeholder(status: os.stat_result, path: str) -> bool:
-    """Whether this is a mount point that the sandbox has made, for as long as a command runs."""
-    if not status.st_mode & stat.S_ISVTX or status.st_mode & stat.S_IWOTH:
-        return False
-    with suppress(OSError):
-        return not (os.listdir(path) if stat.S_ISDIR(status.st_mode) else status.st_size)
-    return False
 
 
 def _within(scope: PathScope | None, folder: str, names: Iterable[str]) -> Iterable[str]:

@@ -4,6 +4,7 @@
 # ruff: noqa: PTH114
 
 import os
+import stat
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
@@ -11,6 +12,8 @@ from itertools import chain
 from pathlib import Path
 
 _MAX_LINKS = 40  # as in Linux
+# Git stops at a `commondir` that it cannot read, so that placeholder points where git looks anyway.
+COMMONDIR = "commondir"
 
 
 class Access(IntEnum):
@@ -141,3 +144,13 @@ def _follow(path: Path, sees: Callable[[Path], bool] = lambda _: True) -> tuple[
         else:
             here = step
     return here, route
+
+
+def is_placeholder(path: str | Path, status: os.stat_result) -> bool:
+    """Whether a path, with this `lstat`, is a mount point that a sandbox has made for a command."""
+    mode = status.st_mode
+    if not mode & stat.S_ISVTX or mode & stat.S_IWOTH:  # the latter is a folder like /tmp
+        return False
+    if stat.S_ISDIR(mode):
+        return not any(Path(path).iterdir())
+    return not status.st_size or Path(path).name == COMMONDIR

@@ -8,15 +8,11 @@ left behind.
 
 import fcntl
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from hotseat.tools.sandbox.layout import Access, Layout
-
-# Git stops at a `commondir` that it cannot read. This one points where git would look anyway.
-_COMMONDIR = "commondir"
+from hotseat.tools.sandbox.layout import COMMONDIR, Access, Layout, is_placeholder
 
 
 def mountable(layout: Layout, placeholders: ExitStack) -> dict[Path, Access]:
@@ -24,7 +20,7 @@ def mountable(layout: Layout, placeholders: ExitStack) -> dict[Path, Access]:
     rules: dict[Path, Access] = {}
     for path, access in layout.rules.items():
         if access is not Access.WRITE and layout.changeable(path):
-            is_file = path in layout.configs or path.name == _COMMONDIR
+            is_file = path in layout.configs or path.name == COMMONDIR
             point = placeholders.enter_context(
                 _mount_point(path, layout.enclosing_rule(path), is_file)
             )
@@ -65,7 +61,7 @@ def _acquire(path: Path, is_file: bool) -> int | None:
             with suppress(FileExistsError):
                 _create(path, is_file)
         with suppress(FileNotFoundError):  # its last user has just removed it
-            if not _is_placeholder(path):
+            if not is_placeholder(path, path.lstat()):
                 return None
             descriptor = os.open(path, os.O_RDONLY)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
@@ -77,27 +73,16 @@ def _acquire(path: Path, is_file: bool) -> int | None:
 def _create(path: Path, is_file: bool) -> None:
     if is_file:
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o1644)
-        os.write(file, b".\n" if path.name == _COMMONDIR else b"")
+        os.write(file, b".\n" if path.name == COMMONDIR else b"")
         os.close(file)
     else:
         path.mkdir(0o1755)
-
-
-def _is_placeholder(path: Path) -> bool:
-    mode = path.lstat().st_mode
-    if not mode & stat.S_ISVTX or mode & stat.S_IWOTH:  # the latter is a folder like /tmp
-        return False
-    return not any(path.iterdir()) if stat.S_ISDIR(mode) else _is_empty(path)
-
-
-def _is_empty(file: Path) -> bool:
-    return file.name == _COMMONDIR or not file.lstat().st_size
 
 
 def _release(path: Path, descriptor: int) -> None:
     """Unlock a placeholder, and remove it if no other sandbox is using it."""
     with suppress(OSError):  # it is still in use, or has become the real thing
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.fstat(descriptor).st_nlink and _is_placeholder(path):
+        if os.fstat(descriptor).st_nlink and is_placeholder(path, path.lstat()):
             (path.rmdir if path.is_dir() else path.unlink)()
     os.close(descriptor)
