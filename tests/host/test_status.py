@@ -1,10 +1,12 @@
 """What a console is shown of a host."""
 
+from contextlib import aclosing
+
 from hotseat import ModelHost
 from hotseat.core.tenant import tenant
 from hotseat.host.cache.entry import Owner
 from hotseat.host.status import SlotStatus
-from tests.support.talking import Chat, engines
+from tests.support.talking import Chat, engines, request
 from tests.support.tiny import words
 
 
@@ -24,6 +26,19 @@ async def test_the_picture_follows_kv_through_the_tiers_without_loading_anything
     picture = await ModelHost(dense)._cache_status()
     assert (picture.loaded, picture.slots, engines()) == (False, (), [])
     assert [entry.tokens for entry in picture.disk.entries] == [second.held, first.held]
+
+
+async def test_a_slot_fills_while_it_writes(dense):
+    asked = request(words(50), max_tokens=4000)
+    async with ModelHost(dense, slots=1, context=4096) as host:
+        pieces = 0
+        async with aclosing(host.stream(asked)) as events:
+            async for event in events:
+                if (pieces := pieces + (event.type == "text_delta")) == 20:
+                    break
+            [slot] = (await host._cache_status()).slots
+        assert (slot.busy, slot.reads_ahead) == (True, False)
+        assert slot.tokens >= await host.count(asked) + 20
 
 
 async def test_another_tenants_kv_only_takes_up_room(dense):

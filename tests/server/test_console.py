@@ -185,7 +185,7 @@ async def test_a_run_whose_events_are_missed_or_gone_is_read_from_its_session(co
 
     async with console(Message("assistant", "One", "Stored"), "Two") as page:
         for stream, shown in [(with_a_gap, ".collapsible:has-text('Stored')"), (gone, "text=Two")]:
-            await page.route("**/events?*", stream)
+            await page.route("**/runs/*/events?*", stream)
             await expect(page.get_by_role("button", name="Send")).to_be_visible()
             await send(page, "ann", "Go")
             await expect(page.locator(".thread").locator(shown)).to_be_visible()
@@ -200,7 +200,7 @@ async def test_a_turn_that_another_client_takes_while_the_page_reads_is_shown(co
 
     async with console("One", ProviderError("it is down")) as page:
         await page.served.run(agent="ann", session_id="s", prompt="Go")
-        await page.route("**/transcript", overtaken, times=1)
+        await page.route("**/sessions/*/events", overtaken, times=1)
         await page.locator(".sessions a").click()
         await expect(page.locator(".prompt")).to_have_text(["Go", "Again"])
 
@@ -236,7 +236,7 @@ async def test_a_file_is_read_while_the_prompt_is_typed_and_an_opened_session_is
         await page.get_by_label("Agent or team").select_option("ann")
         upload = {"name": "notes.txt", "mimeType": "text/plain", "buffer": words(600).encode()}
         await page.set_input_files("input[type=file]", upload)
-        await expect(page.locator(".composer")).to_contain_text("tokens read ahead")
+        await expect(page.locator(".composer")).to_contain_text("read ahead, for notes.txt")
         await send(page, "ann", "Why?")
         await expect(page.locator(".token-usage")).to_contain_text("read ahead) · 17 read")
         await expect(page.locator(".totals")).to_contain_text("read ahead")

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import json
 import logging
 import threading
 import uuid
@@ -30,19 +31,32 @@ from hotseat.core.errors import (
     public_name,
 )
 from hotseat.core.events import (
+    ConvergenceMeasured,
     Event,
     FinishReason,
+    HistoryCompacted,
     Manifest,
     ModelFinished,
+    ModelRetried,
+    ReplyRepaired,
     RunFinished,
     RunStarted,
     RunWarned,
+    TaskUpdated,
 )
 from hotseat.core.messages import Message
 from hotseat.core.model import Model, Request
 from hotseat.knowledge.library import Library
 from hotseat.prompt.passages import Passage
-from hotseat.sessions.entries import Decision, Entry, RunEnded, UserInput, answers_in
+from hotseat.sessions.entries import (
+    Decision,
+    Entry,
+    EventKept,
+    OutputGiven,
+    RunEnded,
+    UserInput,
+    answers_in,
+)
 from hotseat.sessions.log import Conversation, SessionLog
 from hotseat.sessions.session import Session
 from hotseat.tools.tool import ToolContext
@@ -55,6 +69,10 @@ TurnInput = UserInput | Sequence[Decision] | None
 Work = Callable[["RunContext"], Awaitable[Outcome]]
 SizeCheck = Callable[[Message], Awaitable[None]]  # raises `ContextOverflowError`
 Context = TypeVar("Context", bound=ToolContext)
+
+# The events that no entry implies, which the log must keep for the run to be shown again.
+_KEPT = (RunWarned, ReplyRepaired, ModelRetried, HistoryCompacted, TaskUpdated, ConvergenceMeasured)
+_NOT_KEPT = ("seq", "run_id", "manifest")
 
 _current: ContextVar["RunContext"] = ContextVar("run_context")
 # A log can hold only a schema. This keeps the type too, for a turn that is resumed in this process.
@@ -287,11 +305,19 @@ class RunContext:
         await self.session._commit(entry)
 
     def emit(self, event: Event) -> None:
+        if isinstance(event, _KEPT):
+            self.keep(event)
         seq, parent = next(self.tree.event_numbers), self._parent_id
         event = replace(event, seq=seq, run_id=self.id, parent_run_id=parent, agent=self.name)
         if isinstance(event, ModelFinished):
             self._calls_and_children.append(event)
         self.tree.sink(event)
+
+    def keep(self, event: Event) -> None:
+        """Put an event in the log, for those who open the run later."""
+        fields = {name: value for name, value in event.to_dict().items() if name not in _NOT_KEPT}
+        kept = json.loads(json.dumps(fields, default=str))  # a user's mode may give any value
+        self.session._log.defer(self.session._path, EventKept(kept))
 
     def warn(self, text: str) -> None:
         """Log a warning, and send it as an event for a user who is in another process."""
@@ -323,7 +349,7 @@ class RunContext:
         try:
             await check_size(prompt)
         except ContextOverflowError:
-            self.append(UserInput(Message("user", "")))
+            self.append(UserInput(Message("user", ""), agent=self.name))
             self._has_input = True
             raise
 
@@ -333,6 +359,7 @@ class RunContext:
             if has_system and self.conversation.active:
                 raise InputError("a system message can only begin a session, not continue one")
             has_validator = self._has_validator() and not self._parent_id
+            turn_input = replace(turn_input, agent=self.name)
             self.session._begin_turn(
                 replace(turn_input, has_deps=self.deps is not None, has_validator=has_validator)
             )
@@ -387,6 +414,8 @@ class RunContext:
         [last] = self.conversation.entries[-1:] or [RunEnded(FinishReason.COMPLETED)]
         as_before = isinstance(last, RunEnded) and replace(last, snapshot_id=None) == ended
         if not as_before or (writer.changed and not self._parent_id):
+            if (output := _output_of(outcome)) != self.conversation.output_after(ended):
+                self.session._log.defer(self.session._path, output)
             self.append(replace(ended, snapshot_id=self._snapshot_id))
 
     async def _close_writer(self, outcome: Outcome) -> Outcome:
@@ -447,6 +476,13 @@ def reason_for(error: BaseException) -> FinishReason:
 def describe(error: BaseException) -> str:
     """An error's message, after its class's name unless it is one of ours."""
     return str(error) if isinstance(error, HotseatError) else f"{type(error).__name__}: {error}"
+
+
+def _output_of(outcome: Outcome) -> OutputGiven:
+    """An outcome as the log can hold it, whatever types a user's mode has given its verdict."""
+    goal_met = None if outcome.goal_met is None else bool(outcome.goal_met)
+    score = None if outcome.score is None else float(outcome.score)
+    return OutputGiven(outcome.text, goal_met, score, outcome.quotations)
 
 
 def _error_text(outcome: Outcome) -> str | None:

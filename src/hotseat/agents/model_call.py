@@ -18,6 +18,7 @@ from hotseat.core.events import (
     ModelStarted,
     ModelSwitched,
     PromptProgress,
+    ReasoningDelta,
     RetryEvent,
     RunWarned,
     TextDelta,
@@ -45,15 +46,19 @@ async def call_model(
     reply.
     """
     parts: list[str] = []
+    thoughts: list[str] = []
     has_quotations = run_context.tree.has_quotations
     validator = run_context.text_validator(builder.agent)
-    is_draft = request.schema is not None or has_quotations or validator
+    is_draft = request.schema is not None or has_quotations or bool(validator)
 
     def forward(event: ModelEvent) -> None:
         if isinstance(event, TextDelta):
             parts.append(event.text)
+        elif isinstance(event, ReasoningDelta):
+            thoughts.append(event.text)
         elif isinstance(event, RetryEvent):
             parts.clear()
+            thoughts.clear()
         if isinstance(event, RunWarned):
             run_context.warn_once(event.text)
         elif isinstance(event, TextDelta) and is_draft:
@@ -64,8 +69,11 @@ async def call_model(
     try:
         finished = await _stream(builder, request, manifest, run_context, forward)
     except BaseException:
+        if thoughts:
+            run_context.keep(ReasoningDelta("".join(thoughts)))
         if (text := "".join(parts)).strip():
-            run_context.append(PartialReply(without_marks(text) if has_quotations else text))
+            text = without_marks(text) if has_quotations else text
+            run_context.append(PartialReply(text, draft=is_draft))
         raise
     message = _with_unique_ids(finished.message, run_context.session._log)
     if has_quotations:
@@ -73,8 +81,11 @@ async def call_model(
     if unreported := _unreported_tokens(finished, manifest):
         run_context.append(TokensSpent(unreported))
     model = builder.agent.router.destination().name
+    reply = ModelReply(
+        message, finished.finish_reason, finished.usage, model, is_draft, finished.cache.read_ahead
+    )
     try:
-        await run_context.commit(ModelReply(message, finished.finish_reason, finished.usage, model))
+        await run_context.commit(reply)
     finally:
         run_context.emit(replace(finished, message=message))
     return message
@@ -110,6 +121,7 @@ async def call_for_summary(
             run_context.emit(replace(event, discard=False))
 
     run_context.emit(finished := await _stream(builder, request, manifest, run_context, forward))
+    run_context.keep(replace(finished, message=Message("assistant", "")))
     reported = finished.usage.input_tokens + finished.usage.output_tokens
     run_context.append(TokensSpent(reported + _unreported_tokens(finished, manifest)))
     return finished
@@ -152,9 +164,9 @@ async def _stream(
         if not finished:
             raise HotseatError("the model's stream ended without a `ModelFinished`")
     except BaseException as error:
-        run_context.emit(
-            ModelFinished(Message("assistant", ""), reason_for(error), current + wasted)
-        )
+        failed = ModelFinished(Message("assistant", ""), reason_for(error), current + wasted)
+        run_context.keep(failed)
+        run_context.emit(failed)
         raise
     return replace(finished, time_to_first_token=waited)
 

@@ -23,6 +23,7 @@ class SlotStatus:
     occupied: bool
     tokens: int = 0
     owners: tuple[Owner, ...] = ()
+    reads_ahead: bool = False
 
     @classmethod
     def of(cls, slot: Slot, tenant: str) -> "SlotStatus":
@@ -31,7 +32,9 @@ class SlotStatus:
         if not holder or holder.prompt.tenant != tenant:
             return cls(slot.number, bool(job), bool(holder))
         owners = [job.owner] if job else entry.owners if entry else ()
-        return cls(slot.number, bool(job), True, entry.length if entry else 0, _sorted(owners))
+        tokens = (entry.length if entry else 0) + (job.written if job else 0)
+        reads_ahead = bool(job and job.reads_ahead)
+        return cls(slot.number, bool(job), True, tokens, _sorted(owners), reads_ahead)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ _KINDS: dict[str, type[entries.Entry]] = {
     "restored": entries.FilesRestored,
     "quoted": entries.QuotationsChecked,
     "found": entries.PassagesFound,
+    "event": entries.EventKept,
+    "output": entries.OutputGiven,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 

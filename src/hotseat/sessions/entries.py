@@ -32,7 +32,7 @@ class UserInput:
     `calls` has a line for each call that its unfinished members and sub-agents had made.
 
     A turn that `has_deps` or `has_validator` was given an object that is not stored, and that a
-    resume needs again.
+    resume needs again. `agent` names who was asked, except in the first release's logs.
     """
 
     message: Message
@@ -48,16 +48,22 @@ class UserInput:
     calls: tuple[str, ...] = ()
     has_deps: bool = False
     has_validator: bool = False
+    agent: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelReply:
-    """A reply, and the name of the `model` that wrote it."""
+    """A reply, and the name of the `model` that wrote it.
+
+    A `draft` has to pass a check before it is an answer. `read_ahead` is as in its `CacheReport`.
+    """
 
     message: Message
     finish_reason: FinishReason
     usage: Usage = field(default_factory=Usage)
     model: str = ""
+    draft: bool = False
+    read_ahead: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +76,7 @@ class PartialReply:
     text: str
     speaker: str = ""
     round: int = 0
+    draft: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -335,16 +342,35 @@ class FilesRestored:
 
 
 @dataclass(frozen=True, slots=True)
+class EventKept:
+    """An event that no other entry implies, as its `to_dict()`. It is only ever shown."""
+
+    event: Json
+
+
+@dataclass(frozen=True, slots=True)
+class OutputGiven:
+    """The output of the run that is about to end, if that is more than its last reply."""
+
+    text: str
+    goal_met: bool | None = None
+    score: float | None = None
+    quotations: tuple[Quotation, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class RunEnded:
     """The end of a run. Another may take up the same turn.
 
-    A rejection withdraws a turn that has had no answer, unless it `keeps_input`.
+    A rejection withdraws a turn that has had no answer, unless it `keeps_input`. A fork lacks the
+    snapshots of its earlier runs, so there the end of each names its `agent`.
     """
 
     finish_reason: FinishReason
     error: str | None = None
     snapshot_id: str | None = None
     keeps_input: bool = False
+    agent: str = ""
 
 
 CallEntry = CallStarted | CallPaused | Decision | CallResult
@@ -372,6 +398,8 @@ Entry = (
     | StatePatch
     | CheckpointTaken
     | FilesRestored
+    | EventKept
+    | OutputGiven
     | RunEnded
 )
 

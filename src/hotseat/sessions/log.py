@@ -25,11 +25,13 @@ from hotseat.sessions.entries import (
     CheckpointTaken,
     Decision,
     Entry,
+    EventKept,
     FilesRestored,
     HistoryCleared,
     HistoryReplaced,
     MessagesAdded,
     ModelReply,
+    OutputGiven,
     PassagesFound,
     QuotationsChecked,
     Rollback,
@@ -40,7 +42,7 @@ from hotseat.sessions.entries import (
     tokens_of,
 )
 from hotseat.sessions.history import History
-from hotseat.sessions.turn_state import TurnState
+from hotseat.sessions.turn_state import Step, TurnState
 from hotseat.wire.json import dumps
 
 _BRIEF = 300  # characters, of a call's arguments and of its result
@@ -76,14 +78,23 @@ class SessionLog:
         self.always_allowed: set[tuple[str, str]] = set()  # agents, and their tools
         self.tokens: Counter[LogPath] = Counter()  # sent and received, those of children included
         self.paused: dict[str, tuple[LogPath, CallPaused]] = {}
+        self.deferred: list[Record] = []
         for record in records:
             self.append(record.path, record.entry)
 
     def conversation(self, path: LogPath) -> "Conversation":
         return self.conversations.get(path) or Conversation()
 
+    def defer(self, path: LogPath, entry: EventKept | OutputGiven) -> None:
+        """Add an entry just before the next one, so that a run that does nothing writes nothing."""
+        self.deferred.append(Record(path, entry))
+
     def append(self, path: LogPath, entry: Entry) -> None:
+        deferred, self.deferred = self.deferred, []
+        self.records += deferred
         match entry:
+            case EventKept() | OutputGiven():  # nothing that a run does follows from these
+                pass
             case Artifact():
                 self.artifacts[entry.name] = entry
             case StatePatch(patch):
@@ -216,6 +227,15 @@ class Conversation:
         return self.unfinished is FinishReason.REJECTED and not any(
             map(_is_answer, self.turn.values())
         )
+
+    def output_after(self, ended: RunEnded) -> OutputGiven:
+        """The output of a run that ends so, unless the log gives another: its last reply."""
+        is_answered = ended.finish_reason in _FINISHED and not ended.error
+        if not (is_answered and isinstance(last := self.turn_state.last, Step)):
+            return OutputGiven("")
+        if checked := self.turn_state.checked:
+            return OutputGiven(checked.text, quotations=checked.quotations)
+        return OutputGiven(last.reply.message.content)
 
     def restart(self, messages: Sequence[Message]) -> HistoryReplaced:
         """Make the entry with which a caller replaces the history between runs."""

@@ -66,6 +66,7 @@ class SessionWriter:
         """
         with self.state_lock:
             self._emit = None
+            self.log.deferred.clear()
         try:
             return await self._end(reason, error, keep=keep or self.changed)
         finally:

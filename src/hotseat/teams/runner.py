@@ -335,7 +335,8 @@ class MemberTurns:
         ):
             self.halt = self.halt or over_limit
         elif error and self._spec.stop_on_failure:
-            emit(MemberFailed(name, step.round, reason, describe(error)))
+            emit(failed := MemberFailed(name, step.round, reason, describe(error)))
+            self._run_context.keep(failed)  # since no answer is logged
             self.halt = self.halt or member_failure(name, reason, error)
         else:
             metadata = as_json(step.metadata, "a step's metadata")

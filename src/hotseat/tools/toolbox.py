@@ -158,7 +158,7 @@ class Toolbox:
         The model's request has no schema for a tool that is on demand, so its types are put right
         only here.
         """
-        call = _unwrap_call(call) if self.on_demand or self.announced else call
+        call = unwrap_call(call) if self.on_demand or self.announced else call
         is_hidden = call.name in self.on_demand or call.name in self.announced
         if not (is_hidden and (tool := self.tools.get(call.name))):
             return call, []
@@ -209,7 +209,7 @@ def _not_useful(spec: ToolSpec) -> ToolSpec:
     return replace(spec, useful=False)
 
 
-def _unwrap_call(call: ToolCall) -> ToolCall:
+def unwrap_call(call: ToolCall) -> ToolCall:
     """The call inside a `call_tool` call, which is what gates, people and events must see."""
     if call.name != CALL_TOOL.name or call.fault:
         return call

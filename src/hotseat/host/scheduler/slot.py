@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from hotseat.core.events import (
     CacheSource,
+    Delta,
     MissReason,
     ModelEvent,
     ModelFinished,
@@ -48,6 +49,7 @@ class Job:
     may_share: bool = True  # it has not begun its reply, so it can still save prefixes for others
     waiting_for: "Job | None" = None  # a running job that is prefilling a prefix of this prompt
     lost: Expectation | None = None  # the reuse lost to a file that was gone or damaged
+    written: int = 0  # pieces of the reply under way, each at least a token, not yet in the entry
     tombstones: frozenset[str] = frozenset()  # deletions from before it came, which spare its KV
 
     @property
@@ -253,7 +255,9 @@ class SlotRun:
         while not isinstance(item, end):
             assert not isinstance(item, Usage)
             self.job.emit(self._track(item) if isinstance(item, PromptProgress) else item)
+            self.job.written += isinstance(item, Delta)
             item = await anext(stream)
+        self.job.written = 0
         return item
 
     def _track(self, step: PromptProgress) -> PromptProgress:

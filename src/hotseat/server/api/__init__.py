@@ -7,6 +7,7 @@ from hotseat.server.api import (
     agents,
     changes,
     decisions,
+    history,
     monitoring,
     runs,
     sessions,
@@ -21,5 +22,5 @@ router = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # for OpenAPI only: `Guard` checks keys
     responses={"4XX": {"model": HttpError}, 503: {"model": HttpError}},
 )
-for part in (agents, tenant, runs, decisions, sessions, changes, transcripts, monitoring):
+for part in (agents, tenant, runs, decisions, sessions, changes, history, transcripts, monitoring):
     router.include_router(part.router)

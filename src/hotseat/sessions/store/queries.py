@@ -166,9 +166,12 @@ class Queries:
             if key is None:
                 raise InputError(f"there is already a session `{session_id}`: choose another id")
             records = [*self._records(connection, row), Record((), SessionCopied(stored=True))]
+            turns = sa.select(snapshots.c.id, snapshots.c.agent).filter_by(session=row.session)
+            agents = {turn.id: turn.agent for turn in connection.execute(turns)}
+            renamed = (_renamed(record, row.id, head, agents) for record in records)
             copies = [
-                {"session": key, "position": at, "record": encode(_renamed(record, row.id, head))}
-                for at, record in enumerate(records, 1)
+                {"session": key, "position": at, "record": encode(record)}
+                for at, record in enumerate(renamed, 1)
             ]
             connection.execute(entries.insert(), copies)
             self.index(connection, index_rows(tenant, key, enumerate(records, 1), row.title))
@@ -341,10 +344,11 @@ def busy_error(row: Row) -> SessionBusyError:
     )
 
 
-def _renamed(record: Record, old: str, new: str) -> Record:
+def _renamed(record: Record, old: str, new: str, agents: dict[str, str]) -> Record:
     """Rewrite the snapshot id in a fork's record, which must not name the original's snapshots."""
     if not isinstance(ended := record.entry, RunEnded):
         return record
-    return Record(
-        record.path, replace(ended, snapshot_id=new if ended.snapshot_id == old else None)
-    )
+    if ended.snapshot_id == old:
+        return Record(record.path, replace(ended, snapshot_id=new))
+    agent = agents.get(ended.snapshot_id or "", ended.agent)
+    return Record(record.path, replace(ended, snapshot_id=None, agent=agent))

@@ -27,9 +27,10 @@ function tier(kind, title, about, ...content) {
   return h(`section.tier.from-${kind}`, { "aria-label": title }, heading, content);
 }
 
-function slotCard({ number, busy, occupied, tokens, owners }, model, calls) {
+function slotCard({ number, busy, occupied, tokens, owners, reads_ahead }, model, calls) {
   const mine = (call) => call.stage !== "ended" && call.session_id === owners[0]?.session;
-  const state = busy ? (calls.find(mine)?.stage ?? "busy") : occupied ? "idle" : "";
+  const work = reads_ahead ? "reading ahead" : (calls.find(mine)?.stage ?? "busy");
+  const state = busy ? work : occupied ? "idle" : "";
   const nobody = h("span.vacant", !occupied ? "Empty" : tokens ? "No owner" : "Another tenant");
   return h(
     `.slot${busy ? ".busy" : ""}${occupied ? "" : ".free"}`,

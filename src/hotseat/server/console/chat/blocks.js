@@ -1,7 +1,7 @@
-// The blocks of a thread that live and stored runs share: prompts, notes, tool calls, endings.
+// The blocks of a thread other than a run's card: prompts, notes, tool calls and endings.
 
 import { fill, h } from "../dom.js";
-import { words } from "../format.js";
+import { count, words } from "../format.js";
 import { serverMessage } from "../status.js";
 import { argumentList, escapeInvisible, formatValue } from "../text/arguments.js";
 
@@ -18,27 +18,24 @@ const ENDINGS = {
 export const collapsible = (title, ...content) =>
   h("details.collapsible", h("summary", title), content);
 
-export const switchNote = ({ model, cause, to }) =>
-  note(`${model} failed: ${cause}. Going on with ${to}.`);
-
 export const note = (...text) => h("p.note", text);
 
-/** A user's prompt. `attached` is a list of file names, or the files' text as the model got it. */
-export function prompt(text, attached) {
-  const files = Array.isArray(attached)
-    ? h(".chips", attached.map((name) => h("span.chip", name)))
-    : attached && collapsible(attachmentTitle(attached), h("pre.wrapped", attached));
-  return h("section.prompt", { "aria-label": "You" }, files, text && h("p", text));
+/** A prompt, with the names of its `files` and the text that the model got for them. */
+export function prompt({ role, text, files, attached }) {
+  if (role === "system") return collapsible("Instructions", h("pre.wrapped", attached, text));
+  if (!text && !files.length) return ""; // it was too long to be stored
+  const shown = attached
+    ? collapsible(files.join(", ") || "Attachments", h("pre.wrapped", { tabindex: 0 }, attached))
+    : files.length > 0 && h(".chips", files.map((name) => h("span.chip", name)));
+  return h("section.prompt", { "aria-label": "You" }, shown, text && h("p", text));
 }
 
-function attachmentTitle(text) {
-  const names = [...text.matchAll(/^Attachment (.{1,200}?)(?::\n`| is an image\.$)/gm)];
-  return names.map(([, name]) => name).join(", ") || "Attachments";
-}
-
-/** A notice of how a run ended, unless it completed or paused. */
-export function ending({ finish_reason: reason, error }) {
-  if (reason === "paused" || (reason === "completed" && !error)) return "";
+/** A notice of how a run ended, unless it paused, or completed with no goal to meet. */
+export function ending({ finish_reason: reason, error, goal_met }) {
+  if (reason === "paused") return "";
+  if (reason === "completed" && !error) {
+    return goal_met ? h(".ending.met", h("strong", "The goal was met")) : "";
+  }
   const title = ENDINGS[reason] ?? words(reason);
   const kind = reason === "aborted" || reason === "length" ? "notice" : "error";
   return h(`.ending.${kind}`, h("strong", title), error && h("p", serverMessage(error)));
@@ -48,17 +45,26 @@ export function ending({ finish_reason: reason, error }) {
 export class ToolCall {
   inside = h(".inside"); // a sub-agent's run
   #status = h("span.status");
+  #progress = h(".progress");
   #result = h(".result");
 
   constructor(name, values) {
     const excerpt = formatValue(Object.values(values)[0] ?? "").slice(0, 200);
     const title = [h("code", escapeInvisible(name)), h("span.excerpt", excerpt), this.#status];
-    this.element = h(".call", collapsible(title, argumentList(values), this.#result), this.inside);
+    const details = collapsible(title, argumentList(values), this.#result);
+    this.element = h(".call", details, this.#progress, this.inside);
   }
 
   mark(status, text) {
     this.#status.className = `status ${status}`;
     this.#status.textContent = text;
+    fill(this.#progress);
+  }
+
+  showProgress({ progress, total, message }) {
+    const meter = total > 0 && h("span.meter", { "--fill": Math.min(progress / total, 1) });
+    const amount = total ? `${count(progress)} of ${count(total)}` : count(progress);
+    fill(this.#progress, meter, h("span", amount), h("span.excerpt", escapeInvisible(message)));
   }
 
   finish(ok, content) {

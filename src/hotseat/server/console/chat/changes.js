@@ -19,7 +19,7 @@ export function changesView({ session_id: id, artifacts }) {
   const turn = h("select", { "aria-label": "Turn", onchange: () => load() });
   const undo = button("", () => restore("undo", { to_turn: Math.max(turn.value - 1, 0) }));
   const redo = button("Redo", () => restore("redo", {}));
-  const best = reportOf(artifacts)?.metadata;
+  const best = artifacts.find(({ name }) => name === "report.md")?.metadata;
   const toBest =
     Number.isInteger(best?.checkpoint) &&
     button(
@@ -58,17 +58,14 @@ export function changesView({ session_id: id, artifacts }) {
   return h(".changes", h(".row", turn, h("span.grow"), toBest, undo, redo), outcome, diff);
 }
 
-/** The report of the session's last ralph run with its diff, or nothing. */
-export function report({ artifacts }) {
-  const [text, diff] = [reportOf(artifacts), artifacts.find(({ name }) => name === "changes.diff")];
-  if (!text) return "";
-  const changes = diff?.content && [h("h3", "The diff"), patch(diff.content)];
-  const element = collapsible("The report", h(".report", new Prose(text.content).element, changes));
+/** A ralph run's report with its diff. `artifacts` maps names to their contents. */
+export function report(artifacts) {
+  const [text, diff] = [artifacts.get("report.md"), artifacts.get("changes.diff")];
+  const changes = diff && [h("h3", "The diff"), patch(diff)];
+  const element = collapsible("The report", h(".report", new Prose(text).element, changes));
   element.open = true;
   return element;
 }
-
-const reportOf = (artifacts) => artifacts.find(({ name }) => name === "report.md");
 
 function restored({ files, left }) {
   const count = `${files.length} file${files.length === 1 ? "" : "s"}`;

@@ -6,10 +6,9 @@ import { button, fill, h } from "../dom.js";
 import { refresh, sessions } from "../polling.js";
 import { links } from "../routes.js";
 import { errorState, loading } from "../status.js";
-import { ending, note, prompt } from "./blocks.js";
-import { report } from "./changes.js";
+import { note } from "./blocks.js";
 import { Composer } from "./composer.js";
-import { eventRenderer } from "./live-run.js";
+import { eventRenderer } from "./events.js";
 import { ReadAhead } from "./read-ahead.js";
 import { Thread } from "./thread.js";
 
@@ -51,16 +50,11 @@ export class Conversation {
       // In this order, a run that ends in between changes the session, which is then read again.
       const runs = this.#snapshot || session.finish_reason ? [] : await get("runs");
       const run = runs.find((one) => one.snapshot_id === session.snapshot_id);
-      const lines = await (run ? transcriptBeforeRun(session) : transcript(session.snapshot_id));
-      const agents = new Map(session.snapshots.map((turn) => [turn.snapshot_id, turn.agent]));
+      const events = await loggedEvents(run ? session.parent_id : session.snapshot_id);
       this.composer.agent = session.agent;
       this.thread.clear();
-      this.thread.showTranscript(lines, (id) => agents.get(id) ?? session.agent);
+      events.forEach(eventRenderer(this.thread));
       if (run) return await this.#follow(run);
-      this.#showReport();
-      // A rejected turn may be removed from the history, and then only its snapshot shows it.
-      const inTranscript = lines.at(-1)?.ending?.finish_reason === "rejected";
-      if (session.finish_reason === "rejected" && !inTranscript) this.thread.add(ending(session));
       this.#becomeIdle();
     } catch (error) {
       this.#fail(error);
@@ -104,8 +98,6 @@ export class Conversation {
 
   async #send(request) {
     const run = await this.#start(request);
-    this.thread.add(prompt(request.prompt, request.files.map((file) => file.name)));
-    this.thread.element.lastChild.scrollIntoView();
     this.#follow(run);
     return run;
   }
@@ -131,7 +123,10 @@ export class Conversation {
     fill(this.next);
     refresh();
     try {
-      await this.#read().catch(() => {}); // only for the header
+      const header = this.#read().catch(() => {});
+      (await eventsBefore(run)).forEach(render);
+      this.thread.element.lastChild?.scrollIntoView();
+      await header;
       for await (const event of follow(run.run_id, this.#signal)) {
         missed ||= event.type === "events_missed";
         render(event);
@@ -139,7 +134,6 @@ export class Conversation {
       if (this.#signal.aborted) return;
       await this.#read();
       if (missed) return this.#open();
-      this.#showReport();
       this.#becomeIdle();
       if (this.composer.draft.fields.files.length) this.#readAhead();
     } catch (error) {
@@ -147,12 +141,6 @@ export class Conversation {
       this.#fail(error);
     }
     refresh();
-  }
-
-  /** Puts the report of the last ralph run at the end, in place of any earlier one. */
-  #showReport() {
-    this.thread.element.querySelector("details:has(> .report)")?.remove();
-    this.thread.add(report(this.#session));
   }
 
   #showNextActions() {
@@ -195,11 +183,10 @@ export class Conversation {
   }
 }
 
-const transcript = (snapshot) => get(path`sessions/${snapshot}/transcript`);
+const loggedEvents = (snapshot) => (snapshot ? get(path`sessions/${snapshot}/events`) : []);
 
-/** The transcript up to a live run's prompt. The run's events supply the rest. */
-async function transcriptBeforeRun({ snapshot_id, parent_id }) {
-  const lines = await transcript(snapshot_id);
-  const earlier = parent_id ? await transcript(parent_id) : [];
-  return lines.slice(0, Math.max(earlier.length, lines.findLastIndex((line) => line.asked) + 1));
+/** What a live run's turn has logged up to its prompt. The run's own events supply the rest. */
+async function eventsBefore(run) {
+  const events = await get(path`sessions/${run.snapshot_id}/events?own=true`);
+  return events.slice(0, events.findLastIndex(({ type }) => type === "prompt_given") + 1);
 }

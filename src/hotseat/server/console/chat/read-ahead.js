@@ -12,11 +12,12 @@ export class ReadAhead {
   async start(request, signal, onwarning) {
     this.stop();
     const { signal: stopped } = (this.#current = new AbortController());
+    const what = request.files.map(({ name }) => name).join(", ") || "this conversation";
     try {
       for await (const event of stream("warm", request, AbortSignal.any([signal, stopped]))) {
         if (stopped.aborted) return;
         if (event.type === "run_warned") onwarning(event.text);
-        else fill(this.element, describe(event));
+        else fill(this.element, describe(event, what));
       }
     } catch {
       if (!stopped.aborted) fill(this.element);
@@ -30,10 +31,11 @@ export class ReadAhead {
   }
 }
 
-function describe({ type, processed, total, usage }) {
+function describe({ type, processed, total, usage }, what) {
   if (type === "prompt_progress") {
-    return processed < total && `Reading ahead: ${percent(processed / total)} of ${count(total)}`;
+    const share = `${percent(processed / total)} of ${count(total)} tokens`;
+    return processed < total && ["Reading ", h("bdi", what), ` ahead: ${share}`];
   }
   const read = type === "run_finished" && usage.evaluated_tokens;
-  return read > 0 && `${count(read)} tokens read ahead`;
+  return read > 0 && [`${count(read)} tokens read ahead, for `, h("bdi", what)];
 }

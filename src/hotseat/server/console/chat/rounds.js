@@ -10,16 +10,23 @@ export class Rounds {
   #body;
   #rounds = new Map();
   #nextRounds = new Map(); // the round of each member's next turn: a pool's rounds overlap
-  #tasks = new Map();
+  #current = 1;
+  #tasks;
   #checklist = h(".tasks");
   #latest = new Map(); // each member's latest card
 
-  constructor(body) {
-    this.#body = body;
+  /** `tasks` is a map that it keeps up to date, and that an earlier run may have begun. */
+  constructor(body, tasks) {
+    [this.#body, this.#tasks] = [body, tasks];
     body.append(this.#checklist);
+    if (tasks.size) this.#showTasks();
   }
 
-  open(number) {
+  start(number) {
+    this.#open((this.#current = number));
+  }
+
+  #open(number) {
     if (!this.#rounds.has(number)) {
       const [gauge, members] = [h("span.agreement"), h(".members")];
       this.#rounds.set(number, { gauge, members });
@@ -33,25 +40,29 @@ export class Rounds {
   }
 
   addCard(card) {
-    this.open(this.#nextRounds.get(card.name) ?? 1).members.append(card.element);
+    this.#open(this.#nextRounds.get(card.name) ?? this.#current).members.append(card.element);
+    this.#nextRounds.delete(card.name);
     this.#latest.set(card.name, card);
   }
 
-  /** Takes the card of a member whose turn has ended. There is none if its run was not seen. */
-  takeCard(speaker) {
-    const card = this.#latest.get(speaker);
-    this.#latest.delete(speaker);
-    return card;
+  /** A member's latest card. There is none if the events of its run were missed. */
+  cardOf(speaker) {
+    return this.#latest.get(speaker);
   }
 
   showAgreement({ round, score, threshold }) {
     const meter = h("span.meter", { "--fill": score, "--goal": threshold });
     const text = `${percent(score)} agreement, of ${percent(threshold)} needed`;
-    fill(this.open(round).gauge, meter, text);
+    fill(this.#open(round).gauge, meter, text);
   }
 
   updateTask(task) {
-    const tasks = [...this.#tasks.set(task.task_id, task).values()];
+    this.#tasks.set(task.task_id, task);
+    this.#showTasks();
+  }
+
+  #showTasks() {
+    const tasks = [...this.#tasks.values()];
     const done = tasks.filter((one) => one.status === "done").length;
     const title = h("h3.label", `Tasks: ${done} of ${tasks.length} done`);
     morph(this.#checklist, title, h("ul", tasks.map(taskRow)));

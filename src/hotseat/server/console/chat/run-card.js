@@ -6,30 +6,38 @@ import { count, percent } from "../format.js";
 import { isTeam, nameTag } from "../name-tag.js";
 import { Prose } from "../text/prose.js";
 import { collapsible, ending } from "./blocks.js";
+import { clip } from "./clip.js";
 import { Rounds } from "./rounds.js";
 import { sourceList } from "./sources.js";
 
 export class RunCard {
   body = h(".body");
   readAhead = 0; // of the tokens that it and the runs inside it have reused
-  parent;
   #header = h("header");
   #activity = h("span.activity");
   #sources = h(".sources");
   #ending = h(".end");
   #reply = {}; // the parts of the model call under way, by kind
   #rounds;
+  #tasks;
 
-  constructor(name) {
-    this.name = name;
-    fill(this.#header, nameTag(name), this.#activity, expander(name));
-    const kind = isTeam(name) ? ".of-team" : "";
-    const parts = [this.#header, this.body, this.#sources, this.#ending];
-    this.element = h(`section.run-card${kind}`, parts);
+  /** `parent` is the card of the run that this one is inside. `tasks` is as for `Rounds`. */
+  constructor(name, parent, tasks) {
+    [this.name, this.parent, this.#tasks] = [name, parent, tasks];
+    fill(this.#header, nameTag(name), this.#activity);
+    const body = parent?.isTeam ? clip(this.body, `${name}'s answer`) : this.body;
+    this.element = h("section.run-card", this.#header, body, this.#sources, this.#ending);
+    this.element.classList.toggle("of-team", isTeam(name));
+  }
+
+  /** A team that is no longer configured is known by its events. */
+  get isTeam() {
+    return this.element.classList.contains("of-team");
   }
 
   get rounds() {
-    return (this.#rounds ??= new Rounds(this.body));
+    this.element.classList.add("of-team");
+    return (this.#rounds ??= new Rounds(this.body, this.#tasks));
   }
 
   /** Marks the card as busy, and says with what. */
@@ -83,15 +91,16 @@ export class RunCard {
     }
   }
 
-  showSources(quotations) {
-    if (quotations?.length) fill(this.#sources, sourceList(quotations));
-  }
-
   end(outcome) {
-    if (!this.#rounds) this.showSources(outcome.quotations); // a team's are on its members' cards
+    // A team's quotations are on its members' cards.
+    if (outcome.quotations && !this.isTeam) fill(this.#sources, sourceList(outcome.quotations));
     this.element.removeAttribute("aria-busy");
     this.#rounds?.close();
-    if (outcome.usage) fill(this.#activity, tokenUsage(outcome.usage, this.readAhead));
+    fill(this.#activity, tokenUsage(outcome.usage, this.readAhead));
+    this.showEnding(outcome);
+  }
+
+  showEnding(outcome) {
     fill(this.#ending, ending(outcome));
   }
 
@@ -104,15 +113,6 @@ export class RunCard {
     this.#reply[kind]?.element.remove();
     delete this.#reply[kind];
   }
-}
-
-/** The button that expands a member's card, which is short when there are many. */
-function expander(name) {
-  const onclick = ({ target }) => {
-    target.ariaExpanded = target.closest(".run-card").classList.toggle("expanded");
-  };
-  const options = { onclick, "aria-label": `All of ${name}'s answer`, "aria-expanded": "false" };
-  return h("button.quiet.expand", options, "↕");
 }
 
 function plain(wrap) {

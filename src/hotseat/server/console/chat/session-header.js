@@ -2,15 +2,15 @@
 
 import { path, post, remove } from "../api.js";
 import { button, fill, h } from "../dom.js";
-import { moment } from "../format.js";
 import { nameTag } from "../name-tag.js";
 import { refresh, sessions } from "../polling.js";
 import { links } from "../routes.js";
-import { serverMessage, statusBadge } from "../status.js";
+import { serverMessage } from "../status.js";
 import { collapsible } from "./blocks.js";
 import { changesView } from "./changes.js";
 import { draftOf } from "./draft.js";
 import { renameForm } from "./rename.js";
+import { turnsView } from "./turns.js";
 
 export function sessionHeader(session, signal) {
   const title = h("span.title");
@@ -25,7 +25,7 @@ export function sessionHeader(session, signal) {
     action(session).then(refresh, (error) => fill(problem, serverMessage(error.message)));
   const actions = h(
     ".actions",
-    dialogButton("Turns", session.snapshots.length, () => turns(session)),
+    dialogButton("Turns", session.snapshots.length, () => turnsView(session)),
     dialogButton("Artifacts", session.artifacts.length, () => artifacts(session)),
     dialogButton("Changes", null, () => changesView(session)),
     dialogButton("Rename", null, () => renameForm(session, showTitle)),
@@ -48,27 +48,6 @@ function dialogButton(title, number, content) {
   };
   const count = number !== null && [" ", h("span.button-count", String(number))];
   return button([title, count], open, "quiet");
-}
-
-/** The tree of turns. A first child stays in its parent's lane, and later ones are indented. */
-function turns({ snapshots, snapshot_id: current, session_id: id }) {
-  const children = Map.groupBy(snapshots, (turn) => turn.parent_id);
-  const ids = new Set(snapshots.map((turn) => turn.snapshot_id));
-  const numbers = new Map(snapshots.map((turn, at) => [turn, at + 1]));
-  const stack = snapshots.filter((turn) => !ids.has(turn.parent_id)).map((turn) => [turn, 0]);
-  const rows = [];
-  for (stack.reverse(); stack.length; ) {
-    const [turn, lane] = stack.pop();
-    const href = links.session(id, turn === snapshots.at(-1) ? "" : turn.snapshot_id);
-    const shown = turn.snapshot_id === current;
-    const options = { href, "--lane": lane, "aria-current": shown && "true" };
-    const status = statusBadge(turn);
-    const title = h("strong", `Turn ${numbers.get(turn)}`);
-    rows.push(h("a", options, title, nameTag(turn.agent), status, h("time", moment(turn.created))));
-    const following = children.get(turn.snapshot_id) ?? [];
-    stack.push(...following.map((child, at) => [child, at === 0 ? lane : lane + 1]));
-  }
-  return [h("p.hint", "Open a turn and send a prompt to branch from it."), h("nav.turns", rows)];
 }
 
 function artifacts(session) {
