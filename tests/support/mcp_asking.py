@@ -95,7 +95,8 @@ def build(*, newest=False):
     @server.tool(annotations=SAFE)
     def order(city: str, context: Context):
         """It ends at once, and has its question asked during the next call of `tidy`."""
-        unfinished.append(lambda: context.session.elicit_form(f"In {city}?", {"type": "object"}))
+        form = {"type": "object", "properties": {}}
+        unfinished.append(lambda: context.session.elicit_form(f"In {city}?", form))
 
     @server.tool(annotations=SAFE)
     async def tidy():
