@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.settings import AgentSettings
-from hotseat.app.config import FILENAME, SUB_AGENT, AgentConfig, Config, TeamConfig
+from hotseat.app.config import SUB_AGENT, AgentConfig, Config, TeamConfig
 from hotseat.app.file_versions import FileVersions
+from hotseat.app.project_file import FILENAME
 from hotseat.app.tool_loader import ToolLoader
 from hotseat.core import background
 from hotseat.core.embedding import EmbeddingModel, as_embedding_model

@@ -19,6 +19,7 @@ from pydantic import (
 
 from hotseat.agents.settings import AgentSettings
 from hotseat.agents.toolset import BUILT_IN
+from hotseat.app.project_file import FILENAME
 from hotseat.core.errors import InputError
 from hotseat.core.home import Home, expanded
 from hotseat.core.messages import Json
@@ -41,7 +42,6 @@ _MODE_KEYS = {"moderator", "judge", "reviewer", "layers", "threshold", "tasks", 
 _MODE_KEYS |= {"patience"}
 
 Names = Annotated[tuple[str, ...], ONE_OR_MANY]
-FILENAME = "hotseat.toml"
 SUB_AGENT = "agent:"
 
 

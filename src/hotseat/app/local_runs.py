@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from hotseat.agents.run import Run
 from hotseat.agents.runnable import Runnable
-from hotseat.app.config import FILENAME, Config
+from hotseat.app.config import Config
 from hotseat.app.origin import Origin, SessionFinder
+from hotseat.app.project_file import FILENAME
 from hotseat.app.runs import ABORT_SECONDS, RunRequest, WarmRequest
 from hotseat.core.errors import InputError, NotFoundError, SessionBusyError, StoppedError
 from hotseat.core.event_buffer import EventBuffer

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from hotseat.app.config import Config
+from hotseat.app.project_file import is_foreign
 from hotseat.core.errors import InputError, NotFoundError
 from hotseat.sessions.search import SessionMatch
 from hotseat.sessions.session import Session
@@ -42,10 +43,7 @@ class Origin:
 
         An origin whose configuration file does not exist belongs to no project.
         """
-        if not self.file.is_file():
-            return False
-        same = file.is_file() and file.samefile(self.file)
-        return not (same and file.parent.samefile(self.file.parent))
+        return is_foreign(self.file, file)
 
     def read_config(self) -> Config:
         config = Config.read(self.file) if self.file.is_file() else Config()
@@ -76,6 +74,27 @@ class SessionFinder:
         """Return the sessions that have all of these words, as `Store.search` does."""
         return await self.store._database.run(
             self.store._queries.search, words, limit, without=await self._foreign_origins()
+        )
+
+    async def latest_run_with(self, here: Path) -> Snapshot | None:
+        """Return the newest snapshot of the sessions that were last run in this project, or with
+        the configuration `here`, which need not exist. Unlike a list, it leaves out the others that
+        belong to no project."""
+
+        def is_ours(file: Path) -> bool:
+            in_project = self.file and file.is_file() and not is_foreign(file, self.file)
+            return bool(in_project) or file == here
+
+        run, queries = self.store._database.run, self.store._queries
+        ours = [text for text in await run(queries.origins) if is_ours(Origin.from_json(text).file)]
+        return await run(queries.newest_from, ours)
+
+    async def abbreviated(self, id: str, limit: int) -> list[Snapshot]:
+        """Return the sessions whose ids begin with `id`, unless it is itself a whole id."""
+        if not id or await self.store.latest(id) or await self.store.snapshot(id):
+            return []
+        return await self.store._database.run(
+            self.store._queries.beginning, id, limit, without=await self._foreign_origins()
         )
 
     async def paused(self) -> list[Snapshot]:

@@ -11,6 +11,7 @@ from hotseat.agents.runnable import Runnable
 from hotseat.app.config import Config
 from hotseat.app.local_runs import LocalRuns, last_turn
 from hotseat.app.origin import Origin, SessionFinder
+from hotseat.app.project_file import nearest_project
 from hotseat.app.runs import RunRequest
 from hotseat.app.tool_loader import ToolLoader
 from hotseat.core.errors import InputError
@@ -69,8 +70,7 @@ class Project:
         config, file = Config.find(options.config)
         model = None if options.model is None else config.resolve_model(options.model)
         self.store = Store(config.store_location(file.parent))
-        nearest = (folder / file.name for folder in file.absolute().parents)
-        self.own = SessionFinder(self.store, next(filter(Path.is_file, nearest), None))
+        self.own = SessionFinder(self.store, nearest_project(file))
         self.usable = SessionFinder(self.store) if options.config else self.own
         self._on_progress = on_progress
         self._assigned = False

@@ -14,8 +14,9 @@ from types import ModuleType
 from typing import Any
 
 from hotseat.agents.toolset import BUILT_IN, ToolLike
-from hotseat.app.config import FILENAME, SUB_AGENT, AgentConfig, Config, TeamConfig
+from hotseat.app.config import SUB_AGENT, AgentConfig, Config, TeamConfig
 from hotseat.app.file_versions import FileVersions
+from hotseat.app.project_file import FILENAME
 from hotseat.app.referenced_files import McpFiles, imported_by, is_script
 from hotseat.core.checksum import checksum
 from hotseat.core.errors import InputError

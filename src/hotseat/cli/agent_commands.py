@@ -14,7 +14,8 @@ from hotseat.cli.startup import uses_a_model
 @flags.files
 @flags.model
 @flags.config
-@flags.session
+@flags.session()
+@flags.latest
 @flags.schema
 @click.option(
     "--resource",
@@ -42,6 +43,7 @@ def run(
     model: str | None,
     config: Path | None,
     session: str | None,
+    latest: bool,
     schema: Path | None,
     resources: tuple[tuple[str, str], ...],
     rounds: int | None,
@@ -59,7 +61,9 @@ def run(
 
     from hotseat.app.project import CliOptions
     from hotseat.cli.commands.run import build_run_request, run_turn
+    from hotseat.cli.session_ids import session_to_run
 
+    session = session_to_run(config, session, latest=latest)
     options = CliOptions(config, agent, model)
     run_request = build_run_request(options, prompt, files, session, schema)
     run_request = replace(run_request, rounds=rounds, to=to, in_parts=in_parts)
@@ -77,7 +81,8 @@ def run(
 @flags.files
 @flags.model
 @flags.config
-@flags.session
+@flags.session()
+@flags.latest
 @flags.stats
 @uses_a_model
 def chat(
@@ -86,22 +91,25 @@ def chat(
     model: str | None,
     config: Path | None,
     session: str | None,
+    latest: bool,
     stats: bool,
 ) -> int:
     """Talk with an agent or a team."""
     from hotseat.app.project import CliOptions
     from hotseat.cli.commands.chat import run_chat
+    from hotseat.cli.session_ids import session_to_run
 
+    session = session_to_run(config, session, latest=latest)
     return run_chat(CliOptions(config, agent, model), files, session, stats=stats)
 
 
 @click.command
-@click.argument("more_files", type=Path, nargs=-1, metavar="[FILE]...")
+@click.argument("more_files", type=flags.PATH, nargs=-1, metavar="[FILE]...")
 @flags.agent
 @flags.files
 @flags.model
 @flags.config
-@click.option("--session", type=flags.NAME, metavar="ID", help="The session that will go on.")
+@flags.session("The session that will go on.")
 @flags.json
 @uses_a_model
 def warm(
@@ -119,6 +127,7 @@ def warm(
     """
     from hotseat.app.project import CliOptions
     from hotseat.cli.commands.warm import warm_cache
+    from hotseat.cli.session_ids import session_to_run
 
     if more_files and len(files) > 1:  # the parser does not say how they were interleaved
         raise click.UsageError(
@@ -126,6 +135,7 @@ def warm(
             click.get_current_context(),
         )
     options = CliOptions(config, agent, model)
+    session = session_to_run(config, session)
     return warm_cache(options, [*files, *more_files], session, as_json=as_json)
 
 
@@ -135,11 +145,9 @@ def warm(
 @flags.files
 @flags.model
 @flags.config
-@click.option(
-    "--session", type=flags.NAME, metavar="ID", help="The session that it would continue."
-)
+@flags.session("The session that it would continue.")
 @flags.schema
-@click.option("--shadow", type=Path, help="A second configuration, to compare with.")
+@click.option("--shadow", type=flags.PATH, help="A second configuration, to compare with.")
 @flags.json
 @uses_a_model
 def explain(
@@ -160,20 +168,23 @@ def explain(
     from hotseat.app.project import CliOptions
     from hotseat.cli.commands.explain import explain_turn
     from hotseat.cli.commands.run import build_run_request
+    from hotseat.cli.session_ids import full_id
 
+    session = session and full_id(config, session)
     options = CliOptions(config, agent, model)
     run_request = build_run_request(options, prompt, files, session, schema, default="Hello")
     explain_turn(options, run_request, shadow, stored=bool(session), as_json=as_json)
 
 
 @click.command("eval")
-@click.argument("cases", type=Path)
+@click.argument("cases", type=flags.PATH)
 @click.option(
     "-a",
     "--agent",
     "agents",
     type=flags.NAME,
     multiple=True,
+    shell_complete=flags.complete_agent,
     help="An agent or team of the configuration. Repeat it to compare.",
 )
 @click.option(
@@ -188,7 +199,7 @@ def explain(
 @click.option(
     "--config",
     "configs",
-    type=Path,
+    type=flags.PATH,
     multiple=True,
     help="A configuration other than ./hotseat.toml. Repeat it to compare.",
 )

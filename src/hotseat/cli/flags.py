@@ -1,10 +1,17 @@
 """The flags and arguments that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from hotseat.core.errors import InputError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class WholeNumber(click.IntRange):
@@ -29,6 +36,27 @@ class _Name(click.ParamType[str]):
 
 
 COUNT, NAME = WholeNumber(min=1), _Name()
+PATH = click.Path(readable=False, path_type=Path)  # unchecked, but a shell completes it
+
+
+def complete_agent(context: click.Context, _: click.Parameter, beginning: str) -> list[str]:
+    from hotseat.cli import completion
+
+    return completion.agents(context, beginning)
+
+
+def complete_session(
+    context: click.Context, _: click.Parameter, beginning: str
+) -> "list[CompletionItem[str]]":
+    from hotseat.cli import completion
+
+    return completion.sessions(context, beginning)
+
+
+def session(help: str = "A session to continue, or to create.") -> Callable[[Command], Command]:
+    return click.option(
+        "--session", type=NAME, metavar="ID", shell_complete=complete_session, help=help
+    )
 
 
 def _single_prompt(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> str:
@@ -38,12 +66,18 @@ def _single_prompt(_: click.Context, __: click.Parameter, words: tuple[str, ...]
 
 
 prompt = click.argument("prompt", nargs=-1, metavar="[PROMPT]", callback=_single_prompt)
-agent = click.option("-a", "--agent", type=NAME, help="An agent or team of the configuration.")
+agent = click.option(
+    "-a",
+    "--agent",
+    type=NAME,
+    shell_complete=complete_agent,
+    help="An agent or team of the configuration.",
+)
 files = click.option(
     "-f",
     "--file",
     "files",
-    type=Path,
+    type=PATH,
     multiple=True,
     help="A document, text file, image or folder to attach. May be repeated.",
 )
@@ -55,11 +89,11 @@ model = click.option(
     help="The model for all agents: a name from the configuration, an alias, "
     "hf:OWNER/REPO[:QUANT], ollama:NAME, a GGUF file or a safetensors folder.",
 )
-config = click.option("--config", type=Path, help="A configuration other than ./hotseat.toml.")
-session = click.option(
-    "--session", type=NAME, metavar="ID", help="A session to continue, or to create."
+config = click.option("--config", type=PATH, help="A configuration other than ./hotseat.toml.")
+latest = click.option(
+    "-c", "--continue", "latest", is_flag=True, help="Continue this project's latest session."
 )
-schema = click.option("--schema", type=Path, help="A JSON schema that the answer must fit.")
+schema = click.option("--schema", type=PATH, help="A JSON schema that the answer must fit.")
 detach = click.option(
     "--detach",
     is_flag=True,

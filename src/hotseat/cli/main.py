@@ -11,6 +11,18 @@ import click
 from hotseat.cli import agent_commands, mcp_commands, model_commands, session_commands
 from hotseat.core.errors import HotseatError, InputError
 
+_COMPLETE = "_HOTSEAT_COMPLETE"  # the variable with which a shell asks for completions
+
+
+@click.command
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> int:
+    """Print the script that makes a shell complete at Tab.
+
+    For bash, add `eval "$(hotseat completion bash)"` to ~/.bashrc.
+    """
+    return _complete(f"{shell}_source")
+
 
 @click.group(
     commands=[
@@ -18,6 +30,7 @@ from hotseat.core.errors import HotseatError, InputError
         *model_commands.ALL,
         session_commands.sessions,
         mcp_commands.mcp,
+        completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     invoke_without_command=True,
@@ -40,6 +53,8 @@ def main() -> int:
     This replaces click's own `main`, which has other exit codes and does not strip control
     characters from errors.
     """
+    if instruction := os.environ.get(_COMPLETE):
+        return _complete(instruction)
     words = [*sys.argv[2:], "--help"] if sys.argv[1:2] == ["help"] else sys.argv[1:]
     try:
         with hotseat.make_context("hotseat", words) as context:
@@ -56,6 +71,14 @@ def main() -> int:
         return 1
     except (HotseatError, OSError) as error:
         return _fail(str(error), 2 if isinstance(error, InputError) else 1)
+
+
+def _complete(instruction: str) -> int:
+    from click.shell_completion import shell_complete
+
+    from hotseat.cli import completion as _  # noqa: F401  (it registers the class for bash)
+
+    return shell_complete(hotseat, {}, "hotseat", _COMPLETE, instruction)
 
 
 def _fail(message: str, code: int) -> int:

@@ -11,7 +11,7 @@ from hotseat.cli.startup import uses_a_model
 if TYPE_CHECKING:
     from hotseat.checkpoints.restore import OnConflict
 
-_id = click.argument("id")
+_id = click.argument("id", shell_complete=flags.complete_session)
 _call = click.argument("call", required=False)
 _on_conflict = click.option(
     "--on-conflict",
@@ -27,6 +27,8 @@ _POINT = click.IntRange(min=0)
 def sessions(context: click.Context) -> None:
     """Inspect and steer stored sessions.
 
+    An ID may be cut short, as long as only one session's begins so.
+
     To go back to an earlier turn, give show, diff, resume, fork or export the ID of its snapshot.
     """
     if not context.invoked_subcommand:
@@ -34,15 +36,23 @@ def sessions(context: click.Context) -> None:
 
 
 @sessions.command("list")
+@click.option(
+    "--search",
+    type=flags.NAME,
+    metavar="WORDS",
+    help="Only those with all of these words in their titles, prompts and replies.",
+)
 @click.option("--limit", type=flags.COUNT, metavar="N", default=50, help="How many to list.")
 @click.option("--all", "all_projects", is_flag=True, help="List other projects' sessions too.")
 @flags.config
 @flags.json
-def list_(limit: int, all_projects: bool, config: Path | None, as_json: bool) -> None:
+def list_(
+    search: str | None, limit: int, all_projects: bool, config: Path | None, as_json: bool
+) -> None:
     """List this project's sessions, the most recently written first."""
     from hotseat.cli.commands.sessions import list_sessions
 
-    list_sessions(config, limit, all_projects=all_projects, as_json=as_json)
+    list_sessions(config, search, limit, all_projects=all_projects, as_json=as_json)
 
 
 @sessions.command
@@ -177,6 +187,17 @@ def redo(id: str, on_conflict: "OnConflict", config: Path | None) -> int:
     from hotseat.cli.commands.sessions import redo_session
 
     return redo_session(config, id, on_conflict)
+
+
+@sessions.command
+@_id
+@click.argument("title")
+@flags.config
+def rename(id: str, title: str, config: Path | None) -> None:
+    """Change a session's title. Its id stays."""
+    from hotseat.cli.commands.sessions import rename_session
+
+    rename_session(config, id, title)
 
 
 @sessions.command

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import re
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
@@ -343,6 +344,11 @@ class Session:
 
 def new_session_id() -> str:
     return uuid.uuid4().hex[:16]
+
+
+def is_generated_id(id: str) -> bool:
+    """Whether an id has the form that `new_session_id` gives."""
+    return bool(re.fullmatch("[0-9a-f]{16}", id))
 
 
 def check_session_id(id: str) -> None:

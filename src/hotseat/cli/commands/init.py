@@ -5,7 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from hotseat.app.config import FILENAME, Config
+from hotseat.app.config import Config
+from hotseat.app.project_file import FILENAME
 from hotseat.cli.ui.terminal import note
 from hotseat.core.errors import InputError
 from hotseat.prompt.templates import BUNDLED, bundled_source

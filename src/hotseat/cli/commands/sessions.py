@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,14 +13,17 @@ from hotseat.app.runs import RunRequest, Runs
 from hotseat.checkpoints.checkpoints import Checkpoints, Restored
 from hotseat.checkpoints.restore import OnConflict
 from hotseat.cli.destination import find_remote_runs
+from hotseat.cli.session_ids import full_id, id_to_delete
 from hotseat.cli.ui.changes import show_diff, show_restored
 from hotseat.cli.ui.hints import sessions_command, show_pending
 from hotseat.cli.ui.presenter import EXIT_CODES
+from hotseat.cli.ui.session_list import show_sessions, updated_at
 from hotseat.cli.ui.terminal import note, out, report_error, table, write
 from hotseat.core.errors import ConflictError, NotFoundError
 from hotseat.core.text import one_line
 from hotseat.sessions.entries import Answer
-from hotseat.sessions.export import as_dict, as_markdown, standing, summary
+from hotseat.sessions.export import as_dict, as_markdown, listed, standing
+from hotseat.sessions.search import SessionMatch
 from hotseat.sessions.session import Session
 from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
 
@@ -44,29 +47,37 @@ def _runs(project: Project) -> Runs:
     return find_remote_runs(project) or project.local
 
 
-def list_sessions(config: Path | None, limit: int, *, all_projects: bool, as_json: bool) -> None:
-    async def newest(project: Project) -> tuple[list[Snapshot], bool]:
-        found = await (SessionFinder(project.store) if all_projects else project.own).newest(
-            limit + 1
-        )
+def list_sessions(
+    config: Path | None, search: str | None, limit: int, *, all_projects: bool, as_json: bool
+) -> None:
+    async def find(project: Project) -> tuple[Sequence[Snapshot | SessionMatch], bool]:
+        finder = SessionFinder(project.store) if all_projects else project.own
+        found: Sequence[Snapshot | SessionMatch]
+        if search is None:
+            found = await finder.newest(limit + 1)
+        else:
+            found = await finder.search(search, limit + 1)
         return found, bool(found or await project.store.sessions(limit=1))
 
-    found, has_any = _with_project(config, newest)
+    found, has_any = _with_project(config, find)
     if as_json:
-        write("".join(json.dumps(summary(snapshot)) + "\n" for snapshot in found[:limit]))
+        write("".join(json.dumps(listed(one)) + "\n" for one in found[:limit]))
     elif found:
-        rows = ((s.session_id, s.agent, standing(s), _updated_at(s)) for s in found[:limit])
-        out.print(table(("session", "agent", "status", "updated"), rows))
+        show_sessions(found[:limit])
     if len(found) > limit:
         note("There are more: raise --limit.")
     elif not has_any:
         note("There are no sessions yet.")
+    elif not found and search is not None:
+        others = "" if all_projects else " --all searches other projects too."
+        note(f"No session has all of these words.{others}")
     elif not found:
         note("This project has no sessions yet: --all lists those of the others.")
 
 
 def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> int:
     """Print a session. With `wait`, first wait for its turn, and return that turn's exit code."""
+    id = full_id(config, id)
 
     async def show(project: Project) -> Snapshot:
         snapshot = await project.own.find(id)
@@ -82,7 +93,7 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
         write(as_markdown(session, snapshot, whole=False) + "\n")
         if answers := session.answers:
             out.print(table((">round", "speaker", "about", "answer"), map(_cells, answers)), "")
-        rows = ((s.id, s.parent_id or "", standing(s), _updated_at(s)) for s in snapshots)
+        rows = ((s.id, s.parent_id or "", standing(s), updated_at(s)) for s in snapshots)
         out.print(table(("snapshot", "parent", "status", "updated"), rows))
         if snapshot.status in _UNFINISHED or session.pending:
             show_pending(session.pending, session.id, project.options)
@@ -97,6 +108,8 @@ def show_session(config: Path | None, id: str, *, wait: bool, as_json: bool) -> 
 
 
 def export_session(config: Path | None, id: str, *, as_json: bool) -> None:
+    id = full_id(config, id)
+
     async def export(project: Project) -> str:
         session = await project.own.read(snapshot := await project.own.find(id))
         if not as_json:
@@ -109,12 +122,14 @@ def export_session(config: Path | None, id: str, *, as_json: bool) -> None:
 
 def resume_request(config: Path | None, id: str) -> RunRequest:
     """The request that resumes a session, or the snapshot that `id` names."""
+    id = full_id(config, id)
     snapshot = _with_project(config, lambda project: project.usable.find(id))
     return RunRequest(snapshot.session_id, None if id == snapshot.session_id else snapshot.id)
 
 
 def decide(config: Path | None, id: str, decision_request: DecisionRequest) -> None:
     """Record a decision about pending calls, and show the calls that are still pending."""
+    id = full_id(config, id)
 
     async def record(project: Project) -> None:
         calls, remaining = decision_request.split(await project.own.session_at(id), id)
@@ -126,6 +141,8 @@ def decide(config: Path | None, id: str, decision_request: DecisionRequest) -> N
 
 
 def abort_session(config: Path | None, id: str) -> None:
+    id = full_id(config, id)
+
     async def abort(project: Project) -> tuple[SnapshotStatus | None, Snapshot]:
         snapshot = await project.own.find(id)
         before = await _runs(project).abort(snapshot.id)
@@ -141,6 +158,8 @@ def abort_session(config: Path | None, id: str) -> None:
 
 
 def diff_session(config: Path | None, id: str, turn: int | None, *, names: bool) -> None:
+    id = full_id(config, id)
+
     async def diff(project: Project) -> None:
         await show_diff(await project.own.session_at(id), turn, names=names)
 
@@ -171,6 +190,7 @@ def _restore(
     way_back: str | None,
 ) -> int:
     """Undo or redo, and return the exit code. `way_back` is the verb that reverses it."""
+    id = full_id(config, id)
 
     async def work(project: Project) -> Restored:
         return await restore(Checkpoints(await project.own.whole_session(id)))
@@ -185,7 +205,18 @@ def _restore(
     return 0
 
 
+def rename_session(config: Path | None, id: str, title: str) -> None:
+    id = full_id(config, id)
+
+    async def rename(project: Project) -> None:
+        await project.store.rename((await project.own.whole_session(id)).id, title)
+
+    _with_project(config, rename)
+
+
 def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
+    id = full_id(config, id)
+
     async def fork(project: Project) -> str:
         return (await project.store.fork((await project.own.find(id)).id, new_id)).id
 
@@ -193,6 +224,8 @@ def fork_session(config: Path | None, id: str, new_id: str | None) -> None:
 
 
 def delete_session(config: Path | None, id: str) -> None:
+    id = id_to_delete(config, id)
+
     async def delete(project: Project) -> None:
         await project.own.find(id)
         await _runs(project).delete(id)
@@ -213,7 +246,3 @@ def _cells(answer: Answer) -> tuple[str | int, ...]:
     text = one_line(answer.text if answer.ok else f"failed: {answer.error}")
     excerpt = text if len(text) <= _EXCERPT_LENGTH else f"{text[:_EXCERPT_LENGTH]}..."
     return answer.round, answer.speaker, one_line(", ".join(about)), excerpt
-
-
-def _updated_at(snapshot: Snapshot) -> str:
-    return f"{snapshot.updated.astimezone():%Y-%m-%d %H:%M}"

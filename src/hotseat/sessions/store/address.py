@@ -4,7 +4,11 @@ import re
 from pathlib import Path
 
 from hotseat.core.errors import InputError
-from hotseat.core.home import expanded
+from hotseat.core.home import Home, expanded
+
+
+def default_location() -> Path:
+    return Home.find().folder("sessions") / "sessions.db"
 
 
 def locate(store: str | Path, folder: Path) -> Path | str:

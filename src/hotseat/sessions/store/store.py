@@ -7,14 +7,13 @@ from typing import Self
 
 from hotseat.core import background
 from hotseat.core.errors import InputError, NotFoundError
-from hotseat.core.home import Home
 from hotseat.sessions.checkpoint_files import copy_checkpoints
 from hotseat.sessions.home_files import erase_home_files
 from hotseat.sessions.log import SessionLog
 from hotseat.sessions.search import SessionMatch
 from hotseat.sessions.session import Session, check_session_id, new_session_id
 from hotseat.sessions.snapshot import Snapshot, SnapshotStatus
-from hotseat.sessions.store.address import locate
+from hotseat.sessions.store.address import default_location, locate
 from hotseat.sessions.store.database import Database
 from hotseat.sessions.store.lease import Leases
 from hotseat.sessions.store.queries import Queries
@@ -35,7 +34,7 @@ class Store:
         if not lease_seconds >= 1:
             raise InputError(f"`lease_seconds` must be at least 1, not {lease_seconds}")
         if location is None:
-            location = Home.find().folder("sessions") / "sessions.db"
+            location = default_location()
         self._database = Database(locate(location, Path.cwd()))
         self._queries = Queries(self._database)
         self._leases = Leases(self._queries, lease_seconds)
