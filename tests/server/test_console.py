@@ -155,6 +155,8 @@ async def test_a_refusal_keeps_the_draft_and_a_long_document_is_offered_in_parts
         release.set()
         await page.served.events(other)
         await press(page, "Send")
+        await expect(page.locator(".of-team > .end")).to_contain_text("tokens and the window")
+        await expect(page.locator(".thread").get_by_text("tokens and the window")).to_have_count(1)
         await press(page, "Read it in parts")
         await expect(page.locator(".tasks .status").last).to_have_text("done")
 

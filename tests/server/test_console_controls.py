@@ -1,6 +1,7 @@
 """The console's drafts, tenants, decisions, titles and search, in Chromium."""
 
 import asyncio
+import re
 
 import pytest
 from playwright.async_api import expect
@@ -76,7 +77,7 @@ async def test_a_draft_outlasts_a_reload_the_inbox_a_send_and_its_sessions_delet
 
         await attach(page, "lease.docx", b"\0\1\2")
         await field.press("Enter")
-        await expect(composer.locator(".problem")).to_contain_text("lease.docx")
+        await expect(composer.locator(".problem")).to_have_text(re.compile(r"^lease\.docx "))
         await press(page, "Remove lease.docx")
         [session] = (await page.served.http.get("/api/sessions")).json()
         await page.served.http.delete(f"/api/sessions/{session['session_id']}")
@@ -128,6 +129,9 @@ async def test_a_tab_keeps_its_tenant_and_its_drafts_and_a_cut_key_is_asked_for_
         await page.reload()
         await expect(page.locator(".tenant")).to_have_text("The main key's tenant")
         await expect(page.get_by_label("Prompt")).to_have_value("Mine")
+        await page.set_viewport_size({"width": 360, "height": 640})
+        await expect(page.locator(".tenant")).to_be_visible()
+        await expect(page.get_by_label("Search sessions")).to_be_hidden()
 
 
 async def test_a_decision_acts_once_on_what_was_shown_and_every_tab_sees_it(console, tmp_path):

@@ -22,6 +22,7 @@ export function sidebar() {
     setExpanded(false);
     draw();
   };
+  polling.sessions.watch(draw); // a first prompt changes the route without a `hashchange`
   polling.inbox.watch(draw);
   addEventListener("hashchange", onNavigate);
   onNavigate();

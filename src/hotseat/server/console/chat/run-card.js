@@ -98,6 +98,15 @@ export class RunCard {
     this.#rounds?.close();
     fill(this.#activity, tokenUsage(outcome.usage, this.readAhead));
     this.showEnding(outcome);
+    if (["rejected", "failed"].includes(outcome.finish_reason)) this.#dropRepeatedCauses();
+  }
+
+  /** Removes the errors of the runs inside this one that its own error repeats. */
+  #dropRepeatedCauses() {
+    const words = (element) => element.textContent.toLowerCase().replace(/\.$/, "");
+    for (const cause of this.body.querySelectorAll(".ending p")) {
+      if (words(this.#ending).includes(words(cause))) cause.remove();
+    }
   }
 
   showEnding(outcome) {

@@ -62,7 +62,7 @@ function leaf(token) {
     case "code_block":
       return codeBlock(token.content.replace(/\n$/, ""), token.info.trim().split(/\s/)[0]);
     case "quotation_mark":
-      return h(`bdi.quotation-mark.${token.content[1] === "✓" ? "found" : "missing"}`, token.content);
+      return h("bdi.quotation-mark", token.content); // in no colour: it may not have been checked
     case "text_special": // Hotseat removes marks that a model writes, but not those spelt as entities
       return token.info === "entity" && PART_OF_A_MARK.test(token.content) ? token.markup : token.content;
     case "image": // fetching it would tell its host whatever the model has put in the address
