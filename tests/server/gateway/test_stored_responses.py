@@ -171,3 +171,18 @@ async def test_a_teams_conversation_is_one_session(serve):
     )
     opening, _, later, _ = map(said, model.requests)
     assert (later[: len(opening)], "Cut" in later[-1]) == (opening, True)
+
+
+async def test_a_client_is_told_of_the_session_that_stays_without_its_response(serve):
+    with ScriptedModel("One", "Two", "Three") as model:
+        async with serve(model) as clients:
+            plain = await clients.respond(False, store=False)
+            unstored = await clients.respond(True, model="a", store=False)
+            stored = await clients.respond(False, model="a")
+            deleted = (await clients.http.delete(f"/v1/responses/{stored.id}")).json()["hotseat"]
+    assert "warnings" not in plain.hotseat | stored.hotseat
+    assert "kept as a session" in unstored.hotseat["warnings"][0]
+    assert deleted == {
+        "session_id": stored.hotseat["session_id"],
+        "warnings": unstored.hotseat["warnings"],
+    }
