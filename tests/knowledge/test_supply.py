@@ -18,6 +18,7 @@ from hotseat import (
     tool,
 )
 from hotseat.prompt.passages import Passage
+from hotseat.sessions.entries import PassagesFound
 from hotseat.testing import ScriptedModel
 from tests.support.knowledge import ask, put, warnings_in
 from tests.support.running import call, results
@@ -67,7 +68,8 @@ async def test_requests_only_grow_and_nothing_in_the_window_is_supplied_again():
     for before, after in zip(model.requests, model.requests[1:], strict=False):
         assert after.messages[: len(before.messages)] == before.messages
     assert [whole(model.requests[-1]).count(text) for text in (RENT, CAT)] == [1, 1]
-    assert session._log.passages() == [
+    found = [entry for entry in session._conversation.entries if isinstance(entry, PassagesFound)]
+    assert [*dict.fromkeys(one for entry in found for one in entry.passages)] == [
         Passage("papers/lease.txt", "line 1", RENT),
         Passage("papers/pets.txt", "line 1", CAT),
     ]

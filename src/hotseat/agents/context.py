@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Self, TypeVar
 from weakref import WeakKeyDictionary
 
+from hotseat.agents.constraints import RunConstraints
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.result import Outcome, Result
 from hotseat.agents.spec import AgentSpec
-from hotseat.agents.toolset import McpTools, Toolset
+from hotseat.agents.toolset import McpTools
 from hotseat.agents.validators import Validator
 from hotseat.checkpoints.recorder import StepRecorder
 from hotseat.core.errors import (
@@ -46,8 +47,6 @@ from hotseat.core.events import (
 )
 from hotseat.core.messages import Message
 from hotseat.core.model import Model, Request
-from hotseat.knowledge.library import Library
-from hotseat.prompt.passages import Passage
 from hotseat.sessions.entries import (
     Decision,
     Entry,
@@ -98,35 +97,6 @@ class DryRun:
 
     local_only: bool = False
     previews: list[Preview] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class RunConstraints:
-    """What the teams around a run impose on it."""
-
-    system_prompt: str = ""  # the teams' `context`, in place of a member's own system prompt
-    max_context: int | None = None
-    protected: tuple[str, ...] = ()  # paths that are read-only
-    needs_diff: bool = False  # so that every call that may write gets checkpoints
-    limits: tuple[Callable[[], Outcome | None], ...] = ()  # each may end the run before a request
-    advertised: tuple[Toolset, ...] = ()  # teammates' tools, which the prompt lists too
-    quiet: bool = False  # whether the answer goes only to the team's mode, and is not shown
-    decides: bool = False  # whether the answer is a decision that the mode has asked for
-    quotations: bool = False  # whether answers must quote their sources
-    concurrent: bool = False  # whether teammates answer at the same time
-    prompt: str = ""  # the user's own words, which a member's input adds to
-    libraries: tuple[Library, ...] = ()  # the teams' `knowledge`
-    passages: tuple[Passage, ...] = ()  # those that the teams have found for the prompt
-
-    def limit_reached(self) -> Outcome | None:
-        return next(filter(None, (limit() for limit in self.limits)), None)
-
-    def for_sub_agent(self) -> Self:
-        """A sub-agent's constraints. It has a prompt of its own, but is no way round a limit."""
-        own = replace(self, prompt="", libraries=(), passages=(), quotations=False)
-        return replace(
-            own, system_prompt="", advertised=(), quiet=False, decides=False, concurrent=False
-        )
 
 
 @dataclass
@@ -358,23 +328,17 @@ class RunContext:
             has_system = any(message.role == "system" for message in turn_input.earlier[:1])
             if has_system and self.conversation.active:
                 raise InputError("a system message can only begin a session, not continue one")
-            has_validator = self._has_validator() and not self._parent_id
-            turn_input = replace(turn_input, agent=self.name)
             self.session._begin_turn(
-                replace(turn_input, has_deps=self.deps is not None, has_validator=has_validator)
+                replace(
+                    turn_input,
+                    agent=self.name,
+                    has_deps=self.deps is not None,
+                    has_validator=self._has_validator() and not self._parent_id,
+                )
             )
         elif last_input := self.conversation.last_input:
-            if last_input.has_deps and self.deps is None:
-                raise InputError(
-                    f"the last turn of session {self.session.id} was given `deps`, which are never "
-                    "stored: resume it from Python, and pass `deps=` again"
-                )
             await self._restore_schema(last_input)
-            if last_input.has_validator and not self._has_validator():
-                raise InputError(
-                    f"the last turn of session {self.session.id} was given a `validator`, which is "
-                    "never stored: resume it from Python, and pass `output=` and `validator=` again"
-                )
+            self._check_given_again(last_input)
             self.session._record_decisions(turn_input or ())
             self.resumes = True
         elif turn_input is not None:
@@ -384,6 +348,19 @@ class RunContext:
         self._has_input = True
         await self.session._writer.flush()
         self._emit_start()
+
+    def _check_given_again(self, last_input: UserInput) -> None:
+        """Refuse a resume that lacks an object which its turn had, and which no log can hold."""
+        if last_input.has_deps and self.deps is None:
+            raise InputError(
+                f"the last turn of session {self.session.id} was given `deps`, which are never "
+                "stored: resume it from Python, and pass `deps=` again"
+            )
+        if last_input.has_validator and not self._has_validator():
+            raise InputError(
+                f"the last turn of session {self.session.id} was given a `validator`, which is "
+                "never stored: resume it from Python, and pass `output=` and `validator=` again"
+            )
 
     def _has_validator(self) -> bool:
         return bool(self.output_schema and self.output_schema.validators)

@@ -31,15 +31,11 @@ async def check_quotations(
     """
     turn, output_schema = run_context.conversation.turn_state, builder.output_schema
     schema = output_schema.schema if output_schema else None
-    constraints = run_context.constraints
-    is_wanted = (
-        builder.agent.settings.quotations or constraints.quotations
-    ) and not constraints.quiet
+    constraints, settings = run_context.constraints, builder.agent.settings
+    is_wanted = (settings.quotations or constraints.quotations) and not constraints.quiet
+    must_quote = is_wanted and not constraints.decides
     # A mode's own schema has no field for quotations, but its notes may have some.
-    must_quote, in_strings = (
-        is_wanted and not constraints.decides,
-        is_wanted and constraints.decides,
-    )
+    in_strings = is_wanted and constraints.decides
     if not (output_schema or must_quote):
         return answer
     if must_quote and output_schema and not output_schema.has_quotations:

@@ -14,9 +14,9 @@ from hotseat.core.model import Request
 from hotseat.knowledge.index import fused
 from hotseat.knowledge.library import Query
 from hotseat.knowledge.tools import SearchTool, fitting, search_all
-from hotseat.prompt.layout import with_schema
+from hotseat.prompt.layout import prompt_in
 from hotseat.prompt.passages import Passage
-from hotseat.sessions.entries import CompactionPlan, PassagesFound, UserInput
+from hotseat.sessions.entries import CompactionPlan, PassagesFound
 from hotseat.sessions.history import History
 from hotseat.sessions.window import Insertions, visible_messages
 from hotseat.tools.result_limits import ResultBudget, ResultLimit
@@ -40,20 +40,11 @@ async def supply_passages(agent: AgentSpec, run_context: RunContext) -> None:
     latest = next((e for e in turn if isinstance(e, PassagesFound | CompactionPlan)), None)
     if user_input.follows or isinstance(latest, PassagesFound):
         return
-    prompt = constraints.prompt or prompt_of(user_input)
+    prompt = constraints.prompt or prompt_in(user_input.message)
     found = await search_unasked(tools, prompt, run_context)
     found = await fit_to_window(found, prompt, user_input.message, agent, run_context)
     new = not_in_window([*constraints.passages, *found], conversation.history)
     await run_context.commit(PassagesFound((*new,)))
-
-
-def prompt_of(user_input: UserInput) -> str:
-    """What the user has asked, without the attachments before it and the schema after it."""
-    message = user_input.message
-    if message.role != "user":
-        return ""
-    start = max((at for at in message.breakpoints if at < len(message.content)), default=0)
-    return message.content[start:].removesuffix(with_schema("", user_input.schema)).strip()
 
 
 async def search_unasked(

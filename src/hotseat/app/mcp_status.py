@@ -60,7 +60,7 @@ async def server_statuses(file: McpFile, count: CountRequest) -> list[ServerStat
 async def _tools(definition: ServerDefinition) -> list[Tool] | HotseatError:
     """A server's tools, or its error, which an optional server would keep to itself."""
     required = definition.settings.model_copy(update={"required": True})
-    async with McpServer.__new__(McpServer)._define(replace(definition, settings=required)) as one:
+    async with McpServer._from_definition(replace(definition, settings=required)) as one:
         try:
             return await one.tools()
         except HotseatError as error:

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from hotseat.core.errors import InputError
 
+# Control characters, halves of surrogate pairs, and what overrides the direction of a line.
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufeff]")
+
 
 def decode(data: bytes, name: str) -> str:
     """Decode UTF-8, so that a byte-order mark and the kind of line ending make no difference."""
@@ -31,6 +34,11 @@ def read_file(path: Path) -> str:
 def one_line(text: str) -> str:
     """The text with each run of white space replaced by one space."""
     return " ".join(text.split())
+
+
+def printable_line(text: str) -> str:
+    """Like `one_line`, and without what a terminal would act on or could not encode."""
+    return one_line(_UNPRINTABLE.sub(" ", text))
 
 
 def fenced(text: str) -> str:

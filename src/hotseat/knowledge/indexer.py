@@ -14,7 +14,7 @@ from hotseat.knowledge.index import Index
 from hotseat.knowledge.secrecy import Secrecy
 from hotseat.knowledge.sources import Listing, Source, list_files
 from hotseat.knowledge.splitting import split_passages
-from hotseat.prompt.attachments import read_text
+from hotseat.prompt.attachments import read_stream
 from hotseat.tools.sandbox.secrets import is_open_database
 from hotseat.tools.workspace import Workspace
 
@@ -103,7 +103,7 @@ class Indexer:
         # What a tool has put in the file's place since it was checked must not be followed.
         flags = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
         with open(real, "rb", opener=lambda at, mode: os.open(at, mode | flags)) as file:
-            return read_text(file, name)
+            return read_stream(file, name)
 
     def _check_link(self, name: str, target: Path) -> None:
         """Refuse a link that leads where a listing would not, since a tool may have made it."""

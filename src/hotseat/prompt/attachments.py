@@ -59,7 +59,7 @@ def image_of(data: bytes) -> Image | None:
     return None
 
 
-def read_text(file: BinaryIO, name: str) -> str:
+def read_stream(file: BinaryIO, name: str) -> str:
     """The text of a file or a pipe, which may hold a document."""
     return documents.read_text(_read_bounded(file, name), name)
 

@@ -103,6 +103,8 @@ def attachment_names(content: str) -> list[str]:
 
 def prompt_in(message: Message) -> str:
     """What the user wrote in a message, without its attachments and the request for a schema."""
+    if message.role == "tool":  # a history that is to be answered may end with a result
+        return ""
     prompt = _GAP + message.content[max(message.breakpoints, default=0) :]
     return prompt.partition(_GAP + _FIT_SCHEMA)[0].strip()
 

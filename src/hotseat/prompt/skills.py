@@ -15,7 +15,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from hotseat.core.errors import InputError
-from hotseat.core.text import decode, one_line
+from hotseat.core.text import decode, printable_line
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,6 @@ _MAX_NAME = 256
 _MAX_FIELD = 16_384  # characters: the YAML parser is slow
 _MAX_FIRST_PARAGRAPH = 1024
 _MAX_DEPTH = 4
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # YAML escapes can produce these
 _OPENING = re.compile(r"\s*+(?:<!--(?>.*?-->)\s*+)*+---[ \t]*\n", re.DOTALL)
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""^["']?([\w.-]++)["']?[ \t]*+:(?!//)""", re.MULTILINE)
@@ -90,7 +89,7 @@ def parse_skill(data: bytes, file: Path) -> Skill:
     front_matter, body = _split(decode(data, str(file)), file)
     folder = file.parent.resolve()
     name = _field("name", front_matter, file).partition(" #")[0]
-    if len(name := name or _printable(file.parent.name or folder.name)) > _MAX_NAME:
+    if len(name := name or printable_line(file.parent.name or folder.name)) > _MAX_NAME:
         raise InputError(f"{file}: `name` is over {_MAX_NAME} characters")
     if not (description := _field("description", front_matter, file)):
         # A link may lead to any file, such as a key, and only a description marks it as a skill.
@@ -168,7 +167,7 @@ def _field(key: str, front_matter: str, file: Path) -> str:
     value = re.sub(r"\n#.*", "", "".join(values)).strip()
     if len(value) > _MAX_FIELD:
         raise InputError(f"{file}: `{key}` is over {_MAX_FIELD:,} characters")
-    return _printable(_unquoted(value) if value.startswith(("'", '"', "|", ">")) else value)
+    return printable_line(_unquoted(value) if value.startswith(("'", '"', "|", ">")) else value)
 
 
 def _unquoted(value: str) -> str:
@@ -184,11 +183,7 @@ def _unquoted(value: str) -> str:
 def _first_paragraph(body: str) -> str:
     """The start of a body's first paragraph of prose, or else of its first heading."""
     prose = re.sub(r"(?m)^#.*", "", body).strip() or body.lstrip("# ")
-    return _printable(prose.partition("\n\n")[0][:_MAX_FIRST_PARAGRAPH])
-
-
-def _printable(text: str) -> str:
-    return one_line(_UNPRINTABLE.sub(" ", text))
+    return printable_line(prose.partition("\n\n")[0][:_MAX_FIRST_PARAGRAPH])
 
 
 def _with_folders(body: str, folder: Path) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message, ToolCall
 from hotseat.core.text import abridged, one_line
-from hotseat.prompt.passages import Passage
 from hotseat.sessions.codec import LogPath, Record
 from hotseat.sessions.custom_state import patched
 from hotseat.sessions.entries import (
@@ -32,7 +31,6 @@ from hotseat.sessions.entries import (
     MessagesAdded,
     ModelReply,
     OutputGiven,
-    PassagesFound,
     QuotationsChecked,
     Rollback,
     RunEnded,
@@ -124,11 +122,6 @@ class SessionLog:
             if record.path[: len(path)] == path:
                 found.append(record)
         return found[::-1]
-
-    def passages(self) -> list[Passage]:
-        """Every passage that any agent in the session has been supplied, or has searched for."""
-        found = (r.entry for r in self.records if isinstance(r.entry, PassagesFound))
-        return [*dict.fromkeys(passage for entry in found for passage in entry.passages)]
 
     def calls_made(self, path: LogPath) -> tuple[str, ...]:
         """A line for each call of a conversation's last turn that may have changed something, with

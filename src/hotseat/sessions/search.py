@@ -14,9 +14,10 @@ from dataclasses import dataclass
 
 from hotseat.core.errors import InputError
 from hotseat.core.terms import folded_words, index_terms, is_unspaced
+from hotseat.core.text import printable_line
 from hotseat.sessions.codec import Record
 from hotseat.sessions.snapshot import Snapshot
-from hotseat.sessions.titles import printable_line, texts_in
+from hotseat.sessions.titles import texts_in
 
 Span = tuple[int, int]
 

@@ -1,11 +1,10 @@
 """A session's title, and the prompts and replies that it is made from and found by."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
-from hotseat.core.text import one_line
+from hotseat.core.text import printable_line
 from hotseat.prompt.layout import attachment_names, prompt_in
 from hotseat.sessions.codec import Record
 from hotseat.sessions.entries import (
@@ -19,8 +18,6 @@ from hotseat.sessions.entries import (
 
 _LONGEST_TITLE = 200  # characters
 _LONGEST_MADE_TITLE = 60
-# Control characters, halves of surrogate pairs, and what overrides the direction of a line.
-_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufeff]")
 
 
 def title_from(records: Iterable[Record]) -> str:
@@ -39,10 +36,6 @@ def checked_title(title: str) -> str:
     if not (isinstance(title, str) and 0 < len(line := printable_line(title)) <= _LONGEST_TITLE):
         raise InputError(f"a title is a text of 1 to {_LONGEST_TITLE} characters")
     return line
-
-
-def printable_line(text: str) -> str:
-    return one_line(_UNPRINTABLE.sub(" ", text))
 
 
 def texts_in(record: Record) -> Iterator[tuple[str, str]]:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hotseat.agents.context import RunContext
-from hotseat.agents.retrieval import fit_to_window, prompt_of, search_unasked
+from hotseat.agents.retrieval import fit_to_window, search_unasked
 from hotseat.agents.spec import AgentSpec
 from hotseat.core.errors import HotseatError
 from hotseat.knowledge.library import Library
 from hotseat.knowledge.tools import knowledge_tool
+from hotseat.prompt.layout import prompt_in
 from hotseat.sessions.entries import PassagesFound, StepStarted
 from hotseat.teams.documents import EarlierDocuments
 
@@ -25,7 +26,7 @@ async def with_passages(
     conversation, outer = run_context.conversation, run_context.constraints
     if not (user_input := conversation.last_input):
         return run_context
-    prompt = outer.prompt or prompt_of(user_input)
+    prompt = outer.prompt or prompt_in(user_input.message)
     begun = any(isinstance(e, PassagesFound | StepStarted) for e in conversation.turn.values())
     documents = EarlierDocuments(conversation.active)
     if not (begun or user_input.follows) and (library or documents):

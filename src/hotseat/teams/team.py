@@ -8,7 +8,8 @@ from dataclasses import astuple, replace
 from typing import Any, Self
 
 from hotseat.agents.agent import Agent
-from hotseat.agents.context import RunConstraints, RunContext, TurnInput
+from hotseat.agents.constraints import RunConstraints
+from hotseat.agents.context import RunContext, TurnInput
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.overrides import AgentChange
 from hotseat.agents.result import Outcome

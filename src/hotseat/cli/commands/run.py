@@ -20,7 +20,7 @@ from hotseat.cli.ui.terminal import note, write
 from hotseat.core.errors import InputError
 from hotseat.core.events import FinishReason
 from hotseat.core.messages import Json
-from hotseat.prompt.attachments import Attachment, read_text
+from hotseat.prompt.attachments import Attachment, read_stream
 from hotseat.sessions.session import new_session_id
 
 
@@ -87,7 +87,7 @@ def _piped_input() -> str:
     reminder = threading.Timer(3, note, ["Waiting for the end of piped input"])
     reminder.start()
     try:
-        text = read_text(sys.stdin.buffer, "the piped input")
+        text = read_stream(sys.stdin.buffer, "the piped input")
     finally:
         reminder.cancel()
     return text if text.strip() else ""

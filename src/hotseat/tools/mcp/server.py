@@ -6,7 +6,6 @@ Importing this module does not import `mcp`, which takes seconds.
 import asyncio
 import json
 import logging
-import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -19,6 +18,7 @@ from hotseat.core.errors import ClosedError, InputError, ToolError
 from hotseat.core.home import expanded
 from hotseat.core.messages import Json, Message
 from hotseat.core.settings import suggest, validated
+from hotseat.core.text import printable_line
 from hotseat.prompt.attachments import Attachment
 from hotseat.tools.mcp import config
 from hotseat.tools.mcp.askers import Askers
@@ -89,7 +89,11 @@ class McpServer:
         """
         folder = None if workspace is None else expanded(workspace).resolve()
         definitions = config.read(expanded(path).absolute(), folder)
-        return [cls.__new__(cls)._define(definition) for definition in definitions]
+        return [*map(cls._from_definition, definitions)]
+
+    @classmethod
+    def _from_definition(cls, definition: ServerDefinition) -> Self:
+        return cls.__new__(cls)._define(definition)
 
     def _define(self, definition: ServerDefinition) -> Self:
         self._definition = definition
@@ -245,7 +249,7 @@ class McpServer:
                 warnings.append(f"`{name}` is left out: it needs MCP's tasks, which Hotseat lacks")
             elif faults := schema_faults(listed[name].input_schema):
                 warnings.append(f"a part of the schema of `{name}` is not checked: {faults}")
-        return [re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text) for text in warnings]  # for a terminal
+        return [*map(printable_line, warnings)]
 
     def _wrap(self, name: str, tool: "mcp_types.Tool", send: _Send, listing: ServerListing) -> Tool:
         """Make a `Tool` from a listed tool. Its annotations decide whether it needs approval."""
