@@ -225,6 +225,13 @@ async def test_the_commands_and_the_server_use_workers_with_real_engines(cluster
         for cached in (0, 300):
             usage = server.http.post("/v1/chat/completions", json=chat).json()["usage"]
             assert cached <= usage["prompt_tokens_details"]["cached_tokens"] < cached + 32
+        for name in ("one", "a"):
+            body = {"model": name, "max_output_tokens": 4, "input": tiny.words(300, 2)}
+            first = server.http.post("/v1/responses", json=body).json()
+            body |= {"input": "More", "previous_response_id": first["id"]}
+            second = server.http.post("/v1/responses", json=body).json()
+            assert second["usage"]["input_tokens_details"]["cached_tokens"] >= 300
+            assert second["hotseat"].get("session_id") == first["hotseat"].get("session_id")
 
     def conversations_on_disk():
         for home in homes:

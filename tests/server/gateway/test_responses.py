@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import json
+import re
 
 import openai
 import pytest
@@ -13,6 +15,7 @@ from hotseat.testing import ScriptedModel
 from hotseat.wire.openai.responses.request import ResponsesBody
 from hotseat.wire.openai.responses.writer import ResponseWriter
 from hotseat.wire.served.response import GatewayReply
+from tests.support import remote
 from tests.support.clients import (
     HI,
     MODEL,
@@ -159,6 +162,28 @@ async def test_images_and_files_reach_the_model_in_later_turns_too(tmp_path):
     said = "Attachment a.txt:\n```\nPay in May.\n```\n\nWhen?"
     asked = Message("user", said, images=(Image("image/png", PIXEL),))
     assert [request.messages[0] for request in model.requests] == [asked, asked]
+
+
+@pytest.mark.parametrize("kind", ["openai", "anthropic"])
+async def test_a_remote_model_calls_tools_and_gets_their_results(tmp_path, streamed, kind):
+    reply = getattr(remote, f"{kind}_reply")
+    calls = [("c1", "people__lookup", {"name": "Al"}), ("c2", "patch", {"input": "*** Begin"})]
+    with remote.serving() as provider:
+        provider.play(reply("One moment", calls=calls), reply("Al is ", "here", cached=80))
+        model = f'provider = "{kind}"\nname = "x"\ncontext = 9000\nbase_url = "{provider.url}"'
+        async with gateway(tmp_path, config=f"[models.m]\n{model}") as clients:
+            first = await clients.respond(streamed, tools=[PEOPLE, PATCH])
+            _, lookup, patch = first.output
+            results = [result(lookup, "Room 4"), result(patch, "Done", "custom_tool_call_output")]
+            second = await clients.respond(
+                streamed, tools=[PEOPLE, PATCH], input=results, previous_response_id=first.id
+            )
+    assert (lookup.namespace, lookup.name, patch.input) == ("people", "lookup", "*** Begin")
+    assert second.output_text == "Al is here"
+    assert second.usage.input_tokens_details.cached_tokens == 80
+    sent = json.dumps(provider.bodies[1]["messages"])
+    assert re.search("Hi.*One moment.*people__lookup.*Begin.*Room 4.*Done", sent)
+    assert [sent.count(json.dumps(call.call_id)) for call in (lookup, patch)] == [2, 2]
 
 
 async def test_an_agent_and_a_team_answer_with_their_work_as_reasoning(tmp_path, streamed):
