@@ -29,9 +29,9 @@ from hotseat.core.home import expanded
 from hotseat.core.messages import Json, Message
 from hotseat.core.model import Model
 from hotseat.core.settings import suggest, validated
-from hotseat.knowledge.library import Library, checked_embedding_model
+from hotseat.knowledge.library import DocumentLibrary, checked_embedding_model
 from hotseat.knowledge.notes import memory_tools
-from hotseat.knowledge.sources import Source
+from hotseat.knowledge.sources import LibraryPath
 from hotseat.knowledge.tools import knowledge_tool
 from hotseat.prompt.layout import calls_already_made, first_sentence, with_quotations, with_schema
 from hotseat.prompt.skills import Skill, find_skills, list_skills
@@ -290,8 +290,8 @@ def _search_tools(
     """The tools for an agent's `memory` and its `knowledge`."""
     if settings.memory:
         yield from memory_tools(expanded(settings.memory).absolute(), workspace, embedding_model)
-    if sources := [*map(Source.parse, settings.knowledge)]:
-        yield knowledge_tool([Library(sources, [workspace], embedding_model)])
+    if sources := [*map(LibraryPath.parse, settings.knowledge)]:
+        yield knowledge_tool([DocumentLibrary(sources, [workspace], embedding_model)])
 
 
 def _role(name: str, settings: AgentSettings) -> str:

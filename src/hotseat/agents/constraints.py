@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hotseat.agents.result import Outcome
 from hotseat.agents.toolset import Toolset
-from hotseat.knowledge.library import Library
+from hotseat.knowledge.library import DocumentLibrary
 from hotseat.prompt.passages import Passage
 
 
@@ -24,7 +24,7 @@ class RunConstraints:
     quotations: bool = False  # whether answers must quote their sources
     concurrent: bool = False  # whether teammates answer at the same time
     prompt: str = ""  # the user's own words, which a member's input adds to
-    libraries: tuple[Library, ...] = ()  # the teams' `knowledge`
+    libraries: tuple[DocumentLibrary, ...] = ()  # the teams' `knowledge`
     passages: tuple[Passage, ...] = ()  # those that the teams have found for the prompt
 
     def limit_reached(self) -> Outcome | None:

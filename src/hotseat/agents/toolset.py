@@ -10,7 +10,7 @@ from hotseat.agents.settings import AgentSettings
 from hotseat.core.errors import InputError, ToolError
 from hotseat.core.model import Model
 from hotseat.core.settings import suggest
-from hotseat.knowledge.library import Library
+from hotseat.knowledge.library import DocumentLibrary
 from hotseat.knowledge.tools import SEARCH_KNOWLEDGE, SearchTool, knowledge_tool
 from hotseat.tools.approval import ApprovalPolicy, Gate
 from hotseat.tools.builtin.files import FILES
@@ -68,7 +68,7 @@ class Toolset:
         changed.tools = [by_name.get(one.name, one) for one in self.tools]
         return changed
 
-    def with_libraries(self, libraries: Sequence[Library]) -> Self:
+    def with_libraries(self, libraries: Sequence[DocumentLibrary]) -> Self:
         """A copy whose `search_knowledge` searches a team's libraries, as well as its own."""
         if not libraries:
             return self

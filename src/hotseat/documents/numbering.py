@@ -25,7 +25,7 @@ class Level:
 
 
 @dataclass
-class Counter:
+class ListCounter:
     """The number that each level of one list has reached. Depths count from 0."""
 
     reached: dict[int, int] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from hotseat.core.text import one_line
 from hotseat.documents import marks
 from hotseat.documents.archive import Element, attribute, parse_xml, tag
 from hotseat.documents.marks import Span
-from hotseat.documents.numbering import Counter, Level
+from hotseat.documents.numbering import Level, ListCounter
 
 _UNSEEN = {"tracked-changes", "change-info", "notes", "number", "forms", "ruby-text"}
 _CELLS = ("{*}table-cell", "{*}covered-table-cell")
@@ -43,7 +43,7 @@ class _Document:
         self._styles = {attribute(s, "name"): s for s in styles if tag(s) == "style"}
         self._lists = {attribute(s, "name"): _levels(s) for s in styles if tag(s) == "list-style"}
         self._outline = next((_levels(s) for s in styles if tag(s) == "outline-style"), {})
-        self._counters = defaultdict[str, Counter](Counter)  # by a list's id, and by its style
+        self._counters = defaultdict[str, ListCounter](ListCounter)  # by id, and by style
         self._changes = {attribute(r, "id"): r[0] for r in roots[-1].iter("{*}changed-region")}
         self._mark = ""  # of the insertion that is open, which may span paragraphs
         self._notes: list[str] = []
@@ -138,18 +138,20 @@ class _Document:
             return ""
         return self._counters["outline"].next_label(self._outline, depth)
 
-    def _counter(self, element: Element) -> Counter:
+    def _counter(self, element: Element) -> ListCounter:
         """The counter of an outermost list: a new one, or that of the list that it continues."""
         style = f"style {attribute(element, 'style-name')}"
         continued = attribute(element, "continue-list")
         if continued or attribute(element, "continue-numbering") == "true":
             counter = self._counters[f"id {continued}" if continued else style]
         else:
-            counter = Counter()
+            counter = ListCounter()
         self._counters[style] = self._counters[f"id {attribute(element, 'id')}"] = counter
         return counter
 
-    def _list(self, element: Element, counter: Counter, style: str, depth: int) -> Iterator[str]:
+    def _list(
+        self, element: Element, counter: ListCounter, style: str, depth: int
+    ) -> Iterator[str]:
         style = attribute(element, "style-name", style)
         for item in element:
             is_counted = tag(item) == "list-item"

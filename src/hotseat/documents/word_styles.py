@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from hotseat.documents.archive import Element, attribute
-from hotseat.documents.numbering import Counter, Level
+from hotseat.documents.numbering import Level, ListCounter
 
 _STYLES = {"lowerLetter": "a", "upperLetter": "A", "lowerRoman": "i", "upperRoman": "I"}
 _STYLES |= {"decimalZero": "01", "ordinal": "1st", "none": "", "bullet": ""}
@@ -41,7 +41,7 @@ class Styles:
         self._styles = _by("styleId", styles, "style")
         self._lists = _by("numId", numbering, "num")
         self._definitions = _by("abstractNumId", numbering, "abstractNum")
-        self._counters = defaultdict[str, Counter](Counter)
+        self._counters = defaultdict[str, ListCounter](ListCounter)
         self._restarted: set[tuple[str, int]] = set()
         self._inherited = cache(self._find_inherited)
         self._levels = cache(self._read_levels)

@@ -12,7 +12,7 @@ from hotseat.core.checksum import checksum
 from hotseat.core.errors import InputError, StoppedError
 from hotseat.knowledge.index import Index
 from hotseat.knowledge.secrecy import Secrecy
-from hotseat.knowledge.sources import Listing, Source, list_files
+from hotseat.knowledge.sources import FileListing, LibraryPath, list_files
 from hotseat.knowledge.splitting import split_passages
 from hotseat.prompt.attachments import read_stream
 from hotseat.tools.sandbox.secrets import is_open_database
@@ -31,7 +31,7 @@ class Indexer:
     Notes are named from their folder, and a link among them may lead only to another note.
     """
 
-    sources: Sequence[Source]
+    sources: Sequence[LibraryPath]
     workspaces: Sequence[Workspace]
     are_notes: bool
 
@@ -62,7 +62,7 @@ class Indexer:
     def _apply_changes(
         self,
         index: Index,
-        listing: Listing,
+        listing: FileListing,
         secrecies: Sequence[Secrecy],
         on_progress: Callable[[int, int], None],
         stop: threading.Event,
@@ -116,7 +116,7 @@ class Indexer:
             remedy = "" if self.are_notes else ": list its target in `knowledge`"
             raise InputError(f"{name} is a link that is not followed{remedy}")
 
-    def _warnings(self, listing: Listing, faults: list[str], known: set[str]) -> list[str]:
+    def _warnings(self, listing: FileListing, faults: list[str], known: set[str]) -> list[str]:
         warnings = [
             f"`knowledge` has no file at {source}" for source in listing.empty if not self.are_notes
         ]

@@ -1,4 +1,4 @@
-"""`Library`: a search of some files, whose index follows them."""
+"""`DocumentLibrary`: a search of some files, whose index follows them."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from hotseat.core.terms import keyword_terms, query_terms
 from hotseat.knowledge.database import use_index
 from hotseat.knowledge.index import Index, Meaning, Vector
 from hotseat.knowledge.indexer import Indexer
-from hotseat.knowledge.sources import Source
+from hotseat.knowledge.sources import LibraryPath
 from hotseat.knowledge.vectors import embed_whole
 from hotseat.prompt.passages import Passage
 from hotseat.tools.workspace import Workspace, in_thread
@@ -44,7 +44,7 @@ class Query:
     on_progress: Callable[[IndexProgress], None] = lambda _: None
 
 
-class Library:
+class DocumentLibrary:
     """The files of some `sources`, less those that any of the `workspaces` hides.
 
     It holds no state, since each search first brings the index up to date with the files.
@@ -52,7 +52,7 @@ class Library:
 
     def __init__(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[LibraryPath],
         workspaces: Sequence[Workspace],
         embedding_model: EmbeddingModel | None = None,
         *,

@@ -10,8 +10,8 @@ from hotseat.core.errors import InputError, ToolError
 from hotseat.core.messages import Json
 from hotseat.core.tenant import current_tenant
 from hotseat.core.text import one_line, read_file, words
-from hotseat.knowledge.library import Library, Query
-from hotseat.knowledge.sources import Source
+from hotseat.knowledge.library import DocumentLibrary, Query
+from hotseat.knowledge.sources import LibraryPath
 from hotseat.knowledge.tools import recall_tool
 from hotseat.tools.builtin.files.script import Refusal
 from hotseat.tools.builtin.files.script.disk import give_to_folders_owner, is_read_only, make_folder
@@ -34,9 +34,9 @@ def memory_tools(
         tenant = current_tenant()
         return (folder / _TENANTS / checksum(tenant) if tenant else folder).resolve()
 
-    def notes() -> list[Library]:
-        source = Source(own_folder(), ("**", "*.md"))
-        return [Library([source], [workspace], embedding_model, are_notes=True)]
+    def notes() -> list[DocumentLibrary]:
+        source = LibraryPath(own_folder(), ("**", "*.md"))
+        return [DocumentLibrary([source], [workspace], embedding_model, are_notes=True)]
 
     async def remember(arguments: Json, _: ToolContext) -> str:
         kept = await asyncio.to_thread(

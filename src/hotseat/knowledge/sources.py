@@ -22,14 +22,14 @@ _SKIPPED = (".", "~$")  # the starts of hidden names, and of the lock files of o
 
 
 @dataclass(frozen=True)
-class Source:
+class LibraryPath:
     """A file or a folder, as a real path, and the parts of a glob `pattern` that go on from it."""
 
     root: Path
     pattern: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, given: Path) -> "Source":
+    def parse(cls, given: Path) -> "LibraryPath":
         """Read an entry of `knowledge`. What exists is taken as it is, even with a `[` in it."""
         path = Path(os.path.abspath(expanded(given)))
         root = next(one for one in (path, *path.parents) if os.path.exists(one))
@@ -45,7 +45,7 @@ class Source:
 
 
 @dataclass
-class Listing:
+class FileListing:
     """The `files` that some sources have now, each with its version, by path.
 
     `links` are the paths among them that are symbolic links, and `unreadable` has the reason for
@@ -55,12 +55,12 @@ class Listing:
     files: dict[str, tuple[int, ...]] = field(default_factory=dict)
     links: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
-    empty: list[Source] = field(default_factory=list)
+    empty: list[LibraryPath] = field(default_factory=list)
 
 
-def list_files(sources: Sequence[Source]) -> Listing:
+def list_files(sources: Sequence[LibraryPath]) -> FileListing:
     """List the files of some sources. No file is opened, and no link to a folder is followed."""
-    listing = Listing()
+    listing = FileListing()
     for source in sources:
         root, found = str(source.root), dict[str, tuple[int, ...]]()
         if os.path.isdir(root):
@@ -76,7 +76,7 @@ def list_files(sources: Sequence[Source]) -> Listing:
 
 
 def _list_folder(
-    folder: str, pattern: tuple[str, ...], found: dict[str, tuple[int, ...]], listing: Listing
+    folder: str, pattern: tuple[str, ...], found: dict[str, tuple[int, ...]], listing: FileListing
 ) -> list[tuple[str, tuple[str, ...]]]:
     """Add the files of one folder that match. Return the folders to go on with, and their patterns.
 
@@ -109,7 +109,9 @@ def _list_folder(
     return pending
 
 
-def _add_file(entry: os.DirEntry[str], found: dict[str, tuple[int, ...]], listing: Listing) -> None:
+def _add_file(
+    entry: os.DirEntry[str], found: dict[str, tuple[int, ...]], listing: FileListing
+) -> None:
     is_link = entry.is_symlink()
     status = entry.stat(follow_symlinks=is_link and os.path.exists(entry.path))
     if is_link:

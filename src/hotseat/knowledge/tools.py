@@ -7,7 +7,7 @@ from functools import partial
 from hotseat.core.messages import Json
 from hotseat.core.terms import index_terms
 from hotseat.knowledge.index import fused
-from hotseat.knowledge.library import Library, Query
+from hotseat.knowledge.library import DocumentLibrary, Query
 from hotseat.knowledge.splitting import spans
 from hotseat.prompt.passages import Passage, passages_text
 from hotseat.sessions.entries import PassagesFound
@@ -18,7 +18,7 @@ SEARCH_KNOWLEDGE = "search_knowledge"
 _MAX_RETURNED = 5
 _MAX_SUPPLIED = 3  # fewer, since every prompt pays for them. Notes are short, and get five.
 
-Libraries = Callable[[], Sequence[Library]]  # those of the current tenant
+Libraries = Callable[[], Sequence[DocumentLibrary]]  # those of the current tenant
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class SearchTool(InternalTool):
     supplies: int = field(kw_only=True)
 
 
-def knowledge_tool(libraries: Sequence[Library]) -> SearchTool:
+def knowledge_tool(libraries: Sequence[DocumentLibrary]) -> SearchTool:
     """Make `search_knowledge`. Its description never varies, so teammates share their prefix."""
     description = "Search the library of documents, for the passages that best match some words."
     return _search_tool(SEARCH_KNOWLEDGE, description, lambda: libraries, _MAX_SUPPLIED, "passage")
@@ -40,7 +40,7 @@ def recall_tool(notes: Libraries) -> SearchTool:
     return _search_tool("recall", description, notes, _MAX_RETURNED, "note")
 
 
-async def search_all(libraries: Sequence[Library], query: Query) -> list[Passage]:
+async def search_all(libraries: Sequence[DocumentLibrary], query: Query) -> list[Passage]:
     """The best passages of several libraries."""
     return fused([await library.search(query) for library in libraries])[: query.limit]
 

@@ -9,7 +9,7 @@ from hotseat.agents.context import RunContext
 from hotseat.agents.retrieval import fit_to_window, search_unasked
 from hotseat.agents.spec import AgentSpec
 from hotseat.core.errors import HotseatError
-from hotseat.knowledge.library import Library
+from hotseat.knowledge.library import DocumentLibrary
 from hotseat.knowledge.tools import knowledge_tool
 from hotseat.prompt.layout import prompt_in
 from hotseat.sessions.entries import PassagesFound, StepStarted
@@ -17,7 +17,7 @@ from hotseat.teams.documents import EarlierDocuments
 
 
 async def with_passages(
-    run_context: RunContext, library: Library | None, agents: Iterable[AgentSpec]
+    run_context: RunContext, library: DocumentLibrary | None, agents: Iterable[AgentSpec]
 ) -> RunContext:
     """Log the passages for a team's prompt, and return the context that its members run in.
 

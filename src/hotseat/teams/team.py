@@ -22,8 +22,8 @@ from hotseat.core.events import FinishReason
 from hotseat.core.messages import Message
 from hotseat.core.settings import suggest, validated
 from hotseat.core.text import one_line
-from hotseat.knowledge.library import Library, checked_embedding_model
-from hotseat.knowledge.sources import Source
+from hotseat.knowledge.library import DocumentLibrary, checked_embedding_model
+from hotseat.knowledge.sources import LibraryPath
 from hotseat.prompt.attachments import Attachment
 from hotseat.prompt.layout import with_quotations
 from hotseat.resilience.context_budget import check_size
@@ -68,7 +68,7 @@ class Team(Runnable):
         self._settings = validated(TeamSettings, settings)
         schema = OutputSchema.of(output, validator)
         super().__init__(name, self._settings.description, self._settings.display_name, schema)
-        self._sources = [*map(Source.parse, self._settings.knowledge)]
+        self._sources = [*map(LibraryPath.parse, self._settings.knowledge)]
         self._embedding_model = checked_embedding_model(embedding_model)
         self._mode = mode or Parallel()
         if not isinstance(self.mode, TeamMode):
@@ -212,11 +212,13 @@ class Team(Runnable):
         for member in self.members:
             yield from [member._spec] if isinstance(member, Agent) else member._speakers()
 
-    def _library(self) -> Library | None:
+    def _library(self) -> DocumentLibrary | None:
         """The team's `knowledge`, less what is hidden from any of those agents."""
         workspaces = dict.fromkeys(agent.toolset.workspace for agent in self._speakers())
         return (
-            Library(self._sources, [*workspaces], self._embedding_model) if self._sources else None
+            DocumentLibrary(self._sources, [*workspaces], self._embedding_model)
+            if self._sources
+            else None
         )
 
     def _team_spec(self) -> TeamSpec:

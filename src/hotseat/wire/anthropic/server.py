@@ -46,7 +46,7 @@ _ERROR_TYPES = {
 _SIGNATURE = "hotseat"  # it proves nothing, but clients do not send back a thought that has none
 
 
-class Source(Part):
+class BlockSource(Part):
     """The data of an image or a document."""
 
     type: str
@@ -58,7 +58,7 @@ class ImageBlock(Part):
     """An image in a message."""
 
     type: Literal["image"]
-    source: Source
+    source: BlockSource
 
     def read(self) -> Image:
         if self.source.type != "base64":
@@ -66,7 +66,7 @@ class ImageBlock(Part):
         return image(self.source.media_type, self.source.data)
 
 
-class DocumentSource(Source):
+class DocumentSource(BlockSource):
     """The data of a document, or else its own blocks."""
 
     content: Annotated[
@@ -107,7 +107,7 @@ class SearchResult(Part):
         return joined([self.title, self.source, *(block.text for block in self.content)])
 
 
-class Record(Part):
+class HostedBlock(Part):
     """What a browser shows, or what another server did in an earlier turn. It is read as JSON."""
 
     model_config = ConfigDict(extra="allow")
@@ -173,7 +173,7 @@ class ToolUse(Part):
     input: Json = Field(default_factory=dict)
 
 
-_Content = TextPart | ImageBlock | Document | SearchResult | ToolReference | Record
+_Content = TextPart | ImageBlock | Document | SearchResult | ToolReference | HostedBlock
 
 
 class ToolResult(Part):
@@ -197,7 +197,7 @@ class InputMessage(Part):
     def read(self) -> Iterator[Message]:
         allowed = {
             "user": _Content | ToolResult,
-            "assistant": TextPart | Thinking | ToolUse | Record,
+            "assistant": TextPart | Thinking | ToolUse | HostedBlock,
             "system": TextPart,
         }
         for block in self.content:
@@ -211,7 +211,7 @@ class InputMessage(Part):
             yield from self._user_messages()
 
     def _reply(self) -> Message:
-        text = "".join(b.text for b in self.content if isinstance(b, TextPart | Record))
+        text = "".join(b.text for b in self.content if isinstance(b, TextPart | HostedBlock))
         reasoning = "".join(b.thinking for b in self.content if isinstance(b, Thinking))
         calls = (ToolCall(b.name, b.input, b.id) for b in self.content if isinstance(b, ToolUse))
         return Message("assistant", text, reasoning, calls=tuple(calls))

@@ -47,7 +47,7 @@ class File(Part):
         return attached(name, document_text(data, name, head[1] if head else ""))
 
 
-class Refusal(Part):
+class RefusalPart(Part):
     """An earlier reply that declined to answer."""
 
     type: Literal["refusal"]

@@ -18,7 +18,7 @@ from hotseat.wire.openai.parts import (
     Effort,
     File,
     Function,
-    Refusal,
+    RefusalPart,
     Role,
     arguments_text,
     custom_call,
@@ -111,7 +111,8 @@ class ChatMessage(Part):
 
     role: Role
     content: Annotated[
-        tuple[Annotated[TextPart | ImagePart | FilePart | Refusal, TAGGED, BY_TYPE], ...], AS_BLOCKS
+        tuple[Annotated[TextPart | ImagePart | FilePart | RefusalPart, TAGGED, BY_TYPE], ...],
+        AS_BLOCKS,
     ] = ()
     refusal: str = ""
     reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, TypeAdapter
 from hotseat.core.messages import Json, Message, ToolCall
 from hotseat.wire.openai.parts import (
     File,
-    Refusal,
+    RefusalPart,
     Role,
     custom_call,
     function_call,
@@ -50,7 +50,7 @@ class ItemFile(File):
     type: Literal["input_file"]
 
 
-_Part = ItemText | ItemImage | ItemFile | Refusal
+_Part = ItemText | ItemImage | ItemFile | RefusalPart
 _Content = Annotated[tuple[Annotated[_Part, TAGGED, BY_TYPE], ...], AS_BLOCKS]
 
 
