@@ -28,7 +28,7 @@ export class Composer {
 
   /**
    * `onsend` gets the fields of a new run, and returns the run or throws. `onchange` is called when
-   * the user changes the agent or the files. `status` is an element to show beside the buttons.
+   * the user changes the agent or the files. `status` is an element to show above the prompt.
    */
   constructor({ onsend, onstop, onchange, status }) {
     [this.#onsend, this.#onchange] = [onsend, onchange];
@@ -41,8 +41,9 @@ export class Composer {
     this.#stop = button("Stop", () => this.attempt(onstop), "stop");
     const attach = button("Attach", () => picker.click(), "quiet");
     const choices = [this.#agent, this.#to, this.#rounds, attach, picker];
-    const row = h(".row", choices, h(".grow"), status, this.#stop, this.#send);
-    this.element = h("form.composer", this.#problem, this.#advice, this.#chips, this.#field, row);
+    const row = h(".row", choices, h(".grow"), this.#stop, this.#send);
+    const messages = [this.#problem, this.#advice, status]; // above, so that no button moves
+    this.element = h("form.composer", messages, this.#chips, this.#field, row);
     this.#listen();
     const options = agents.value.map(({ name, kind }) =>
       h("option", { value: name }, kind === "team" ? `${name} (team)` : name || "assistant"),
