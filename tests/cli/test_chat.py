@@ -108,7 +108,7 @@ def test_several_lines_are_one_message_and_tab_completes(provider):
     with terminal("chat") as chat:
         for keys, message in [
             ("\x1b[200~/new\r\n\tpasted\x1b[201~", "/new\n\tpasted"),
-            ("one\x1b\rtwo", "one\ntwo"),
+            ("one\x1b\rtwo \\\rmore", "one\ntwo\nmore"),
             ('"""\rthree\r\rfour\r"""', "three\n\nfour"),
         ]:
             chat.enter(keys)
@@ -217,8 +217,15 @@ def test_a_waiting_terminal_goes_on_when_the_console_decides(provider, server):
             assert server.http.post(f"/api/sessions/s/{verb}").status_code == 200
         chat.wait_for("All done")
         assert chat.enter("/agent").startswith("> /agent")
+        provider.play(editing(), [*openai_reply("Half an answer")[:-3], STALL])
+        chat.process.send("More\r")
+        chat.wait_for("Allow it?", 3)
+        run = server.http.post("/api/sessions/s/deny").json()["run"]
+        chat.wait_for("Half an answer")
+        assert server.http.post(f"/api/runs/{run['run_id']}/abort").is_success
+        chat.wait_for("Interrupted.")
     assert (chat.screen.text.count("All done"), "error" in chat.screen.text) == (1, False)
-    assert (Path("project/a.txt").read_text(), len(provider.bodies)) == ("one\n2\nthree\n", 3)
+    assert (Path("project/a.txt").read_text(), len(provider.bodies)) == ("one\n2\nthree\n", 5)
 
 
 @pytest.mark.parametrize(

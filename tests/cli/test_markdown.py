@@ -1,6 +1,7 @@
 """Markdown as it streams, on an emulated screen."""
 
 import io
+import random
 import re
 
 import pytest
@@ -113,11 +114,35 @@ def test_what_is_unfinished_is_shown_already(draw, start, shown):
         "src/**/*.py and *.js",
         "| not a table",
         "7. seven",
+        ">= 5",
+        "    # a comment",
     ],
 )
 def test_text_that_rendering_could_hide_stays_as_written(draw, text):
     screen, written = draw(text)
     assert (screen.text, "\x1b]" in written) == (text, False)
+
+
+def test_a_shorter_or_deeper_fence_does_not_end_the_code(draw):
+    code = "```\n    ````\n# *still* code"
+    assert f"\n{code}\n" in draw(f"````\n{code}\n````")[0].text
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_letter_is_lost_or_repeated_among_random_marks(draw, seed):
+    marks = [
+        *"*_`|#>-~[]()<\\ \t\n\n",
+        "```",
+        "**",
+        "\n|-|-|\n",
+        "\n|",
+        "\n- ",
+        " " * 30,
+        "\n```c\n",
+    ]
+    chosen = random.Random(seed).choices([*marks, "x", "xxx ", "語", "x" * 70], k=1000)
+    shown, text = draw(chosen)[0].text, "".join(chosen)
+    assert [shown.count(letter) for letter in "x語"] == [text.count(letter) for letter in "x語"]
 
 
 def test_control_characters_do_not_reach_the_terminal(draw):

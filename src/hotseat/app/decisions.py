@@ -52,6 +52,12 @@ class DecisionRequest:
         return selected, [call for call in pending if call not in selected]
 
 
+def is_same_turn(earlier: Session, later: Session) -> bool:
+    """Whether two readings of a session have the same last prompt."""
+    was, now = earlier._conversation, later._conversation
+    return (was.inputs, was.last_input) == (now.inputs, now.last_input)
+
+
 async def ending_elsewhere(paused: RunFinished, turn: Session, store: Store) -> RunFinished:
     """Wait while another process runs a paused `turn`, and return how the turn then stands."""
     while (newest := await store.latest(turn.id)) and newest.status.live:
@@ -59,9 +65,7 @@ async def ending_elsewhere(paused: RunFinished, turn: Session, store: Store) -> 
             await store.wait(newest.id)
     if not newest:
         raise NotFoundError(f"session {turn.id} has been deleted")
-    now = await Session(store=store, snapshot_id=newest.id).load()
-    was, has_become = turn._conversation, now._conversation
-    if (has_become.inputs, has_become.last_input) != (was.inputs, was.last_input):
+    if not is_same_turn(turn, await Session(store=store, snapshot_id=newest.id).load()):
         error = f"session {turn.id} has gone on with another prompt"
         return replace(paused, finish_reason=FinishReason.FAILED, snapshot_id=None, error=error)
     reason = newest.finish_reason or FinishReason.ABORTED

@@ -59,6 +59,12 @@ class RemoteRuns:
     def follow(self, run_id: str, after: int = -1) -> AsyncGenerator[Event, None]:
         return self._events("GET", f"runs/{run_id}/events?after={after}")
 
+    async def run_of(self, session_id: str) -> str | None:
+        """The id of the run that the server has under way in a session."""
+        async with self._request("GET", "runs") as response:
+            live = json.loads(await response.aread())
+        return next((run["run_id"] for run in live if run["session_id"] == session_id), None)
+
     def warm(self, request: WarmRequest) -> AsyncGenerator[Event, None]:
         return self._events("POST", "warm", content=json.dumps(asdict(request)))
 

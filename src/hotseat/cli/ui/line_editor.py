@@ -52,7 +52,7 @@ class LineEditor:
             return None
         finally:
             self._progress = ""
-        is_quoted = text.startswith(_QUOTES) and text[3:].endswith(_QUOTES)
+        is_quoted = text[:3] == text[-3:] == _QUOTES and text.count(_QUOTES) == 2
         return text[3:-3].strip("\n") if is_quoted else text
 
     def show(self, event: Event) -> None:

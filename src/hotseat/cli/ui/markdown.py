@@ -18,9 +18,9 @@ from rich.text import Text
 from hotseat.cli.ui.terminal import open_rows, out, strip_controls
 
 _INLINE = MarkdownIt("zero").enable(["emphasis", "backticks"])
-_FENCE = re.compile(r"\s*+(`{3,}+(?=[^`]*$)|~{3,}+)(.*)")
+_FENCE = re.compile(r"(\s*+)(`{3,}+(?=[^`]*$)|~{3,}+)(.*)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
-_MARKS = re.compile(r"((?: {0,3}> ?)*)(\s*)(?:(#{1,6}) +|([-*+]) +|(\d{1,9}[.)] +))?")
+_MARKS = re.compile(r"((?: {0,3}>(?: |$))*)(\s*)(?:(?<!    )(#{1,6}) +|([-*+]) +|(\d{1,9}[.)] +))?")
 _MAY_BE_NO_PROSE = re.compile(r"\s*+(?:(?:\||```|~~~).*|[-*_+#>`~\d.)\s]*)")
 _OPENER = re.compile(r"`|\*\S")
 _URL = r"https?://[^\s<>)]+"
@@ -96,7 +96,7 @@ class MarkdownStream:
         else:
             self._end_table()
             if fence := _FENCE.fullmatch(line):
-                self._code = _Code(fence[1], info := fence[2].strip())
+                self._code = _Code(len(fence[1]), fence[2], info := fence[3].strip())
                 self._done.append(_rule(info))
             elif _RULE.fullmatch(line):
                 self._done.append(_rule())
@@ -189,14 +189,17 @@ class _Prose:
 class _Code:
     """A fenced block. Its lines are neither indented nor wrapped, so that they can be copied."""
 
-    def __init__(self, fence: str, info: str) -> None:
+    def __init__(self, indent: int, fence: str, info: str) -> None:
+        self._indent = indent
         self._fence = fence
         self._lexer = Syntax("", info.partition(" ")[0] or "text").lexer
         self._syntax = Syntax("", self._lexer or "text", theme="ansi_dark")
         self._opening = ""  # the line that began a string or a comment which is still open
 
     def is_closed_by(self, line: str) -> bool:
-        return line.strip().startswith(self._fence) and not line.strip().strip(self._fence[0])
+        if not (fence := _FENCE.fullmatch(line)) or fence[3].strip():
+            return False
+        return fence[2].startswith(self._fence) and len(fence[1]) < self._indent + 4
 
     def add(self, line: str) -> Text:
         row = self.highlighted(line)

@@ -4,7 +4,14 @@ import asyncio
 import json
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import aclosing, closing, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    aclosing,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -12,7 +19,7 @@ from hotseat.agents.runnable import Runnable
 from hotseat.app.decisions import ending_elsewhere
 from hotseat.app.project import CliOptions, Project
 from hotseat.app.runs import RunRequest, Runs, WarmRequest, stream_run
-from hotseat.cli.destination import find_remote_runs
+from hotseat.cli.destination import events_in_server, find_remote_runs
 from hotseat.cli.signals import on_stop_signals
 from hotseat.cli.ui import approval_prompt
 from hotseat.cli.ui.hints import sessions_command, show_pending
@@ -66,7 +73,7 @@ _NOTHING_TO_RESUME = (
 
 
 class LeftPending(KeyboardInterrupt):
-    """Ctrl-C while the terminal asked about a call, which is still pending."""
+    """Ctrl-C while the terminal asked about a call, or waited for a turn that runs elsewhere."""
 
 
 class Presenter:
@@ -132,15 +139,26 @@ class Presenter:
             markdown=self._markdown,
             listed_agents=self._listed_agents,
         )
-        show = _print_json if self._as_json else renderer.show
         calls = CallUsage()
+
+        def show(event: Event) -> None:
+            calls.record(event)
+            self.window.record(event)
+            (_print_json if self._as_json else renderer.show)(event)
+
         with self._bar, closing(renderer):
             while True:
                 try:
-                    end = self._loop.run(self._follow(run_request, show, calls))
+                    end = self._loop.run(self._follow(run_request, show))
                 except asyncio.CancelledError:
                     raise KeyboardInterrupt from None
-                end, pending, resume = self._decide(end, runnable)
+                try:
+                    end, pending, resume = self._decide(end, runnable, show)
+                except KeyboardInterrupt:
+                    renderer.close()
+                    command = sessions_command("resume", end.session_id, self._options)
+                    note(f"\nTo go on: {command}", "yellow")
+                    raise LeftPending from None
                 if not resume:
                     break
                 run_request = resume
@@ -219,7 +237,7 @@ class Presenter:
         return event
 
     def _decide(
-        self, end: RunFinished, runnable: Runnable
+        self, end: RunFinished, runnable: Runnable, show: Callable[[Event], None]
     ) -> tuple[RunFinished, list[PendingCall], RunRequest | None]:
         """Ask about a paused turn's calls until the user, or somebody elsewhere, has decided.
 
@@ -234,16 +252,34 @@ class Presenter:
                 resume = RunRequest(end.session_id, decisions=decisions) if decisions else None
                 return end, pending, resume
             note("Decided elsewhere.", "yellow")
-            with self._bar:
-                self._bar.spin("Running elsewhere")
-                end = self.wait(ending_elsewhere(end, turn, self.project.store))
+            watched = self.wait(self._watch(turn, show))
+            end = watched or self._wait_for_end(end, turn)
             shown, pending = pending, self.wait(self._pending(end))
+            if watched and not pending:
+                return end, [], None
             unchanged = {call.call_id for call in pending if call in shown}
             if decisions := [one for one in decisions if one.call_id in unchanged]:
                 return end, pending, RunRequest(end.session_id, decisions=decisions)
         # A resume runs the decided calls or, if that has been done, returns the stored answer.
         goes_on = end.finish_reason in (FinishReason.PAUSED, FinishReason.COMPLETED)
         return end, [], RunRequest(end.session_id) if goes_on else None
+
+    async def _watch(self, turn: Session, show: Callable[[Event], None]) -> RunFinished | None:
+        """Show the run in which a server goes on with a turn, if any, and return its end."""
+        event = None
+        with self._keyboard():
+            async with aclosing(events_in_server(self.project, turn)) as events:
+                async for event in events:
+                    show(event)
+        return event if isinstance(event, RunFinished) else None
+
+    def _wait_for_end(self, paused: RunFinished, turn: Session) -> RunFinished:
+        with self._bar:
+            self._bar.spin("Running elsewhere")
+            return self.wait(ending_elsewhere(paused, turn, self.project.store))
+
+    def _keyboard(self) -> AbstractContextManager[None]:
+        return no_echo() if self._markdown else nullcontext()
 
     def _has_moved_on(self, paused: RunFinished) -> bool:
         newest = self.wait(self.project.store.latest(paused.session_id))
@@ -253,14 +289,7 @@ class Presenter:
         self, paused: RunFinished, pending: Sequence[PendingCall], runnable: Runnable
     ) -> list[Decision]:
         workspaces = {agent.name: agent.toolset.workspace.root for agent in runnable._agents()}
-        try:
-            return approval_prompt.decide(pending, workspaces, lambda: self._has_moved_on(paused))
-        except KeyboardInterrupt:
-            note(
-                f"\nTo go on: {sessions_command('resume', paused.session_id, self._options)}",
-                "yellow",
-            )
-            raise LeftPending from None
+        return approval_prompt.decide(pending, workspaces, lambda: self._has_moved_on(paused))
 
     async def _has_schema(self, run_request: RunRequest) -> bool:
         """Whether the turn's output has a schema: its own, or the stored one if it is resumed."""
@@ -277,9 +306,7 @@ class Presenter:
             return []
         return (await self.project.usable.session_at(end.snapshot_id or end.session_id)).pending
 
-    async def _follow(
-        self, run_request: RunRequest, show: Callable[[Event], None], calls: CallUsage
-    ) -> RunFinished:
+    async def _follow(self, run_request: RunRequest, show: Callable[[Event], None]) -> RunFinished:
         """Show one run's events, and return its last. A stop signal aborts the run."""
         assert self._runs
         stop, run_request = asyncio.Event(), self.project.addressed(run_request)
@@ -298,12 +325,9 @@ class Presenter:
                 following.get_loop().call_later(1, following.cancel)
             stop.set()
 
-        keyboard = no_echo() if self._markdown else nullcontext()
-        with on_stop_signals(on_signal), redirect_prints(), keyboard:
+        with on_stop_signals(on_signal), redirect_prints(), self._keyboard():
             async with aclosing(stream_run(self._runs, run_request, stop)) as events:
                 async for event in events:
-                    calls.record(event)
-                    self.window.record(event)
                     show(event)
         assert isinstance(event, RunFinished)
         return event
