@@ -117,7 +117,7 @@ async def test_a_load_while_chat_waits_for_a_line_draws_nothing_over_it():
     Path("notes.txt").write_text(tiny.words(300))
     pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*COMMAND, "chat", "-a", "a"], text=True, **pipes) as chat:
-        next(line for line in chat.stderr if "/file PATH" in line)
+        next(line for line in chat.stderr if "/help" in line)
         hotseat("stop")
         print("/file notes.txt", file=chat.stdin, flush=True)
         await eventually(has_read_ahead)

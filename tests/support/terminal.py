@@ -1,6 +1,7 @@
 """The real command in a pseudo-terminal, and the screen that a person would see."""
 
 import os
+import signal
 from contextlib import contextmanager
 
 import pexpect
@@ -76,5 +77,6 @@ def terminal(*arguments, columns=80, rows=24, **variables):
     inherited = {k: v for k, v in os.environ.items() if k not in ("NO_COLOR", "COLUMNS", "LINES")}
     environment = inherited | {"TERM": "xterm-256color"} | variables
     options = {"encoding": "utf-8", "timeout": 60, "dimensions": (rows, columns)}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # if it is ignored
     with pexpect.spawn(COMMAND[0], [*COMMAND[1:], *arguments], env=environment, **options) as child:
         yield Terminal(child, Screen(columns, rows))

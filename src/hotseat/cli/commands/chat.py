@@ -99,7 +99,7 @@ class _Chat:
         runnable, exit_code = self._runnable(), 0
         if sys.stdin.isatty():
             self._editor = self._open_editor()
-            note(f"Talking with {runnable.name}. /help lists the commands, and Ctrl-D leaves.")
+        note(f"Talking with {runnable.name}. /help lists the commands, and Ctrl-D leaves.")
         while (line := self._read()) is not None and line.strip() not in ("/exit", "/quit"):
             exit_code = max(exit_code, self._take(line))
         self._show_continue_hint()
