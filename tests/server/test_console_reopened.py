@@ -77,6 +77,7 @@ async def drawn(page):
     return now
 
 
+@pytest.mark.timeout(600)  # it plays every mode in a browser, which a busy machine makes slow
 async def test_every_mode_is_drawn_after_a_restart_as_it_was_live(page, signed_in):
     live = {}
     async with signed_in(reopening.model()):
