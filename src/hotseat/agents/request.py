@@ -9,8 +9,7 @@ from hotseat.agents.context import RunContext
 from hotseat.agents.mcp_facts import McpFacts, first_listed
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.spec import AgentSpec
-from hotseat.agents.undo_notice import UNDO, undo_notice
-from hotseat.agents.world_state import WorldState, changed_facts, facts_from
+from hotseat.agents.world_state import UNDO, WorldState, changed_facts, facts_from, undo_notice
 from hotseat.core.errors import HotseatError, ToolsUnsupportedError
 from hotseat.core.events import Manifest, ModelSwitched, RetryEvent, ToolsOffered
 from hotseat.core.messages import Message

@@ -10,6 +10,7 @@ from pathlib import Path
 from hotseat.agents.toolset import Toolset
 from hotseat.core.errors import InputError
 from hotseat.core.text import fenced, read_file
+from hotseat.sessions.entries import FilesRestored, ModelReply, WorldUpdate
 from hotseat.sessions.session import Session
 from hotseat.tools.builtin.files import FILES
 from hotseat.tools.builtin.shell import SHELL
@@ -19,6 +20,7 @@ from hotseat.tools.tool import DepsT, ToolContext, is_isolated
 from hotseat.tools.toolbox import RESERVED, Toolbox
 
 GUIDE = "AGENTS.md"
+UNDO = "undo"  # the key of `undo_notice` among a conversation's facts
 _NAMED = 12  # tools that need approval
 _AT_ONCE = 2  # new guides in one step; the rest follow, so that a compaction can come between
 _LARGEST_GUIDE = 1 << 20
@@ -142,3 +144,34 @@ def _permissions(toolset: Toolset, toolbox: Toolbox) -> Iterator[str]:
     if asked:
         more = f" and {len(asked) - _NAMED} more" if len(asked) > _NAMED else ""
         yield f"A person approves each call of {', '.join(asked[:_NAMED])}{more}."
+
+
+def undo_notice(session: Session) -> str:
+    """What a conversation has yet to be told of undos and redos, if anything.
+
+    One that has only just begun, as each of ralph's does, is told of those since any model spoke.
+    """
+    if not session._log.restores:
+        return ""
+    has_spoken = any(isinstance(entry, ModelReply) for entry in session._conversation.entries)
+    untold: list[FilesRestored] = []
+    for record in reversed(session._log.records):
+        is_own = record.path == session._path
+        match record.entry:
+            case FilesRestored():
+                untold.insert(0, record.entry)
+            case WorldUpdate(facts) if is_own and UNDO in facts:
+                break
+            case ModelReply() if is_own or not has_spoken:
+                break
+    if not untold:
+        return ""
+    return " ".join([*map(_describe_restore, untold), "Read them again before you rely on them."])
+
+
+def _describe_restore(restore: FilesRestored) -> str:
+    more = restore.count - len(restore.files)
+    files = ", ".join(restore.files) + (f" and {more:,} more files" if more else "")
+    if restore.redoes:
+        return f"The user has taken back an undo of {files}."
+    return f"The user has undone changes to {files}."

@@ -40,7 +40,6 @@ from hotseat.wire.model_adapter import ModelAdapter
 _AGENT = "hotseat doctor"
 _TOOL = ToolSpec("add", "Add the numbers.", {"type": "object", "properties": {}})
 _QUESTION = Message("user", "Add these. " + " ".join(map(str, range(40))))
-_CANNOT_RUN = (126, 127)  # a shell's exit codes for a command that is missing or not a program
 _LAST_LINES = 3  # of a failing check's output
 _CALLS = 3  # enough for the engine to give up the checkpoints of the first request
 _PROMPT = "Count on from here. " + " ".join(map(str, range(40)))
@@ -335,17 +334,16 @@ async def _try_check(subject: str, command: str, workspace: Workspace) -> Findin
         done = await workspace.execute(in_shell(command), isolated=True)
     except HotseatError as error:
         return Finding(subject, "fault", f"it cannot be run: {error}", "mend the sandbox first")
-    if not (done.exit_code or done.limit):
+    if not done._failed:
         return Finding(subject, "ok", f"`{command}` passes in the sandbox")
-    said = one_line(" ".join(done.output.strip().splitlines()[-_LAST_LINES:]))
-    cause = done.limit or f"exit code {done.exit_code}"
-    detail = f"`{command}` fails in the sandbox ({cause}): {abridged(said, 300) or 'no output'}"
+    said = abridged(one_line(" ".join(done.output.strip().splitlines()[-_LAST_LINES:])), 300)
+    detail = f"`{command}` fails in the sandbox ({done._cause}): {said or 'no output'}"
     if done.hints:
         return Finding(subject, "fault", detail, "; ".join(done.hints))
     if done.limit:
         remedy = "raise `timeout`, `memory` or `max_output` in [sandbox]"
         return Finding(subject, "fault", detail, remedy)
-    if done.exit_code in _CANNOT_RUN:
+    if done._could_not_run:
         return Finding(subject, "fault", detail, "put the program on PATH, or correct `check`")
     return Finding(subject, "note", detail, "see that this is the failure that the team is to mend")
 

@@ -86,7 +86,7 @@ class Checkpoints:
         async with self._session._editing():
             log = self._session._log
             by_user = [step for step in log.checkpoints if step.by == "user"]
-            killed = await _in_thread(partial(_killed, self._session, by_user))
+            killed = await _in_thread_as_tenant(partial(_unfinished_steps, self._session, by_user))
             undo = selection.last_undo(log, killed)
             steps = [step for step in by_user if step.id in undo.steps]
             return await self._restore(steps, on_conflict, redoes=undo.steps[0])
@@ -95,13 +95,13 @@ class Checkpoints:
         """Take back some steps, in a step of its own, which is logged before any file changes."""
         if on_conflict not in get_args(OnConflict):
             raise InputError(f"`on_conflict` is stop, keep or overwrite, not {on_conflict!r}")
-        plan = await _in_thread(partial(_UndoPlan, self._session, steps, on_conflict))
+        plan = await _in_thread_as_tenant(partial(_UndoPlan, self._session, steps, on_conflict))
         if plan.conflicts and on_conflict == "stop":
             raise ConflictError(plan.conflicts)
         if plan.openers:  # this step finds what was changed in the folders before they were closed
             for step in plan.openers:
                 await self._session._commit(step)
-            await _in_thread(partial(plan.carry_out, plan.openers))
+            await _in_thread_as_tenant(partial(plan.carry_out, plan.openers))
             return await self._restore([*steps, *plan.openers], on_conflict, redoes)
         if plan.restorers:
             for step in plan.restorers:
@@ -109,7 +109,7 @@ class Checkpoints:
             ids = tuple(step.id for step in plan.restorers)
             named = tuple(map(shown, plan.files[:_NAMED_IN_LOG]))
             await self._session._commit(FilesRestored(ids, named, len(plan.files), redoes))
-            await _in_thread(partial(plan.carry_out, plan.restorers))
+            await _in_thread_as_tenant(partial(plan.carry_out, plan.restorers))
         return Restored(tuple(plan.files), plan.conflicts | plan.left)
 
 
@@ -131,7 +131,7 @@ async def diff_of(session: Session, steps: Steps, *, binary: bool) -> Diff:
                 patch += heading.encode() + diff.patch
         return Diff(tuple(files), patch)
 
-    return await _in_thread(work)
+    return await _in_thread_as_tenant(work)
 
 
 async def summary_of(session: Session, steps: Steps) -> tuple[list[ChangedFile], str]:
@@ -147,10 +147,10 @@ async def summary_of(session: Session, steps: Steps) -> tuple[list[ChangedFile],
                 contents += [(p, v) for p, v in latest if not (v and v.omitted == BUILD_PRODUCT)]
         return files, checksum(ascii(contents))
 
-    return await _in_thread(work)
+    return await _in_thread_as_tenant(work)
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
+async def _in_thread_as_tenant(work: Callable[[], T]) -> T:
     """Run blocking work for the current tenant. A cancel waits for it to end."""
     context = copy_context()
     return await in_thread(lambda _: context.run(work))
@@ -197,7 +197,8 @@ def _workspaces(session: Session, steps: Steps) -> Iterator[list[_WorkspaceSteps
                 if lost := [s for s in own if s.id not in recorded and s.by != "user"]:
                     raise _not_here(lost[0])
                 chosen = {step.id: recorded[step.id] for step in own if step.id in recorded}
-                found.append(_WorkspaceSteps(repository, chosen, f"{root}/" * (len(roots) > 1)))
+                prefix = f"{root}/" if len(roots) > 1 else ""
+                found.append(_WorkspaceSteps(repository, chosen, prefix))
             yield found
     except OSError as error:
         raise StoreError(f"cannot use the checkpoints of session {session.id}: {error}") from error
@@ -215,7 +216,7 @@ def _not_here(step: CheckpointTaken) -> InputError:
     )
 
 
-def _killed(session: Session, steps: Steps) -> set[str]:
+def _unfinished_steps(session: Session, steps: Steps) -> set[str]:
     """The ids of those of the steps that did not run to their end."""
     with _workspaces(session, steps) as workspaces:
         ended = {id for one in workspaces for id, step in one.steps.items() if not step.killed}

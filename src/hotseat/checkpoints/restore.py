@@ -54,12 +54,12 @@ def plan_restore(
             plan.left[path] = now.omitted
         elif not overwrite and (conflict := _conflict(changes, now)):
             plan.conflicts[path] = conflict
-        elif old and (obstacle := _make_way(path, plan, index, overwrite=overwrite)):
+        elif old and (obstacle := _plan_parents(path, plan, index, overwrite=overwrite)):
             (plan.left if overwrite else plan.conflicts)[path] = obstacle
         elif old != now:
             plan.wanted[path] = old
     for path in sorted(plan.wanted, reverse=True):
-        _spare_contents(path, plan, index, overwrite=overwrite)
+        _keep_if_not_empty(path, plan, index, overwrite=overwrite)
     return plan
 
 
@@ -73,7 +73,7 @@ def _conflict(changes: Sequence[Change], now: Version | None) -> str:
     return changes[0].doubt
 
 
-def _make_way(path: str, plan: RestorePlan, index: WorkspaceIndex, *, overwrite: bool) -> str:
+def _plan_parents(path: str, plan: RestorePlan, index: WorkspaceIndex, *, overwrite: bool) -> str:
     """Check that a path's folders will be there, or say what is in the way."""
     for folder in map(str, reversed(PurePosixPath(path).parents[:-1])):
         version = plan.wanted.get(folder, index.get(folder))
@@ -84,7 +84,7 @@ def _make_way(path: str, plan: RestorePlan, index: WorkspaceIndex, *, overwrite:
     return ""
 
 
-def _spare_contents(
+def _keep_if_not_empty(
     path: str, plan: RestorePlan, index: WorkspaceIndex, *, overwrite: bool
 ) -> None:
     """Keep a folder that was to go, if something in it stays."""
@@ -98,7 +98,7 @@ def _spare_contents(
 
 
 class Restorer:
-    """Gives paths the versions that are `wanted`. A file is replaced whole, or not at all."""
+    """The writer of the versions that are `wanted`. A file is replaced whole, or not at all."""
 
     def __init__(
         self, root: Path, wanted: Mapping[str, Version | None], index: WorkspaceIndex

@@ -82,11 +82,11 @@ class PathScope:
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths = {*map(_folded, paths)}
-        self._folders = {folder for path in self._paths for folder in _lineage(path)}
+        self._folders = {folder for path in self._paths for folder in _with_parents(path)}
 
     def __contains__(self, path: str) -> bool:
         path = _folded(path)
-        return path in self._folders or not self._paths.isdisjoint(_lineage(path))
+        return path in self._folders or not self._paths.isdisjoint(_with_parents(path))
 
 
 class WorkspaceScan:
@@ -123,7 +123,7 @@ class WorkspaceScan:
         count = 0
         pending: list[tuple[str, int | None]] = [("", None)]
         while pending:
-            _check(stop)
+            _raise_if_cancelled(stop)
             folder, inode = pending.pop()
             try:
                 found = self._list(folder, inode, scope)
@@ -137,7 +137,7 @@ class WorkspaceScan:
                 pending.append((_join(folder, name), found[name].st_ino))
         self._objects.check_space(self._new_bytes())
         for path, status, siblings in sorted(self._unread, key=lambda one: one[1].st_size):
-            _check(stop)
+            _raise_if_cancelled(stop)
             self._update(path, status, self._read(path, status, siblings))
         self._objects.flush()
         changes = (Change(p, self._index.get(p), new) for p, (_, new) in self.updates.items())
@@ -205,7 +205,7 @@ class WorkspaceScan:
         if is_folder:
             self._update(path, status, Version(status.st_mode, omitted=omitted))
         elif omitted:
-            self._update(path, status, _unkept(status, omitted))
+            self._update(path, status, _omitted_version(status, omitted))
         else:
             self._unread.append((path, status, siblings))
         if was_folder and (omitted or not is_folder):
@@ -218,16 +218,16 @@ class WorkspaceScan:
             if stat.S_ISLNK(status.st_mode):
                 data = os.readlink(os.fsencode(f"{self._root}/{path}"))  # noqa: PTH115
             elif omitted := self._why_unread(path, status, siblings):
-                return _unkept(status, omitted)
+                return _omitted_version(status, omitted)
             else:
                 with self._open(path, status.st_ino) as fd, open(fd, "rb", closefd=False) as file:
                     data = file.read(status.st_size)
         except OSError:
-            return _unkept(status, why.UNREADABLE)
+            return _omitted_version(status, why.UNREADABLE)
         version = Version(status.st_mode, blob_id(data), len(data), b"\0" not in data)
         if not ((old := self._index.get(path)) and old.content == version.content):
             if self.stored + len(data) > self._room:
-                return _unkept(status, why.NO_ROOM)
+                return _omitted_version(status, why.NO_ROOM)
             self._objects.add(data)
             self.stored += len(data)
         return version
@@ -279,7 +279,7 @@ def changed_within(path: str, periods: Collection[tuple[int, int]]) -> bool:
     return False
 
 
-def _unkept(status: os.stat_result, omitted: str) -> Version:
+def _omitted_version(status: os.stat_result, omitted: str) -> Version:
     return Version(status.st_mode, str(_stamp(status)), status.st_size, omitted=omitted)
 
 
@@ -287,7 +287,7 @@ def _within(scope: PathScope | None, folder: str, names: Iterable[str]) -> Itera
     return names if scope is None else [name for name in names if _join(folder, name) in scope]
 
 
-def _lineage(path: str) -> Iterator[str]:
+def _with_parents(path: str) -> Iterator[str]:
     """Yield a path, and then each folder above it."""
     while path:
         yield path
@@ -302,6 +302,6 @@ def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-def _check(stop: threading.Event | None) -> None:
+def _raise_if_cancelled(stop: threading.Event | None) -> None:
     if stop and stop.is_set():
         raise InterruptedError("it was cancelled")

@@ -48,8 +48,9 @@ def _turn_starts(log: SessionLog) -> list[int]:
     """How many steps there were before each turn, and lastly in all."""
     starts, count = [], 0
     for record in log.records:
-        count += isinstance(record.entry, CheckpointTaken)
-        if isinstance(record.entry, UserInput) and not record.path:
+        if isinstance(record.entry, CheckpointTaken):
+            count += 1
+        elif isinstance(record.entry, UserInput) and not record.path:
             starts.append(count)
     return [*starts, count]
 

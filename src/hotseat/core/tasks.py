@@ -8,6 +8,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 
+def this_task() -> asyncio.Task[Any]:
+    """The task that is running. There must be one."""
+    task = asyncio.current_task()
+    assert task
+    return task
+
+
 def spawn(owner: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """Start a task that stays in `owner` until it ends, so that it can be cancelled and awaited."""
     task = asyncio.create_task(work)

@@ -19,7 +19,6 @@ from hotseat.core.events import (
 )
 from hotseat.core.messages import ToolCall
 from hotseat.core.quotation import Quotation
-from hotseat.core.text import abridged
 from hotseat.evaluation.cases import Case
 from hotseat.evaluation.grading import (
     Mismatch,
@@ -33,13 +32,12 @@ from hotseat.quotations.check import check_text
 from hotseat.quotations.sources import sources_in
 from hotseat.sessions.checkpoint_files import erase_checkpoints
 from hotseat.sessions.session import Session
-from hotseat.teams.checks import workspace_for_checks
+from hotseat.teams.checks import check_failure, workspace_for_checks
 from hotseat.tools.builtin.shell import in_shell
 from hotseat.tools.toolbox import RESERVED
 from hotseat.tools.workspace import Workspace
 from hotseat.wire.json import is_json
 
-_MAX_OUTPUT = 2000  # characters of a failing check's output
 _ANSWERED = (FinishReason.COMPLETED, FinishReason.LENGTH)
 # These say nothing of a model's answers, so they stop the evaluation, and fail no case.
 _OUTAGES = {
@@ -182,7 +180,5 @@ def _ending(result: Result) -> str:
 async def _run_check(command: str, answer: str, workspace: Workspace) -> list[Mismatch]:
     workspace = workspace._for_checks()
     done = await workspace.execute(in_shell(command), stdin=answer.encode(), isolated=True)
-    if not (done.exit_code or done.limit):
-        return []
-    output = f"{done.limit or f'exit code {done.exit_code}'}\n{done._output_and_hints}".strip()
-    return [Mismatch("check", command, abridged(output, _MAX_OUTPUT))]
+    failure = check_failure(done)
+    return [Mismatch("check", command, failure)] if failure else []

@@ -17,8 +17,10 @@ NO_CALL = "no call"
 
 @dataclass(frozen=True)
 class Mismatch:
-    """One reason why a case failed. `key` is the case's key that was not met, or
-    `finish_reason`."""
+    """One reason why a case failed.
+
+    `key` is the case's key that was not met, or `finish_reason`.
+    """
 
     key: str
     wanted: str

@@ -103,8 +103,8 @@ async def run_cases(
             else:
                 if len(results) == resumed:
                     await _load_models(runnable)
-                stand_in = await isolated(runnable, case, scratch, allow)
-                result = await run_case(stand_in, case, attempt, on_event, deps)
+                isolated_copy = await isolated(runnable, case, scratch, allow)
+                result = await run_case(isolated_copy, case, attempt, on_event, deps)
                 if kept:
                     await asyncio.to_thread(kept.add, key, result)
             results.append(result)

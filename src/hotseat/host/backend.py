@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hotseat.core.embedding import EmbeddingInfo, EmbeddingInput, Embeddings
 from hotseat.core.events import ModelEvent
 from hotseat.core.model import EngineHealth, LoadProgress, OnProgress, Request, Sampling
+from hotseat.core.tasks import this_task
 from hotseat.host.events import EventBroadcast
 from hotseat.host.memory.estimate import MemoryEstimate
 from hotseat.host.settings import HostSettings
@@ -181,9 +182,3 @@ class Backend(ABC):
             return await asyncio.to_thread(fetch, report)
         finally:
             abandoned.set()
-
-
-def this_task() -> asyncio.Task[Any]:
-    task = asyncio.current_task()
-    assert task
-    return task

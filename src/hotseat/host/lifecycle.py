@@ -27,9 +27,9 @@ from hotseat.core.errors import BusyError, HotseatError
 from hotseat.core.home import Home
 from hotseat.core.model import LoadProgress, OnProgress, Request, Sampling
 from hotseat.core.residents import release_unused, unused_models
-from hotseat.core.tasks import alongside
+from hotseat.core.tasks import alongside, this_task
 from hotseat.engine.supervisor import EngineStatus
-from hotseat.host.backend import Backend, Emit, HostState, LoadedModel, this_task
+from hotseat.host.backend import Backend, Emit, HostState, LoadedModel
 from hotseat.host.cache.disk import DiskCache
 from hotseat.host.cache.entry import Owner, OwnerFilter, owned_by_agent, owned_by_session
 from hotseat.host.cache.misses import MissTracker

@@ -50,12 +50,12 @@ def connect(home: Home) -> socket.socket:
     with _locked(folder) as descriptor:
         address = _address(path, descriptor)
         with suppress(FileNotFoundError, ConnectionRefusedError):
-            return _dial(address)
+            return _connect_to(address)
         path.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as listener, ExitStack() as on_error:
             listener.bind(address)
             listener.listen(socket.SOMAXCONN)
-            connection = on_error.enter_context(_dial(address))
+            connection = on_error.enter_context(_connect_to(address))
             _spawn(home, listener, path)
             on_error.pop_all()
         return connection
@@ -172,7 +172,7 @@ def _address(path: Path, folder: int) -> str:
     return str(path)
 
 
-def _dial(address: str) -> socket.socket:
+def _connect_to(address: str) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.connect(address)

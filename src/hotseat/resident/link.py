@@ -44,6 +44,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Cancel:
+    """A request to cancel a call."""
+
     id: int
 
 
@@ -57,12 +59,16 @@ class Emitted:
 
 @dataclass(frozen=True)
 class Returned:
+    """The result of a call."""
+
     id: int
     result: Any
 
 
 @dataclass(frozen=True)
 class Raised:
+    """The error that a call raised."""
+
     id: int
     error: Exception
 
@@ -86,7 +92,7 @@ class Logged:
 
 @dataclass(frozen=True)
 class EngineReset:
-    """Says that past failures no longer tell anything about the engine."""
+    """The message that past failures no longer tell anything about the engine."""
 
 
 @dataclass(frozen=True)

@@ -64,11 +64,11 @@ class Resident:
         while True:
             connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
             if is_trusted(connection):
-                spawn(self._commands, self._attend(connection)).add_done_callback(self._wake)
+                spawn(self._commands, self._serve_command(connection)).add_done_callback(self._wake)
             else:
                 connection.close()
 
-    async def _attend(self, connection: socket.socket) -> None:
+    async def _serve_command(self, connection: socket.socket) -> None:
         """Serve one command. It waits for the link to close, so it outlasts the saving of KV."""
         with closing(link := await Link.open(connection)), suppress(TimeoutError):
             if not isinstance(
@@ -136,8 +136,8 @@ class Resident:
                 leaving = self._statuses.get(model) if not model.links else None
                 if status := await model.status() or leaving:
                     statuses[model] = status
-            is_news = statuses != self._statuses or self._status_file.is_missing
-            if is_news and self._path.parent.exists():  # or it would make the home folder again
+            is_outdated = statuses != self._statuses or self._status_file.is_missing
+            if is_outdated and self._path.parent.exists():  # or it would make the home folder again
                 post_status(self._status_file, [*statuses.values()])
             self._statuses = statuses
 

@@ -33,7 +33,7 @@ _current: ContextVar["SharedModel | None"] = ContextVar("model", default=None)
 
 
 class SharedModel:
-    """Runs the calls of any number of commands on one `Lifecycle`, and tells them its news."""
+    """Runs the calls of any number of commands on one `Lifecycle`, and relays its events."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec

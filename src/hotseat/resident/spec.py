@@ -13,7 +13,7 @@ from hotseat.weights.header import Header, read_header
 from hotseat.weights.library import Library, stamp
 from hotseat.weights.sources import Part
 
-_NAME_FILES = {"source", "draft", "projector", "adapters", "template", "binary"}
+_FILE_SETTINGS = {"source", "draft", "projector", "adapters", "template", "binary"}
 
 Located = Mapping[tuple[str | Path, Part], Path]  # the first file of each source
 
@@ -58,8 +58,8 @@ class ModelSpec:
     @property
     def key(self) -> str:
         """What commands have in common if they can share a model, whatever they call its files."""
-        roles = [name for name in sorted(_NAME_FILES) if getattr(self.settings, name)]
-        others = self.settings.model_dump(exclude=_NAME_FILES)
+        roles = [name for name in sorted(_FILE_SETTINGS) if getattr(self.settings, name)]
+        others = self.settings.model_dump(exclude=_FILE_SETTINGS)
         return repr((others, roles, [*self.settings.adapters], self.stamps))
 
     @property

@@ -26,7 +26,6 @@ from hotseat.tools.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _MAX_OUTPUT = 2000  # characters of a failing check's output
-_CANNOT_RUN = (126, 127)  # a shell's exit codes for a command that is missing or not a program
 _CACHES = ("__pycache__", ".pytest_cache")
 
 
@@ -89,15 +88,19 @@ def run_check(task: TeamTask, digest: str | None = None, *, first: bool = False)
                 f"something has changed {protected}, so no check can be "
                 "trusted: restore what is protected and resume, or start a new run"
             )
-        cause = result.limit or f"exit code {result.exit_code}"
-        output = f"{cause}\n{result._output_and_hints}".strip()
-        if first and result.exit_code in _CANNOT_RUN:
-            raise ToolError(
-                f"the check of task {task.id} cannot be run: {abridged(output, _MAX_OUTPUT)}"
-            )
-        return abridged(output, _MAX_OUTPUT) if result.exit_code or result.limit else None
+        output = check_failure(result)
+        if first and result._could_not_run:
+            raise ToolError(f"the check of task {task.id} cannot be run: {output}")
+        return output
 
     return Observe(f"check {task.id}", read)
+
+
+def check_failure(result: CommandResult) -> str | None:
+    """The cause and the abridged output of a check that has failed, or None if it has passed."""
+    if not result._failed:
+        return None
+    return abridged(f"{result._cause}\n{result._output_and_hints}".strip(), _MAX_OUTPUT)
 
 
 def protected_digest() -> Observe:

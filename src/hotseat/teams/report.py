@@ -120,7 +120,8 @@ class RalphReport:
 
     def _score(self, one: Iteration) -> str:
         done = f"{self.tasks - len(one.open)} of {self.tasks} tasks done"
-        passed = f"{one.tests_passed:,} test{'s' * (one.tests_passed != 1)} passing"
+        tests = "test" if one.tests_passed == 1 else "tests"
+        passed = f"{one.tests_passed:,} {tests} passing"
         return f"{done} and {passed}" if one.tests_passed else done
 
 

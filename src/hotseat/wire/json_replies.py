@@ -45,7 +45,8 @@ def start_of_calls(text: str) -> int:
     for line in () if is_marked(text) else _FENCE_OR_OPEN.finditer(text):
         if line[0] == OPEN and not in_fence:
             return line.start()
-        in_fence ^= line[0] != OPEN
+        if line[0] != OPEN:
+            in_fence = not in_fence
     return 0
 
 

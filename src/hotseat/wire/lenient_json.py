@@ -39,7 +39,10 @@ def end_of_brackets(text: str, start: int) -> int:
     """The offset after the bracket that closes the one at `start`, or else the text's length."""
     depth = 0
     for token in _BRACKET.finditer(text, start):
-        depth += (token[0] in ("[", "{", "(")) - (token[0] in ("]", "}", ")"))
+        if token[0] in ("[", "{", "("):
+            depth += 1
+        elif token[0] in ("]", "}", ")"):
+            depth -= 1
         if not depth:
             return token.end()
     return len(text)

@@ -84,7 +84,7 @@ class RamCache:
         with self.holding(file.parts):
             source: ChunkSource = self.chunks
             if file.path and not file.chunks:
-                whole = await in_thread(WholeFile, file.path, file.checksum, file.tenant)
+                whole = await to_thread_shielded(WholeFile, file.path, file.checksum, file.tenant)
                 file, source = replace(file, chunks=whole.chunks), whole
             with self.holding(file.chunks):
                 yield file, source
@@ -92,7 +92,7 @@ class RamCache:
     async def copy_chunks(self, file: KvFile, source: ChunkSource) -> None:
         """Write the chunks that are not here yet. The caller must be holding them."""
         async with self._adding:
-            await in_thread(self.chunks.add, file.chunks, source, file.tenant)
+            await to_thread_shielded(self.chunks.add, file.chunks, source, file.tenant)
 
     async def join(self, file: KvFile, chunks: ChunkFolder, path: Path) -> KvFile:
         """Write an entry's whole file to a `new_path`, and return the entry with that."""
@@ -104,7 +104,7 @@ class RamCache:
             if path.stat().st_size != file.size:
                 raise OSError(f"{path} has been cut short")
 
-        await in_thread(write)
+        await to_thread_shielded(write)
         own_chunks = file.chunks if chunks is self.chunks else {}
         return replace(file, chunks=own_chunks, path=path, path_size=file.size)
 
@@ -140,7 +140,7 @@ class RamCache:
             self.chunks.delete(unused)
 
 
-async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def to_thread_shielded(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run `work` on a worker thread. A cancel waits for it, so it writes nothing afterwards."""
     task = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
     try:

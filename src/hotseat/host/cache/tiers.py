@@ -21,7 +21,7 @@ from hotseat.host.cache.disk import DiskCache
 from hotseat.host.cache.entry import CacheEntry, OwnerFilter
 from hotseat.host.cache.kv_file import KvFile, overflow
 from hotseat.host.cache.probe import RestoreSupport
-from hotseat.host.cache.ram import RamCache, in_thread
+from hotseat.host.cache.ram import RamCache, to_thread_shielded
 from hotseat.host.cache.stash import Stash
 from hotseat.host.events import EventBroadcast
 from hotseat.host.scheduler.placement import EvictionKey, eviction_order
@@ -141,7 +141,10 @@ class Tiers:
             return MissReason.DAMAGED
         except OSError as error:
             log.warning("there is no room to restore KV, so it will be read again: %s", error)
-            self._ram.drop(entry) if stashed else self._unusable.add(entry)
+            if stashed:
+                self._ram.drop(entry)
+            else:
+                self._unusable.add(entry)
             return MissReason.EVICTED
 
     async def fetch(self, entry: CacheEntry) -> None:
@@ -234,10 +237,12 @@ class Tiers:
     async def _restore_through_page_cache(
         self, client: EngineClient, slot: int, file: KvFile
     ) -> None:
-        """Join them in the page cache, which is faster than /dev/shm and can be reclaimed."""
+        """Join the chunks in the page cache, which is faster than /dev/shm and is reclaimable."""
         whole, path = platform.unnamed_file(self.disk.folder, file.size)
         try:
-            await in_thread(self.disk.chunks.join, file.chunks, file.checksum, file.tenant, whole)
+            await to_thread_shielded(
+                self.disk.chunks.join, file.chunks, file.checksum, file.tenant, whole
+            )
             with self._ram.new_path() as link:
                 link.symlink_to(path)
                 await client.restore(slot, link.name)
@@ -283,7 +288,10 @@ class Tiers:
         return True
 
     async def _discard_from_disk(self, file: KvFile) -> bool:
-        """Do the same on disk. False if the entry has only made room for another meanwhile."""
+        """Delete an entry that could not be restored, and all that share a damaged chunk of it.
+
+        Return False if it is not damaged, but has been evicted meanwhile.
+        """
         await asyncio.to_thread(self.disk.refresh)
         if file.entry not in (before := self.disk.files):
             return False

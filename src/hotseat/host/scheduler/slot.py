@@ -255,7 +255,8 @@ class SlotRun:
         while not isinstance(item, end):
             assert not isinstance(item, Usage)
             self.job.emit(self._track(item) if isinstance(item, PromptProgress) else item)
-            self.job.written += isinstance(item, Delta)
+            if isinstance(item, Delta):
+                self.job.written += 1
             item = await anext(stream)
         self.job.written = 0
         return item

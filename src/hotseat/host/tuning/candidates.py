@@ -24,10 +24,8 @@ def candidates(
 ) -> Iterator[tuple[Key, Value]]:
     """Each setting's default and its alternatives, those that usually gain most first."""
     assert default.slots
-    batch, on_gpu = (
-        default.slots.batch,
-        default.offload and default.offload.is_whole(default.layers),
-    )
+    batch = default.slots.batch
+    on_gpu = default.offload and default.offload.is_whole(default.layers)
     threads = sorted({max(cores // 2, 1), processors} - {cores})
     alternatives: dict[Key, list[Value]] = {
         "speculation": [not default.speculation_tokens],
@@ -41,10 +39,10 @@ def candidates(
         yield from ((key, value) for value in (None, *values))
 
 
-def objection(key: Key, current: Launch, candidate: Launch, *, rewinds: bool) -> str:
+def skip_reason(key: Key, current: Launch, candidate: Launch, *, rewinds: bool) -> str:
     """Why a launch with another value of `key` should not be tried, or nothing if it should.
 
-    Speed is never bought with room, or with the cache.
+    A value is not tried if it would cost context, offload or the reuse of cached KV.
     """
     assert current.slots
     assert candidate.slots

@@ -10,7 +10,7 @@ from hotseat.core.errors import EngineError
 from hotseat.engine.launch import Launch
 from hotseat.host.memory.launch_plan import LaunchPlan
 from hotseat.host.tuning import workload
-from hotseat.host.tuning.candidates import WORKS, candidates, objection
+from hotseat.host.tuning.candidates import WORKS, candidates, skip_reason
 from hotseat.host.tuning.results import (
     KV_KEYS,
     Key,
@@ -41,11 +41,11 @@ class Search:
         deadline = asyncio.get_running_loop().time() + seconds
         stored = await asyncio.to_thread(self.file.read) or Tuning()
         trials = []
-        for key, value in self._agenda(stored):
+        for key, value in self._values_to_try(stored):
             current = self.launch(stored.settings)
             candidate = self.launch(stored.settings_with(key, value))
             trial = Trial(key, value, stored.settings.get(key))
-            if reason := self._objection(key, current, candidate):
+            if reason := self._skip_reason(key, current, candidate):
                 trial = replace(trial, outcome="skipped", reason=reason)
             else:
                 trial = await self._compare(trial, current, candidate, deadline, on_trial)
@@ -56,7 +56,7 @@ class Search:
             trials.append(trial)
         return Tuning(stored.settings, tuple(trials))
 
-    def _agenda(self, stored: Tuning) -> list[tuple[Key, Value]]:
+    def _values_to_try(self, stored: Tuning) -> list[tuple[Key, Value]]:
         """The values not in use, least recently tried first: a run goes on from the last."""
         processors = usable_processors()
         cores = min(psutil.cpu_count(logical=False) or processors, processors)
@@ -65,11 +65,11 @@ class Search:
         others = [(key, value) for key, value in every if value != stored.settings.get(key)]
         return sorted(others, key=lambda candidate: stored.last_tried(*candidate))
 
-    def _objection(self, key: Key, current: Launch, candidate: Launch) -> str:
+    def _skip_reason(self, key: Key, current: Launch, candidate: Launch) -> str:
         if getattr(self.default.settings, key) is not None:
             return f"you have set `{key}`"
         need = self.default.memory_plan.estimate
-        return objection(key, current, candidate, rewinds=bool(need and not need.checkpoints))
+        return skip_reason(key, current, candidate, rewinds=bool(need and not need.checkpoints))
 
     async def _compare(
         self, trial: Trial, current: Launch, candidate: Launch, deadline: float, on_trial: OnTrial

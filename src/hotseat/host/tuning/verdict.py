@@ -11,7 +11,7 @@ Ratios = Mapping[str, float]
 
 MIN_PAIRS, MAX_PAIRS = 3, 6
 _GAIN, _LOSS = 1.03, 0.97
-_HOPELESS = 0.7
+_CLEARLY_SLOWER = 0.7
 # Student's t for a one-sided bound with 97.5% confidence, by the number of pairs.
 _T = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57}
 
@@ -28,7 +28,7 @@ def judge(pairs: Sequence[Ratios]) -> Verdict:
     3% on any. Turning one down changes nothing, so that takes less evidence.
     """
     worst = min(speedups(pairs).values())
-    if worst < _HOPELESS:
+    if worst < _CLEARLY_SLOWER:
         return "slower"
     if len(pairs) == 1:
         return "undecided"

@@ -27,7 +27,7 @@ async def _run(arguments: Json, context: ToolContext) -> str:
         layout = await context.workspace._layout()
         if reasons := "\n".join(refusals.explain(denied, layout)):
             output = f"{output.rstrip()}\n{reasons}"
-    if done.exit_code or done.limit:
+    if done._failed:
         reason = f": {done.limit}" if done.limit else ""
         raise ToolError(f"exit code {done.exit_code}{reason}\n{output}".rstrip())
     return output or "(no output)"

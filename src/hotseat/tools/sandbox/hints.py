@@ -63,7 +63,7 @@ def hints(
 ) -> tuple[str, ...]:
     """The hints for a command that has failed, or in which a pipe may have hidden a failure."""
     script = " ".join(command)
-    if not (done.exit_code or done.limit or _PIPE.search(script)):
+    if not (done._failed or _PIPE.search(script)):
         return ()
     text = done.output[-_SEARCHED:]
     found = [NETWORK] if not layout.network and _NEEDS_NETWORK.search(text) else []

@@ -46,6 +46,20 @@ class CommandResult:
     hints: tuple[str, ...] = ()
 
     @property
+    def _failed(self) -> bool:
+        return bool(self.exit_code or self.limit)
+
+    @property
+    def _could_not_run(self) -> bool:
+        """Whether a shell found the command missing, or not to be a program."""
+        return self.exit_code in (126, 127)
+
+    @property
+    def _cause(self) -> str:
+        """The limit that ended it, or else its exit code, in words."""
+        return self.limit or f"exit code {self.exit_code}"
+
+    @property
     def _output_and_hints(self) -> str:
         notes = "".join(f"\n({hint})" for hint in self.hints)
         return self.output.rstrip() + notes if notes else self.output

@@ -96,7 +96,7 @@ def failing_programs(runner: SandboxRunner, layout: Layout, env: Mapping[str, st
             done = run_confined(
                 runner, script, b"", probe_layout, env, _PROBE_LIMITS, threading.Event()
             )
-            if done.exit_code or done.limit:
+            if done._failed:
                 lines = done.output.strip().splitlines()
                 cause = lines[-1] if lines else f"exit code {done.exit_code}"
                 failures.append(f"`{program}` fails in the sandbox ({done.limit or cause})")

@@ -15,7 +15,7 @@ from collections.abc import Container
 from functools import lru_cache
 from pathlib import PurePath
 
-_SNIFF_BYTES = 256 << 10  # bytes
+_SNIFF_BYTES = 256 << 10
 
 
 def _names(pattern: str) -> re.Pattern[str]:

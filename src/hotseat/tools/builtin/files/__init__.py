@@ -11,19 +11,20 @@ from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from hotseat.core.errors import InputError, ToolError
+from hotseat.core.errors import HotseatError, InputError, ToolError
 from hotseat.core.messages import Json
 from hotseat.documents import encoding, reader
 from hotseat.documents.marks import Unreadable
 from hotseat.sessions.entries import Observation
-from hotseat.tools.builtin.files.pages import fitted
 from hotseat.tools.builtin.files.script import MAX_BYTES, SEPARATOR, Refusal
-from hotseat.tools.builtin.files.script.reading import MAIL, PAGES, page_of
+from hotseat.tools.builtin.files.script.reading import MAIL, PAGES, Page, page_of
+from hotseat.tools.result_limits import ResultBudget
 from hotseat.tools.sandbox import refusals
 from hotseat.tools.sandbox.layout import Access
 from hotseat.tools.sandbox.policy import SandboxPolicy
 from hotseat.tools.sandbox.secrets import has_secret_name
 from hotseat.tools.tool import CallContext, FileTool, Tool, ToolContext
+from hotseat.wire.json import dumps
 
 _TEXT = {"type": "string"}
 _LINE = {"type": "integer", "minimum": 1}
@@ -57,7 +58,7 @@ async def _run(name: str, known: Json, arguments: Json, context: ToolContext) ->
     result = reply.get("result")
     if name == "read_file" and result:
         budget = context.budget if isinstance(context, CallContext) else None
-        result = await fitted(result, note, given, budget)
+        result = await _fit_page(result, note, given, budget)
     if reply.get("seen"):
         seen = {"call_id": context.call_id, "files": reply["seen"]}
         context.session._append(Observation(_SEEN, seen))
@@ -85,7 +86,7 @@ async def _call(name: str, given: Json, context: ToolContext, legacy: str | None
         stdin=json.dumps(request, default=str).encode(),
         isolated=context.isolated,
     )
-    if done.limit or done.exit_code:
+    if done._failed:
         raise ToolError(done.limit or done.output.strip())
     return dict(json.loads(done.output.split(SEPARATOR)[-2]))
 
@@ -109,6 +110,33 @@ async def _read_document(given: Json, context: ToolContext) -> tuple[Json, str]:
     page = await asyncio.to_thread(page_of, io.StringIO(text), *lines, counted=True)
     has_markup = Path(given["path"]).suffix.lower() in (*PAGES, *MAIL)
     return {"result": page}, _MARKUP_NOTE if has_markup else ""
+
+
+async def _fit_page(page: Page, note: str, arguments: Json, budget: ResultBudget | None) -> str:
+    """The whole lines of a page that fit in a result, and the call that reads on if more remain.
+
+    A first line that does not fit is given all the same, to be shortened as any long result is.
+    """
+    text, first = page["text"], int(arguments.get("start_line", 1))
+    if not text:
+        return "(the file is empty)"
+    first_end = text.find("\n") + 1 or len(text)
+
+    def render(characters: int) -> str:
+        end = len(text) if characters >= len(text) else text.rfind("\n", 0, characters) + 1
+        shown, notes = text[: max(end, first_end)], [note] if note else []
+        if page["more"] or len(shown) < len(text):
+            last = first + shown.count("\n") - 1
+            total = page["total"] or "a very large file"
+            call = dumps(arguments | {"start_line": last + 1})
+            notes.append(f"[Lines {first}-{last} of {total}. To go on, call read_file {call}]")
+        return "\n".join([shown.removesuffix("\n"), *notes]) if notes else shown
+
+    if not budget:
+        return render(len(text))
+    with suppress(HotseatError):  # if the model is down, the next request will say so
+        return await budget.fit(render, len(text))
+    return budget.fit_bytes(render, len(text))
 
 
 @cache

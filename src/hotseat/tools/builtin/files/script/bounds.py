@@ -1,4 +1,4 @@
-"""The bounds of the file tools: which paths they may read, and which they may change."""
+"""`Bounds`: the paths that the file tools may read, and those that they may change."""
 
 import os
 from contextlib import suppress

@@ -137,13 +137,18 @@ def _matching_lines(before: list[str], after: list[str]) -> Iterator[tuple[int, 
     """Yield the indexes, before and after, of each line that was kept or changed."""
     from difflib import SequenceMatcher
 
-    head = common_prefix_length(before, after)
-    tail = common_prefix_length(before[head:][::-1], after[head:][::-1])
+    head, tail = common_ends(before, after)
     yield from ((index, index) for index in (*range(head), *range(-tail, 0)))
     middles = before[head : len(before) - tail], after[head : len(after) - tail]
     for _, was, was_end, now, now_end in SequenceMatcher(None, *middles).get_opcodes():
         for step in range(min(was_end - was, now_end - now)):
             yield head + was + step, head + now + step
+
+
+def common_ends(before: list[str], after: list[str]) -> tuple[int, int]:
+    """The number of lines that are the same at the start of both, and then at the end."""
+    head = common_prefix_length(before, after)
+    return head, common_prefix_length(before[head:][::-1], after[head:][::-1])
 
 
 def common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:

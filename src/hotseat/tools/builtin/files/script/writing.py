@@ -12,6 +12,7 @@ from .syntax import new_fault
 from .text import (
     BOM,
     Encoding,
+    common_ends,
     common_prefix_length,
     excerpt,
     line_end,
@@ -131,8 +132,7 @@ def _syntax_warning(name: str, old: str, new: str) -> str:
 def _changed_lines(old: str, new: str) -> str:
     """The lines that an edit has changed, numbered, or the numbers of those that it removed."""
     before, after = split_lines(old), split_lines(new) if new else []
-    head = common_prefix_length(before, after)
-    tail = common_prefix_length(before[head:][::-1], after[head:][::-1])
+    head, tail = common_ends(before, after)
     changed = after[head : len(after) - tail]
     if not changed:
         first, last = head + 1, len(before) - tail
