@@ -113,13 +113,17 @@ def test_the_quickstart_works_step_by_step(follow):
     ("guide", "example"),
     [("document-review", "review"), ("overnight-coding", "fix"), ("assistant", "assistant")],
 )
-def test_a_guide_quotes_its_example_as_it_is(guide, example):
-    """tests/test_examples.py runs the examples. `[server]` is for the reader to add."""
-    configuration = (ROOT / f"examples/{example}/hotseat.toml").read_text("utf-8")
-    quoted = [b for b in blocks(f"docs/guides/{guide}.md", "toml") if not b.startswith("[server]")]
-    tables = [table for block in quoted for table in block.split("\n\n")]
-    assert tables
-    assert [table for table in tables if table not in configuration] == []
+def test_a_guide_gives_the_whole_of_its_example(guide, example):
+    """Its reader may have no clone. tests/test_examples.py runs the examples."""
+    page, folder = f"docs/guides/{guide}.md", ROOT / "examples" / example
+    tables = [block for block in blocks(page, "toml") if not block.startswith("[server]")]
+    configuration = (folder / "hotseat.toml").read_text("utf-8")
+    assert tomllib.loads("".join(tables)) == tomllib.loads(configuration)
+    for file in folder.glob("*.json"):
+        assert file.read_text("utf-8") in blocks(page, "json")
+    for file in folder.rglob("*.py"):
+        named = f"# {file.relative_to(folder).as_posix()}\n{file.read_text('utf-8')}"
+        assert named in blocks(page, "python")
 
 
 def test_troubleshooting_quotes_real_messages():

@@ -177,7 +177,8 @@ def check_missing_extras(installed):
     for extra, text in NEEDS_AN_EXTRA.items():
         (installed.project / "extra.toml").write_text(text)
         _, err = installed.run("hotseat", "run", "--config", "extra.toml", "Hello", exits=2)
-        assert f"[{extra}]" in err and "install" in err, f"without the extra {extra}: {err}"
+        remedy = f"-m pip install 'hotseat[{extra}]'"  # which needs no clone
+        assert remedy in err, f"without the extra {extra}: {err}"
 
 
 def main():

@@ -22,6 +22,7 @@ from hotseat.agents.toolset import BUILT_IN
 from hotseat.app.project_file import FILENAME
 from hotseat.core.errors import InputError
 from hotseat.core.home import Home, expanded
+from hotseat.core.install import pip_install
 from hotseat.core.messages import Json
 from hotseat.core.settings import ONE_OR_MANY, Settings, Variable, suggest, validated
 from hotseat.core.text import read_file
@@ -229,7 +230,7 @@ class Config(Settings):
         config = cls.read(file) if path or file.is_file() else cls()
         # Checked here, or the store would first ask for the smaller `postgres` extra.
         if config.cluster and not find_spec("temporalio"):
-            raise InputError('a [cluster] needs the extra: pip install ".[cluster]"')
+            raise InputError(f"a [cluster] needs the extra: {pip_install('hotseat[cluster]')}")
         return config if model is None else config.with_model(config.resolve_model(model)), file
 
     def resolve_model(self, model: str) -> str:

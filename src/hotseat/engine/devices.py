@@ -1,14 +1,13 @@
 """The GPUs that an engine can use, and what to do about one that it cannot."""
 
 import re
-import shlex
 import subprocess
-import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal
 
 from hotseat.core.errors import EngineError
+from hotseat.core.install import pip_install
 from hotseat.engine.launch import EMBEDDED, clean_environment, find_binary
 from hotseat.engine.requirements import unmet_requirement
 
@@ -73,8 +72,6 @@ def unused_gpu_advice(vendor: str, binary: str | None) -> str:
 def unused_gpu_remedy(vendor: str, binary: str | None) -> str:
     if binary:
         return "set `binary` to a GPU build of llama-server, or leave it out"
-    return (
-        f"{shlex.quote(sys.executable)} -m pip install "
-        f"--force-reinstall --no-deps xllamacpp=={version('xllamacpp')} "
-        f"--index-url https://xorbitsai.github.io/xllamacpp/whl/{_BUILDS[vendor]}"
-    )
+    engine = f"xllamacpp=={version('xllamacpp')}"
+    index = f"https://xorbitsai.github.io/xllamacpp/whl/{_BUILDS[vendor]}"
+    return pip_install("--force-reinstall", "--no-deps", engine, "--index-url", index)

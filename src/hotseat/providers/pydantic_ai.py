@@ -7,6 +7,7 @@ from typing import Any
 
 from hotseat.core.errors import InputError
 from hotseat.core.events import ModelEvent
+from hotseat.core.install import pip_install
 from hotseat.core.model import Request
 from hotseat.core.settings import validated
 from hotseat.providers.attempt import RequestAttempt
@@ -41,7 +42,7 @@ class PydanticAIModel(RemoteModel):
             raise InputError(
                 f'provider `{provider}` is not "openai" or "anthropic", so it must be one of '
                 "pydantic-ai's. Those need their own SDK and the extra, "
-                f'pip install ".[providers]": {error}'
+                f"{pip_install('hotseat[providers]')}: {error}"
             ) from None
         self._provider_parameters = inspect.signature(self._provider).parameters
         for key in ("api_key", "base_url") if self._settings.base_url else ("api_key",):

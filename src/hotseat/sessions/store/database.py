@@ -18,6 +18,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from hotseat.core.errors import ClosedError, InputError, StoreError, StoreOutageError
+from hotseat.core.install import pip_install
 from hotseat.sessions.store.sqlite_file import PATIENCE, SqliteFile
 from hotseat.sessions.store.tables import REVISION, VERSION_TABLE, metadata
 
@@ -314,7 +315,8 @@ def _postgresql(url: str) -> sa.Engine:
             hide_parameters=True,
         )
     except ImportError:
-        raise InputError('a PostgreSQL store needs the extra: pip install ".[postgres]"') from None
+        remedy = pip_install("hotseat[postgres]")
+        raise InputError(f"a PostgreSQL store needs the extra: {remedy}") from None
     except (ArgumentError, ValueError):
         raise InputError("the store's URL should be postgresql://USER@HOST:PORT/DATABASE") from None
 
