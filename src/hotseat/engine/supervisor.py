@@ -197,7 +197,7 @@ class Supervisor:
         while True:
             if file := self._replaced():
                 raise EngineError(
-                    f"{file} has changed, so the model is loaded afresh", transient=True
+                    f"{file} has changed: try again, which loads the model afresh", transient=True
                 )
             try:
                 async with run_engine(launch, self._log_path, _NO_READ_TIMEOUT) as engine:
