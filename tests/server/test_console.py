@@ -248,7 +248,7 @@ async def test_a_file_is_read_while_the_prompt_is_typed_and_an_opened_session_is
         await page.reload()
         await expect(page.locator(".composer")).to_contain_text("tokens read ahead")
         await send(page, "ann", "How?")
-        await expect(page.locator(".token-usage").last).to_contain_text("· 17 read")
+        await expect(page.locator(".token-usage").nth(1)).to_contain_text("· 17 read")
         [call, _] = page.served.service.observer.timeline.calls
         assert call.cache.source == "slot"
 
