@@ -33,8 +33,10 @@ def _parts(part: MIMEPart, name: str, read_attached: Read) -> Iterator[str]:
         parts = [*part.iter_parts()]
         if kind == "multipart/alternative":  # a mail program shows the last, which is the richest
             parts = [one for one in parts if one.get_content_type() != "text/calendar"][-1:]
-        elif kind in ("multipart/related", "multipart/signed"):  # but not its styles or signature
-            parts = parts[:1] + [one for one in parts[1:] if one.is_attachment()] * ("rel" in kind)
+        elif kind == "multipart/related":  # the page and what is attached, but not its styles
+            parts = parts[:1] + [one for one in parts[1:] if one.is_attachment()]
+        elif kind == "multipart/signed":  # the second part is the signature
+            parts = parts[:1]
         for one in parts:
             yield from _parts(one, name, read_attached)
     elif kind in ("text/plain", "text/html") and not filename:

@@ -137,7 +137,8 @@ class Sheet(NamedTuple):
         if self.hidden:
             yield HIDDEN
         letters = (
-            get_column_letter(c) + f" {HIDDEN}" * (c in self.hidden_columns) for c in columns
+            f"{get_column_letter(c)} {HIDDEN}" if c in self.hidden_columns else get_column_letter(c)
+            for c in columns
         )
         yield _row(["", *letters])
         for number, cells in sorted(self.rows.items()):

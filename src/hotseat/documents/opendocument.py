@@ -26,7 +26,7 @@ def read_opendocument(archive: ZipFile) -> str:
     roots = [
         parse_xml(archive.read(name)) for name in ("styles.xml", "content.xml") if name in members
     ]
-    document, body = _Document(roots), roots[-1].findall("{*}body/*")[0]
+    document, body = _OpenDocument(roots), roots[-1].findall("{*}body/*")[0]
     if tag(body) == "spreadsheet":
         return marks.joined(document.sheet(table).text() for table in body.iterfind("{*}table"))
     if tag(body) == "text":
@@ -35,7 +35,7 @@ def read_opendocument(archive: ZipFile) -> str:
     return marks.joined(document.slide(number, page) for number, page in pages)
 
 
-class _Document:
+class _OpenDocument:
     """One pass through a document, in which its lists are counted and its changes followed."""
 
     def __init__(self, roots: list[Element]) -> None:
@@ -172,7 +172,8 @@ class _Document:
             return
         struck = self._setting(element, "text-line-through-style", "none") != "none"
         raised = re.match(r"super|[1-9]", self._setting(element, "text-position"))
-        style = Span("", style.mark or marks.STRUCK * struck, style.raised or bool(raised))
+        mark = style.mark or (marks.STRUCK if struck else "")
+        style = Span("", mark, style.raised or bool(raised))
 
         def span(text: str | None) -> Span:
             return Span(
@@ -228,9 +229,8 @@ def _levels(style: Element) -> dict[int, Level]:
         first = max(number - int(attribute(rule, "display-levels", "1")), 0) + 1
         shown = ".".join(f"%{level}" for level in range(first, number + 1))
         numeral = attribute(rule, "num-format")
-        usual = (
-            attribute(rule, "num-prefix") + shown * bool(numeral) + attribute(rule, "num-suffix")
-        )
+        prefix, suffix = attribute(rule, "num-prefix"), attribute(rule, "num-suffix")
+        usual = prefix + (shown if numeral else "") + suffix
         template = re.sub(r"(%\d+)%", r"\1", attribute(rule, "num-list-format", usual))
         is_numbered = tag(rule) in ("list-level-style-number", "outline-level-style")
         levels[number - 1] = Level(

@@ -44,7 +44,8 @@ def read_pdf(data: bytes, name: str) -> str:
         for index in range(len(document)):
             with closing(document[index]) as page, closing(page.get_textpage()) as text:
                 pages.append(_page_text(text, reader.pages[index]))
-                unmapped += [str(index + 1)] * _is_unmapped(text)
+                if _is_unmapped(text):
+                    unmapped.append(str(index + 1))
             marks.check_size(size := size + len(pages[-1]))
     if any(pages) and (blank := [str(number) for number, text in enumerate(pages, 1) if not text]):
         log.warning("%s has no text on page %s", name, ", ".join(blank))

@@ -22,10 +22,9 @@ def check_size(reader: pypdf.PdfReader, file_size: int) -> None:
     try:
         for page in reader.pages:
             contents = entry(page, "/Contents")
-            streams = (
-                contents if isinstance(contents, list) else [contents] * (contents is not None)
-            )
-            size = sum(sizes.of(one.get_object(), entry(page, "/Resources")) for one in streams)
+            streams = contents if isinstance(contents, list) else [contents]
+            found = (one.get_object() for one in streams if one is not None)
+            size = sum(sizes.of(one, entry(page, "/Resources")) for one in found)
             if size > limit or (total := total + size) > _MAX_REPEATS * limit:
                 raise pypdf.errors.LimitReachedError
     except pypdf.errors.LimitReachedError:

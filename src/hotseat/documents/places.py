@@ -173,6 +173,7 @@ def _outline(text: str) -> Iterator[tuple[int, str, str]]:
             unit, number = "", line["note"]
         else:
             title = one_line(line[0].lstrip("# "))
-            unit, number = "", f'"{title[:_MAX_TITLE]}{"…" * (len(title) > _MAX_TITLE)}"'
+            title = f"{title[:_MAX_TITLE]}…" if len(title) > _MAX_TITLE else title
+            unit, number = "", f'"{title}"'
         items = {}
         yield line.start(), unit, number

@@ -90,6 +90,6 @@ def _paragraph(paragraph: Element) -> str:
         struck = attribute(style, "strike", "noStrike") != "noStrike"
         raised = float(attribute(style, "baseline", "0").rstrip("%")) > 0
         text = "\n" if tag(run) == "br" else run.findtext("{*}t") or ""
-        spans.append(Span(text, marks.STRUCK * struck, raised))
+        spans.append(Span(text, marks.STRUCK if struck else "", raised))
     depth = min(int(attribute(paragraph.find("{*}pPr"), "lvl", "0")), 8)
     return marks.paragraph(marks.inline(spans), depth=depth)

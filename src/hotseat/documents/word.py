@@ -28,14 +28,14 @@ def read_word(data: bytes) -> str:
     package = OpcPackage.open(io.BytesIO(data))
     relations = package.rels.values()
     main = next(one.target_part for one in relations if one.reltype.endswith("/officeDocument"))
-    return _Document(main).text()
+    return _WordDocument(main).text()
 
 
 def _root(part: Part) -> Element:
     return part.element if isinstance(part, XmlPart) else parse_xml(part.blob)
 
 
-class _Document:
+class _WordDocument:
     """One pass through a document, in which its clauses and notes are counted."""
 
     def __init__(self, main: Part) -> None:
@@ -121,7 +121,7 @@ class _Document:
             is_on(self._styles.setting(run, f"rPr/{one}")) for one in ("strike", "dstrike")
         )
         raised = attribute(self._styles.setting(run, "rPr/vertAlign"), "val") == "superscript"
-        return Span("", mark or marks.STRUCK * struck, raised)
+        return Span("", mark or (marks.STRUCK if struck else ""), raised)
 
     def _leaf(self, element: Element, name: str) -> str | None:
         """The text that an element stands for, or None if it is that of its children."""
@@ -129,8 +129,8 @@ class _Document:
             case "t" | "delText":
                 return element.text or ""
             case "sym":
-                is_box = attribute(element, "font") == "Wingdings"
-                return _SYMBOLS.get(attribute(element, "char").upper() * is_box, "[symbol]")
+                known = _SYMBOLS if attribute(element, "font") == "Wingdings" else {}
+                return known.get(attribute(element, "char").upper(), "[symbol]")
             case "checkBox":
                 state = find(element, "checked")
                 return "☒" if is_on(find(element, "default") if state is None else state) else "☐"
@@ -144,7 +144,7 @@ class _Document:
             case "drawing" | "pict" | "object" if element.find(".//{*}txbxContent") is None:
                 pictures = (element.find(f".//{{*}}{one}") for one in ("graphic", "imagedata"))
                 description = attribute(element.find(".//{*}docPr"), "descr")
-                return marks.image(description) * any(one is not None for one in pictures)
+                return marks.image(description) if any(one is not None for one in pictures) else ""
         return _CHARACTERS.get(name)
 
     def _cite(self, kind: str, reference: Element) -> str:
@@ -153,7 +153,8 @@ class _Document:
             return ""
         if kind == "comment":
             return marks.comment(attribute(note, "author"), self._line(note))
-        style = value(self._settings, f"{kind}Pr/numFmt", "lowerRoman" * (kind == "endnote"))
+        usual = "lowerRoman" if kind == "endnote" else "decimal"
+        style = value(self._settings, f"{kind}Pr/numFmt", usual)
         start = int(value(self._settings, f"{kind}Pr/numStart", "1"))
         label = numeral(start + len(self._cited[kind]), numeral_style(style))
         self._cited[kind].append(f"[{kind} {label}] {self._line(note)}")

@@ -11,13 +11,13 @@ T = TypeVar("T")
 _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
-class _Collector(logging.Handler):
+class _WarningCollector(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (warnings := _warnings.get()) is not None:
             warnings.append(record.getMessage())
 
 
-logging.getLogger("hotseat.documents").addHandler(_Collector(logging.WARNING))
+logging.getLogger("hotseat.documents").addHandler(_WarningCollector(logging.WARNING))
 
 
 async def read_with_warnings(read: Callable[[], T]) -> tuple[T, list[str]]:
