@@ -207,7 +207,7 @@ def member(request):
         Moderated(moderator="b", rounds=1),
         TaskPool(tasks=[TeamTask("1", "Find the rent")]),
     ],
-    ids=repr,
+    ids=lambda mode: type(mode).__name__,
 )
 async def test_every_member_of_a_team_quotes(mode):
     model = ScriptedModel(*[member] * 40)
