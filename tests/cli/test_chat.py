@@ -178,6 +178,19 @@ def test_retry_edit_and_changes_of_agent_and_model(provider, served, request):
     assert [body["model"] for body in provider.bodies[-2:]] == ["second", "first"]
 
 
+def test_a_later_chat_edits_a_prompt_with_its_files_and_names_a_teams_speakers(provider):
+    provider.play(*replies(*"ABCD"))
+    hotseat("run", "-f", "project/a.txt", "Count")
+    [first] = said(provider)
+    with terminal("chat", "--continue") as chat:
+        chat.enter("/edit")
+        chat.enter(" again")
+        assert said(provider) == [f"{first} again"]
+        chat.enter("/agent pair")
+        assert "\npoet\n\nC\n" in chat.enter("/retry")
+    assert "three" not in next(Path("home/history").iterdir()).read_text()
+
+
 def test_an_approval_shows_the_diff_and_a_retry_waits_for_the_undo(provider):
     writing = openai_reply(calls=[("w", "write_file", {"path": "a.txt", "content": "one\n\x1b"})])
     provider.play(editing(), writing, *replies("Done", "Again"), editing())

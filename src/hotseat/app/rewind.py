@@ -6,7 +6,8 @@ from hotseat.app.runs import RunRequest
 from hotseat.checkpoints.checkpoints import Checkpoints
 from hotseat.checkpoints.selection import turn_count
 from hotseat.core.errors import InputError
-from hotseat.prompt.attachments import Attachment
+from hotseat.prompt.layout import attachments_of, prompt_in, without_schema
+from hotseat.sessions.entries import UserInput
 from hotseat.sessions.session import Session
 from hotseat.sessions.store.store import Store
 
@@ -23,7 +24,7 @@ async def last_prompt(store: Store, session_id: str, sent: SentPrompt | None) ->
     """Return the session's last prompt, provided that the files are as they were before it.
 
     `sent` is the last that this process sent. It is preferred, since the log has no rejected
-    prompt, and has a prompt and its files as one text.
+    prompt.
     """
     session = await Session(session_id, store=store).load()
     if not sent or session.turn_count > (await _at(store, sent.before)).turn_count + 1:
@@ -51,17 +52,21 @@ async def _from_log(store: Store, session: Session) -> SentPrompt:
     while before and (await _at(store, before)).turn_count >= session.turn_count:
         snapshot = await store.snapshot(before)
         before = snapshot.parent_id if snapshot else None
-    images = [Attachment("image", image=image) for image in asked.message.images]
-    request = RunRequest(
-        session.id,
-        prompt=asked.message.content,
-        attachments=[*asked.documents, *images],
-        schema=asked.schema,
-        rounds=asked.rounds,
-        to=asked.to,
+    return SentPrompt(_request_for(asked, session.id), before)
+
+
+def _request_for(asked: UserInput, session_id: str) -> RunRequest:
+    """The request that gives this input again: a prompt with its files, or else its messages."""
+    request = RunRequest(session_id, schema=asked.schema, rounds=asked.rounds, to=asked.to)
+    last = replace(asked.message, content=without_schema(asked.message.content, asked.schema))
+    if asked.earlier or (files := attachments_of(last)) is None:
+        return replace(request, messages=[*asked.earlier, last])
+    return replace(
+        request,
+        prompt=prompt_in(last),
+        attachments=[*asked.documents, *files],
         in_parts=bool(asked.documents),
     )
-    return SentPrompt(request, before)
 
 
 async def _at(store: Store, snapshot_id: str | None) -> Session:

@@ -101,6 +101,17 @@ def attachment_names(content: str) -> list[str]:
     return [*(one.name for one in attachments_in(content)), *_IMAGE.findall(content)]
 
 
+def attachments_of(message: Message) -> list[Attachment] | None:
+    """The attachments that `task_message` made a message from, or None if it could not have."""
+    shared = message.content[: max(message.breakpoints, default=0)]
+    if message.role != "user" or len(names := _IMAGE.findall(shared)) != len(message.images):
+        return None
+    images = (Attachment(name, image=one) for name, one in zip(names, message.images, strict=True))
+    files = [*attachments_in(shared), *images]
+    files.sort(key=lambda file: shared.find(_attachment_text(file)))
+    return files if _GAP.join(map(_attachment_text, files)) == shared else None
+
+
 def prompt_in(message: Message) -> str:
     """What the user wrote in a message, without its attachments and the request for a schema."""
     if message.role == "tool":  # a history that is to be answered may end with a result
@@ -115,6 +126,13 @@ def with_schema(text: str, schema: Json | None) -> str:
         return text
     wanted = _FIT_SCHEMA + dumps(simplified(schema))
     return _GAP.join(filter(None, (text, wanted)))
+
+
+def without_schema(text: str, schema: Json | None) -> str:
+    """Take back `with_schema`."""
+    if schema is None:
+        return text
+    return text.removesuffix(with_schema("", schema)).removesuffix(_GAP)
 
 
 def with_quotations(text: str) -> str:

@@ -221,7 +221,7 @@ class _Chat:
     def _edited(self, prompt: str | None = None) -> RunRequest | None:
         """Carry out /edit. Without a new prompt, the old one is put in the editor."""
         if (last := self._last_prompt()).request.prompt is None:
-            raise InputError("the last prompt has several messages, and cannot be edited")
+            raise InputError("the last prompt was given as messages, and cannot be edited")
         if prompt is None:
             if not self._editor:
                 raise InputError("write /edit PROMPT")

@@ -218,14 +218,15 @@ class EventRenderer:
         if self._has_written:
             if end.goal_met is None or end.output == self._last_answer:
                 return
-            self._print_heading(f"# {end.agent}")
+            self._print_heading("#", end.agent)
         if self._draws:
             self._draw(end.output)
             self._end_line()
         else:
             write(_CONTROLS_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", end.output) + "\n")
 
-    def _print_heading(self, heading: str) -> None:
+    def _print_heading(self, mark: str, name: str | None) -> None:
+        heading = f"{name}" if self._draws else f"{mark} {name}"
         self._end_line()
         self._stream("\n" if self._heading_run else "")
         (err if self._piped else out).print(
@@ -253,7 +254,7 @@ class EventRenderer:
     def _print_delta(self, delta: TextDelta | ReasoningDelta) -> None:
         self._bar.hide()
         if delta.parent_run_id and delta.run_id != self._heading_run:
-            self._print_heading(f"## {delta.agent}")
+            self._print_heading("##", delta.agent)
             self._heading_run = delta.run_id
         if type(delta) is not self._open_line:
             self._end_line()
