@@ -16,6 +16,7 @@ from hotseat.cli.session_ids import full_id, id_to_delete, session_to_run
 from hotseat.testing import ScriptedModel
 from tests.support import remote
 from tests.support.command import COMMAND, events, hotseat
+from tests.support.terminal import terminal
 
 GENERATED = "3fa9c2d41b07e688"
 
@@ -69,6 +70,16 @@ def test_the_commands_rename_list_search_and_delete():
     assert (row.split()[0], excerpt) == (GENERATED, "    [red]Zoo … The walrus sleeps.")
     assert "Title: [red]Zoo" in hotseat("sessions", "export", "3").stdout
     assert f"Deleted {GENERATED}" in hotseat("sessions", "delete", GENERATED[:6]).stderr
+
+
+@pytest.mark.slow
+def test_a_terminal_is_asked_before_a_doubtful_beginning_deletes():
+    store_sessions("review-2")
+    for keys, exit_code, said in [("\r", 2, "error: nothing was deleted"), ("y\r", 0, "Deleted")]:
+        with terminal("sessions", "delete", "review") as delete:
+            delete.wait_for('Delete review-2 "About review-2"? [y/N]')
+            delete.process.send(keys)
+            assert (delete.exit_code(), f"\n{said}" in delete.screen.text) == (exit_code, True)
 
 
 @pytest.mark.slow

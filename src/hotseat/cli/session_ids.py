@@ -37,11 +37,13 @@ def id_to_delete(config: Path | None, given: str) -> str:
     found = _only(given, candidates)
     if len(given) >= _CERTAIN and is_generated_id(found.session_id):
         return found.session_id
-    if not (sys.stdin and sys.stdin.isatty() and _confirm(f"Delete {_described(found)}?")):
+    if not (sys.stdin and sys.stdin.isatty()):
         raise NotFoundError(
             f"there is no session `{given}`, and nothing was deleted. To delete "
             f"{_described(found)}, give its whole id"
         )
+    if not _confirm(f"Delete {_described(found)}?"):
+        raise InputError("nothing was deleted")
     return found.session_id
 
 
@@ -103,4 +105,5 @@ def _confirm(question: str) -> bool:
     try:
         return click.confirm(question, err=True)
     except click.Abort:  # Ctrl-C or Ctrl-D
+        note("")
         return False
