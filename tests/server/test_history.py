@@ -117,10 +117,12 @@ async def test_a_finished_team_that_is_resumed_writes_nothing(tmp_path):
         assert len(await served.service.store.snapshots("s")) == 1
 
 
-async def test_turns_have_their_prompts_and_a_fork_its_speakers(tmp_path):
+async def test_turns_have_their_prompts_and_a_fork_its_speakers(tmp_path, location):
     reopening.lay_out(tmp_path)
     model = ScriptedModel("1", call("pay", amount=5), "2", "3")
-    async with serving(tmp_path, reopening.CONFIG, models={"m": model}) as served:
+    config = f'store = "{location}"\nserver.tenants = {{acme = "ACME_KEY"}}{reopening.CONFIG}'
+    keys = {"ACME_KEY": "acme-key"}
+    async with serving(tmp_path, config, models={"m": model}, environment=keys) as served:
         *_, first = await served.run(agent="chair", session_id="s", prompt="One", files=upload("x"))
         await served.run(agent="clerk", session_id="s", prompt="Two")
         decided = await served.http.post("/api/sessions/s/approve", json={})
@@ -135,6 +137,10 @@ async def test_turns_have_their_prompts_and_a_fork_its_speakers(tmp_path):
             ("down", "Three"),
         ]
         assert turns[2]["prompt"] is None
+        for route in ("s/turns", "s/events", f"{first['snapshot_id']}/events"):
+            headers = {"Authorization": "Bearer acme-key"}
+            response = await served.http.get(f"/api/sessions/{route}", headers=headers)
+            assert response.status_code == 404
         speakers = [run["events"][0]["agent"] for run in trees(await logged(served, "f"))]
         assert speakers == ["chair", "clerk", "clerk"]
         await Session("f", store=served.service.store).clear()
