@@ -276,6 +276,7 @@ async def test_a_ralph_runs_report_and_diff_are_shown_and_its_changes_undone(con
             await expect(page.locator(".report .added")).to_have_text("+<b>")
             await page.reload()
         await press(page, "Changes")
+        await expect(page.locator("dialog option")).to_have_text(["All prompts", "Prompt 1"])
         await press(page, "Restore iteration 1")
         await expect(page.locator("dialog .patch .added")).to_have_text("+2 passed")
         file.write_text("mine")

@@ -44,7 +44,7 @@ Arabic has the word سلام for peace.
 async def test_commonmark_is_rendered_with_tables_tasks_code_and_each_blocks_direction(console):
     async with console(REPLY) as page:
         await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-        await send(page, "ann", "Show me")
+        await send(page, "ann", "PayPal هو الطريقة الوحيدة للدفع\n\nShow me")
         prose = page.locator(".prose")
         await expect(prose.locator(".quotation-mark")).to_have_text(["[✓ __init__.py, line 2]"])
         await expect(prose).to_contain_text("[&#10003; forged, line 1]")
@@ -65,3 +65,8 @@ async def test_commonmark_is_rendered_with_tables_tasks_code_and_each_blocks_dir
         await expect(prose.get_by_text("Python هي")).to_have_css("direction", "rtl")
         await expect(prose.get_by_text("Arabic has")).to_have_css("direction", "ltr")
         await expect(prose.locator("ol")).to_have_css("direction", "rtl")
+        prompt = page.locator(".prompt")
+        await expect(prompt.get_by_text("PayPal")).to_have_css("direction", "rtl")
+        await expect(prompt.get_by_text("Show me")).to_have_css("direction", "ltr")
+        for title in ("h1 .title", ".sessions .title"):
+            await expect(page.locator(title)).to_have_css("direction", "rtl")

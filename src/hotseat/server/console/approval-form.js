@@ -8,6 +8,7 @@ import { nameTag } from "./name-tag.js";
 import { refresh } from "./polling.js";
 import { announce, serverMessage } from "./status.js";
 import { argumentList, escapeInvisible } from "./text/arguments.js";
+import { directedLines } from "./text/direction.js";
 
 const SETTLE_TIME = 500; // milliseconds
 
@@ -58,7 +59,7 @@ export function approvalForm(sessionId, call, ondecided) {
     "form.approval",
     { onsubmit },
     h("h3", nameTag(call.agent), isQuestion ? " has a question from " : " wants to run ", tool),
-    isQuestion && h("p.question", call.question),
+    isQuestion && h("p.question", directedLines(call.question)),
     argumentList(call.arguments),
     form?.element,
     controls,

@@ -7,6 +7,7 @@ import { nameTag } from "./name-tag.js";
 import * as polling from "./polling.js";
 import { links, route } from "./routes.js";
 import { loading, serverMessage, statusBadge } from "./status.js";
+import { directed } from "./text/direction.js";
 
 const SEARCH_DELAY = 150; // milliseconds after the last key
 const MAX_FOUND = 50;
@@ -68,8 +69,8 @@ function row(session) {
   return h(
     "a",
     { href: links.session(id), "aria-current": view === "session" && id === current && "page" },
-    h("span.title", { title }, title || id),
-    words && h("small.match", words),
+    directed(h("span.title", { title }, title || id)),
+    words && directed(h("small.match", words)),
     nameTag(session.agent),
     session.finish_reason !== "completed" && statusBadge(session),
     h("time", moment(session.updated)),

@@ -4,6 +4,7 @@ import { fill, h } from "../dom.js";
 import { count, words } from "../format.js";
 import { serverMessage } from "../status.js";
 import { argumentList, escapeInvisible, formatValue } from "../text/arguments.js";
+import { directedLines } from "../text/direction.js";
 
 const ENDINGS = {
   length: "Cut off at the limit of tokens",
@@ -27,7 +28,7 @@ export function prompt({ role, text, files, attached }) {
   const shown = attached
     ? collapsible(files.join(", ") || "Attachments", h("pre.wrapped", { tabindex: 0 }, attached))
     : files.length > 0 && h(".chips", files.map((name) => h("span.chip", name)));
-  return h("section.prompt", { "aria-label": "You" }, shown, text && h("p", text));
+  return h("section.prompt", { "aria-label": "You" }, shown, text && h("p", directedLines(text)));
 }
 
 /** A notice of how a run ended, unless it paused, or completed with no goal to meet. */

@@ -16,7 +16,8 @@ const MAX_FILES = 200;
 /** The content of the Changes dialog. */
 export function changesView({ session_id: id, artifacts }) {
   const [outcome, diff] = [h(".outcome", { role: "status" }), h(".diff", loading("the changes"))];
-  const turn = h("select", { "aria-label": "Turn", onchange: () => load() });
+  // Named for prompts, since the Turns dialog also gives a number to each resume.
+  const turn = h("select", { "aria-label": "Changes to show", onchange: () => load() });
   const undo = button("", () => restore("undo", { to_turn: Math.max(turn.value - 1, 0) }));
   const redo = button("Redo", () => restore("redo", {}));
   const best = artifacts.find(({ name }) => name === "report.md")?.metadata;
@@ -29,11 +30,11 @@ export function changesView({ session_id: id, artifacts }) {
 
   async function load() {
     const chosen = Number(turn.value);
-    fill(undo, chosen ? `Undo from turn ${chosen} on` : "Undo all");
+    fill(undo, chosen ? `Undo from prompt ${chosen} on` : "Undo all");
     try {
       const read = await get(path`sessions/${id}/diff` + (chosen ? `?turn=${chosen}` : ""));
       if (chosen !== Number(turn.value)) return;
-      const names = ["All turns", ...Array.from({ length: read.turns }, (_, n) => `Turn ${n + 1}`)];
+      const names = ["All prompts", ...Array.from({ length: read.turns }, (_, n) => `Prompt ${n + 1}`)];
       fill(turn, names.map((name, value) => h("option", { value, selected: value === chosen }, name)));
       const text = read.patch.replace(/^(#.*\n)+/, ""); // the list has these notes
       fill(diff, read.files.length ? [files(read.files), text ? patch(text) : ""] : note("No file is changed."));

@@ -6,6 +6,7 @@ import { nameTag } from "../name-tag.js";
 import { refresh, sessions } from "../polling.js";
 import { links } from "../routes.js";
 import { serverMessage } from "../status.js";
+import { directed } from "../text/direction.js";
 import { collapsible } from "./blocks.js";
 import { changesView } from "./changes.js";
 import { draftOf } from "./draft.js";
@@ -14,7 +15,7 @@ import { turnsView } from "./turns.js";
 
 export function sessionHeader(session, signal) {
   const title = h("span.title");
-  const showTitle = (text) => fill(title, (title.title = session.title = text) || "Untitled");
+  const showTitle = (text) => directed(fill(title, (title.title = session.title = text) || "Untitled"));
   showTitle(session.title);
   sessions.watch((all) => {
     const listed = all.find((one) => one.session_id === session.session_id);

@@ -6,6 +6,7 @@ import { moment } from "../format.js";
 import { nameTag } from "../name-tag.js";
 import { links } from "../routes.js";
 import { loading, serverMessage, statusBadge } from "../status.js";
+import { directed } from "../text/direction.js";
 
 /** The content of the Turns dialog. */
 export function turnsView({ session_id: id, snapshot_id: shown }) {
@@ -43,7 +44,7 @@ function rows(turns, shown) {
       nameTag(turn.agent),
       waitedThen ? h("span.status.idle", "paused") : statusBadge(turn),
       h("time", moment(turn.created)),
-      turn.prompt === null ? h("small", "No new prompt") : h("span.asked", { dir: "auto" }, turn.prompt),
+      turn.prompt === null ? h("small", "No new prompt") : directed(h("span.asked", turn.prompt)),
     );
   });
 }

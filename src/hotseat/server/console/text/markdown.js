@@ -4,7 +4,7 @@
 import { h } from "../dom.js";
 import MarkdownIt from "../vendor/markdown-it.js";
 import { codeBlock } from "./code.js";
-import { directionOf } from "./direction.js";
+import { directed } from "./direction.js";
 
 const LINKABLE = /^(https?:\/\/|mailto:)/i;
 const TASK = /^\[([ xX])\][ \t]+/;
@@ -20,7 +20,7 @@ parser.inline.ruler.before("link", "quotation_mark", quotationMark);
 
 export function markdown(text) {
   const root = build(parser.parse(text, {}));
-  for (const block of root.querySelectorAll(OWN_DIRECTION)) block.dir = directionOf(block);
+  root.querySelectorAll(OWN_DIRECTION).forEach(directed);
   return [...root.childNodes];
 }
 
