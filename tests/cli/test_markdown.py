@@ -123,6 +123,14 @@ def test_text_that_rendering_could_hide_stays_as_written(draw, text):
     assert (screen.text, "\x1b]" in written) == (text, False)
 
 
+@pytest.mark.parametrize("size", [1, 100])
+def test_code_keeps_its_tabs_so_that_a_makefile_can_be_copied(draw, size):
+    screen, written = draw(in_pieces("```make\nall:\n\techo 'a'\t# b\n```", size))
+    assert "\techo 'a'\t# b\n" in re.sub("\x1b\\[[\\d;]*[mJ]", "", written)
+    assert "\nall:\n        echo 'a'        # b\n" in screen.text
+    assert screen.cell_at("'a'").fg != "default"
+
+
 def test_a_shorter_or_deeper_fence_does_not_end_the_code(draw):
     code = "```\n    ````\n# *still* code"
     assert f"\n{code}\n" in draw(f"````\n{code}\n````")[0].text

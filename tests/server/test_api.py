@@ -94,6 +94,7 @@ async def test_a_run_outlives_its_reader_who_picks_up_after_the_last_event_id(se
         run = await served.start(agent="talker", prompt="Go")
         async with served.http.sse(f"/api/runs/{run['run_id']}/events") as source:
             first = await anext(aiter(source))
+        assert run.pop("warnings") == []
         assert await got(served, "runs") == [run]
         held.released.set()
         rest = await served.events(run, headers={"Last-Event-ID": first.id})

@@ -187,12 +187,12 @@ class _Prose:
 
 
 class _Code:
-    """A fenced block. Its lines are neither indented nor wrapped, so that they can be copied."""
+    """A fenced block. Its lines keep their tabs and are not wrapped, so that they can be copied."""
 
     def __init__(self, indent: int, fence: str, info: str) -> None:
         self._indent = indent
         self._fence = fence
-        self._lexer = Syntax("", info.partition(" ")[0] or "text").lexer
+        self._lexer = Syntax("", info.partition(" ")[0] or "text", tab_size=0).lexer
         self._syntax = Syntax("", self._lexer or "text", theme="ansi_dark")
         self._opening = ""  # the line that began a string or a comment which is still open
 
@@ -210,7 +210,7 @@ class _Code:
         return row
 
     def highlighted(self, line: str) -> Text:
-        if len(line := line.expandtabs(4)) > _MAX_HIGHLIGHTED:
+        if len(line) > _MAX_HIGHLIGHTED:
             return Text(line)
         rows = self._syntax.highlight(f"{self._opening}{line}\n").split()
         return rows[-1] if rows[-1].plain == line else Text(line)  # a lexer may alter its input

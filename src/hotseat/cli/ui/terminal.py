@@ -43,7 +43,7 @@ class _OpenRows:
         stale, fresh = len(self._shown) - same, rows[same:]
         up = f"\r\x1b[{stale}A" if stale else ""
         # Each row is written over the old one, since erasing first would flicker.
-        text = "".join(row + _erase_rest(row, at < stale) + "\n" for at, row in enumerate(fresh))
+        text = "".join(f"{row}\n" for row in [*map(_over_old_row, fresh[:stale]), *fresh[stale:]])
         self._shown = rows[len(final) :]
         out.file.write(up + text + ("\x1b[J" if stale > len(fresh) else ""))
         out.file.flush()
@@ -55,15 +55,22 @@ class _OpenRows:
 
 
 def _with_styles(row: Text) -> str:
-    with out.capture() as captured:
-        out.print(row, soft_wrap=True, end="")
-    return captured.get()
+    """A row with its escape codes. `out.print` would turn its tabs into spaces."""
+    parts = []
+    for part in row.split("\t", allow_blank=True):
+        with out.capture() as captured:
+            out.print(part, soft_wrap=True, end="")
+        parts.append(captured.get())
+    return "\t".join(parts)
 
 
-def _erase_rest(row: str, is_needed: bool) -> str:
-    """What erases the rest of a row. After a full one, that would erase its last character."""
-    width = Text.from_ansi(row).cell_len if is_needed else 0
-    return "\x1b[K" if is_needed and (width % out.width or not width) else ""
+def _over_old_row(row: str) -> str:
+    """What leaves only this row where another stood."""
+    if "\t" in row:  # a tab moves over what is there
+        return f"\x1b[J{row}"
+    width = Text.from_ansi(row).cell_len
+    is_full = width > 0 and width % out.width == 0  # then erasing would take its last character
+    return row if is_full else f"{row}\x1b[K"
 
 
 open_rows = _OpenRows()
