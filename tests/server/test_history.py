@@ -24,7 +24,8 @@ ONLY_LIVE |= {"session_id", "cache"}
 def trees(events):
     """The outermost runs, each as a list of its events and of the runs inside it.
 
-    Deltas are joined. What concurrent members do is sorted by member, so that timing is left out.
+    Deltas are joined. A team's events about each member and each task are listed apart, since the
+    order in which concurrent members finish is a matter of timing.
     """
     runs, roots = {}, []
     for event in events:
@@ -33,10 +34,11 @@ def trees(events):
         kept = {name: value for name, value in event.items() if name not in ONLY_LIVE}
         if event["type"] == "run_started":
             kept.pop("snapshot_id", None)
-            runs[event["run_id"]] = run = {"events": [], "inside": []}
+            runs[event["run_id"]] = run = {"events": [], "inside": [], "about": {}}
             parent = runs.get(event.get("parent_run_id"))
             (parent["inside"] if parent else roots).append(run)
-        own = runs[event["run_id"]]["events"]
+        run, subject = runs[event["run_id"]], event.get("task_id") or event.get("speaker")
+        own = run["about"].setdefault(subject, []) if subject else run["events"]
         if event["type"].endswith("_delta") and own[-1]["type"] == event["type"]:
             own[-1]["text"] += event["text"]
         else:
