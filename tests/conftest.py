@@ -108,7 +108,7 @@ async def store(location):
         yield store
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # later tests check that no child process is left
 def desk():
     """The address of the server of `mcp_asking.py`."""
     from tests.support import mcp_asking

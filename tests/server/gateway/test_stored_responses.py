@@ -186,3 +186,21 @@ async def test_a_client_is_told_of_the_session_that_stays_without_its_response(s
         "session_id": stored.hotseat["session_id"],
         "warnings": unstored.hotseat["warnings"],
     }
+
+
+async def test_deleting_a_session_deletes_the_responses_that_it_gave(serve, location):
+    with ScriptedModel("One", "Two", "Three") as model:
+        async with serve(model) as clients:
+            first = await clients.respond(False, model="a", input="Private")
+            second = await clients.respond(False, model="a", previous_response_id=first.id)
+            session_id = first.hotseat["session_id"]
+            other = await clients.respond(False, metadata={"session_id": session_id})
+            (await clients.http.delete(f"/api/sessions/{session_id}")).raise_for_status()
+            found = [
+                await clients.http.get(f"/v1/responses/{r.id}") for r in (first, second, other)
+            ]
+    assert [one.status_code for one in found] == [404, 404, 200]
+    async with Store(location) as store:
+        with store._database.reading() as connection:
+            records = connection.scalars(sa.select(tables.items.c.record)).all()
+    assert (len(records), "Private" in "".join(records)) == (2, False)

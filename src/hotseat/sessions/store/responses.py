@@ -5,6 +5,7 @@ conversation is stored once, even if its client sends all of it with every reque
 """
 
 import hashlib
+import json
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -20,7 +21,7 @@ _BATCH = 500  # digests in one query
 
 
 class StoredResponses:
-    """The current tenant's responses in one database. A record is any text."""
+    """The current tenant's responses in one database. A record is a JSON text."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -42,6 +43,30 @@ class StoredResponses:
         if deleted := await self._database.run(self._delete, id):
             await self._database.run(self._database.scrub, "response")
         return deleted
+
+    async def delete_of_session(self, session_id: str) -> None:
+        """Delete the responses that an agent or a team gave in a session. It does not scrub."""
+        for id in await self._database.run(self._of_session, session_id):
+            await self._database.run(self._delete_stored, id)
+
+    def _of_session(self, session_id: str) -> list[str]:
+        query = sa.select(responses.c.id, responses.c.record).where(
+            responses.c.tenant == current_tenant(),
+            responses.c.record.contains(json.dumps(session_id), autoescape=True),
+        )
+        with self._database.reading() as connection:
+            found = connection.execute(query).all()
+        return [
+            id
+            for id, record in found
+            if json.loads(record)["hotseat"].get("session_id") == session_id
+        ]
+
+    def _delete_stored(self, id: str) -> None:
+        """Delete a response, even if it has expired."""
+        is_it = (responses.c.tenant == current_tenant()) & (responses.c.id == id)
+        with self._database.writing(alone=responses) as connection:
+            _remove(connection, is_it)
 
     def _is(self, id: str) -> sa.ColumnElement[bool]:
         is_own = responses.c.tenant == current_tenant()

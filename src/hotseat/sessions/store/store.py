@@ -17,6 +17,7 @@ from hotseat.sessions.store.address import default_location, locate
 from hotseat.sessions.store.database import Database
 from hotseat.sessions.store.lease import Leases
 from hotseat.sessions.store.queries import Queries
+from hotseat.sessions.store.responses import StoredResponses
 from hotseat.sessions.store.writer import StoredSessionWriter
 
 _POLL = 0.05  # seconds
@@ -97,13 +98,14 @@ class Store:
         return await Session(session_id, store=self).load()
 
     async def delete(self, session_id: str) -> bool:
-        """Delete a session that is not running, with its receipts, its checkpoints and the KV that
-        only it has used. False if there is none."""
+        """Delete a session that is not running, with its receipts, its checkpoints, its stored
+        responses and the KV that only it has used. False if there is none."""
         if not await self._database.run(self._queries.delete, session_id):
             return False
         try:  # first, since that makes room on a full disk
             await asyncio.to_thread(erase_home_files, session_id)
         finally:
+            await StoredResponses(self._database).delete_of_session(session_id)
             await self._database.run(self._database.scrub)
         return True
 
