@@ -169,8 +169,8 @@ async def test_a_python_type_has_quotations_at_any_depth_and_a_validator_sees_th
     deep = {"inside": {"inside": {"inside": {"quote": RENT}}}}
     seen = []
     with ScriptedModel(json.dumps({"quote": None, "others": {"a": [RENT]}, **deep})) as model:
-        agent = Agent("a", model, validator=seen.append)
-        result = await agent.run("Rent?", attachments=LEASE, output=Finding)
+        agent = Agent("a", model, output=Finding, validator=seen.append)
+        result = await agent.run("Rent?", attachments=LEASE)
     assert result.output.inside.inside.inside.quote == FOUND
     assert (seen[0].quote, seen[0].others) == (None, {"a": [FOUND]})
 
