@@ -54,6 +54,12 @@ class Queries:
     ) -> list[Snapshot]:
         """The newest snapshot of each session, `without` those of some origins."""
         query = self._heads(session_id, without)
+        if limit is not None and session_id is None:
+            # Chosen before the join, which PostgreSQL might otherwise make for every session.
+            own = (sessions.c.tenant == current_tenant()) & sessions.c.head.is_not(None)
+            keys = sa.select(sessions.c.key).where(own, _not_from(without))
+            keys = keys.order_by(sessions.c.updated.desc()).limit(limit)
+            query = query.where(sessions.c.key.in_(keys.correlate(None)))
         return self._all(query.order_by(sessions.c.updated.desc()).limit(limit))
 
     def newest_from(self, origins: Collection[str]) -> Snapshot | None:
