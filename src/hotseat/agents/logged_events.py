@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from hotseat.core import events
 from hotseat.core.events import CacheReport, Event, FinishReason, ModelFinished, Usage
 from hotseat.core.messages import Json, Message, ToolCall
-from hotseat.prompt.layout import attachment_names, prompt_in
+from hotseat.prompt.layout import attachment_names, prompt_in, shared_part
 from hotseat.sessions import entries
 from hotseat.sessions.codec import LogPath, Record
 from hotseat.sessions.entries import Answer, Entry, OutputGiven, RunEnded, StepStarted, UserInput
@@ -161,7 +161,7 @@ class _LogReader:
                 continue
             if run:
                 self._finish(run, RunEnded(FinishReason.COMPLETED))
-            run, attached = None, message.content[: max(message.breakpoints, default=0)]
+            run, attached = None, shared_part(message)
             files = (*attachment_names(attached), *documents)
             self.events.append(PromptGiven(message.role, prompt_in(message), files, attached))
         if run:

@@ -87,6 +87,11 @@ def led_by(message: Message, text: str) -> Message:
     return replace(message, content=_GAP.join(filter(None, parts)))
 
 
+def shared_part(message: Message) -> str:
+    """A message's content up to its last breakpoint, which is where its attachments are."""
+    return message.content[: max(message.breakpoints, default=0)]
+
+
 def attachments_in(content: str) -> Iterator[Attachment]:
     """Yield the text attachments that are `attached` in a message's content."""
     end = 0
@@ -103,7 +108,7 @@ def attachment_names(content: str) -> list[str]:
 
 def attachments_of(message: Message) -> list[Attachment] | None:
     """The attachments that `task_message` made a message from, or None if it could not have."""
-    shared = message.content[: max(message.breakpoints, default=0)]
+    shared = shared_part(message)
     if message.role != "user" or len(names := _IMAGE.findall(shared)) != len(message.images):
         return None
     images = (Attachment(name, image=one) for name, one in zip(names, message.images, strict=True))

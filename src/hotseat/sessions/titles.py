@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from hotseat.core.errors import InputError
 from hotseat.core.messages import Message
 from hotseat.core.text import printable_line
-from hotseat.prompt.layout import attachment_names, prompt_in
+from hotseat.prompt.layout import attachment_names, prompt_in, shared_part
 from hotseat.sessions.codec import Record
 from hotseat.sessions.entries import (
     Answer,
@@ -61,5 +61,5 @@ def _texts_of(messages: Iterable[Message]) -> Iterator[tuple[str, str]]:
             yield message.role, message.content
         elif message.role == "user":
             yield message.role, prompt_in(message)
-            shared = message.content[: max(message.breakpoints, default=0)]
+            shared = shared_part(message)
             yield message.role, ", ".join(attachment_names(shared))

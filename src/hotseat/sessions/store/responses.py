@@ -40,14 +40,14 @@ class StoredResponses:
 
     async def delete(self, id: str) -> bool:
         """Delete a response, and the items that no other needs. False if there is none."""
-        if deleted := await self._database.run(self._delete, id):
+        if deleted := await self._database.run(self._delete, self._is(id)):
             await self._database.run(self._database.scrub, "response")
         return deleted
 
     async def delete_of_session(self, session_id: str) -> None:
         """Delete the responses that an agent or a team gave in a session. It does not scrub."""
         for id in await self._database.run(self._of_session, session_id):
-            await self._database.run(self._delete_stored, id)
+            await self._database.run(self._delete, _has_id(id))  # even if it has expired
 
     def _of_session(self, session_id: str) -> list[str]:
         query = sa.select(responses.c.id, responses.c.record).where(
@@ -62,15 +62,8 @@ class StoredResponses:
             if json.loads(record)["hotseat"].get("session_id") == session_id
         ]
 
-    def _delete_stored(self, id: str) -> None:
-        """Delete a response, even if it has expired."""
-        is_it = (responses.c.tenant == current_tenant()) & (responses.c.id == id)
-        with self._database.writing(alone=responses) as connection:
-            _remove(connection, is_it)
-
     def _is(self, id: str) -> sa.ColumnElement[bool]:
-        is_own = responses.c.tenant == current_tenant()
-        return is_own & (responses.c.id == id) & (responses.c.expires > self._database.now)
+        return _has_id(id) & (responses.c.expires > self._database.now)
 
     def _get(self, id: str) -> str | None:
         query: sa.Select[str] = sa.select(responses.c.record).where(self._is(id))
@@ -102,9 +95,13 @@ class StoredResponses:
             # The time is a subquery, or PostgreSQL would read it for each row and use no index.
             _remove(connection, responses.c.expires <= sa.select(now).scalar_subquery())
 
-    def _delete(self, id: str) -> bool:
+    def _delete(self, which: sa.ColumnElement[bool]) -> bool:
         with self._database.writing(alone=responses) as connection:
-            return _remove(connection, self._is(id))
+            return _remove(connection, which)
+
+
+def _has_id(id: str) -> sa.ColumnElement[bool]:
+    return (responses.c.tenant == current_tenant()) & (responses.c.id == id)
 
 
 def _digests(conversation: Sequence[str]) -> list[str]:
