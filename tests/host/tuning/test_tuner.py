@@ -187,14 +187,18 @@ async def test_only_one_tunes_at_a_time_and_a_loaded_model_is_warned_of(dense, c
         await Tuner(dense).run(0)
 
 
-async def test_the_command_measures_shows_and_forgets(dense):
-    command = ("tune", "--model", dense)
-    [measured] = events(done := hotseat(*command, "--seconds", 1, "--json"))
+def test_the_command_measures_until_time_runs_out(dense):
+    # Which trials end depends on the machine. All of them would take over a dozen engine starts.
+    [measured] = events(done := hotseat("tune", "--model", dense, "--seconds", 1, "--json"))
     assert (measured["trials"][0]["key"], "Time ran out" in done.stderr) == ("speculation", True)
+
+
+async def test_the_command_shows_and_forgets(dense):
+    command = ("tune", "--model", dense)
     await tune(dense)
     shown = hotseat(*command, "--show").stdout
     assert re.search(r"batch = 512 +default +3 +faster \(read 2.00x\)", shown)
-    assert "loads with speculation = true, " in shown
+    assert "with speculation = true, flash_attention = false, batch = 512, slots = 4," in shown
     assert "will be read again" in hotseat(*command, "--forget").stderr
     assert "has not been tuned" in hotseat(*command, "--show").stderr
 
