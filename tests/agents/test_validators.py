@@ -79,7 +79,14 @@ async def test_a_changed_value_reaches_a_team():
     assert (await Team("t", [agent]).run("Price?")).output == {"a": Price(EUR=10)}
 
 
-@pytest.mark.parametrize(("output", "reply"), [(None, "Go"), (Price, '{"EUR": 5}')])
+async def test_a_changed_value_has_the_outputs_type_even_if_it_was_returned_as_a_dict():
+    agent = Agent("a", ScriptedModel('{"EUR": 50}'), output=Price, validator=lambda _: {"EUR": 10})
+    assert (await agent.run("Price?")).output == Price(EUR=10)
+
+
+@pytest.mark.parametrize(
+    ("output", "reply"), [(None, "Go"), (Price, '{"EUR": 5}'), (int, "42"), (float, "4.2")]
+)
 async def test_a_validator_that_returns_false_does_not_pass_the_answer(output, reply):
     agent = Agent("a", ScriptedModel(reply), output=output, validator=lambda answer: False)
     with pytest.raises(TypeError, match="raise OutputError to send it back"):

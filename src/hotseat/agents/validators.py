@@ -68,7 +68,10 @@ def _with_text(answer: Outcome, text: object, output_schema: OutputSchema | None
 def _with_value(answer: Outcome, value: object, output_schema: OutputSchema) -> Outcome:
     if not output_schema.fits(text := output_schema.write(value)):
         raise _wrong_type(value)
-    return replace(answer, text=text, value=(value,))
+    read = output_schema.read(text)
+    if isinstance(value, bool) and not isinstance(read, bool):  # pydantic takes False for 0
+        raise _wrong_type(value)
+    return replace(answer, text=text, value=(value if isinstance(value, type(read)) else read,))
 
 
 def _wrong_type(returned: object) -> TypeError:
