@@ -75,6 +75,9 @@ def test_a_name_and_a_description_come_back_in_any_style(name, words, style):
         ('description: "Say "hi" in C:\\dir"', 'Say "hi" in C:\\dir'),
         ('description: "Review" or "audit" code: both', '"Review" or "audit" code: both'),
         ("description: 'It's yours'", "It's yours"),
+        ('description: "Wraps.\nTriggers: a, b" # why\nlicense: MIT', "Wraps. Triggers: a, b"),
+        ("description: 'It''s long.\nname: no'", "It's long. name: no"),
+        ('title: "Unclosed\ndescription: "d"', "d"),
         ("description: |\n\tBy\n\ttabs", "By tabs"),
         ("description: >-\n  One\n  # two\n\n  name: three", "One # two name: three"),
         ("argument-hint: [a] [b: c]\ndescription: d\nmetadata:\n  description: e", "d"),
@@ -102,6 +105,14 @@ def test_the_first_paragraph_stands_in_for_a_description(start, tmp_path, caplog
     skill = parse_skill(f"{start}# Title\n\nCount\nwords.\n\nMore".encode(), file)
     assert (skill.name, skill.description) == ("folder", "Count words.")
     assert "has no `description`" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("value", "offered"), [("True # why", False), ("yes", False), ("on", False), ("no", True)]
+)
+def test_any_of_yamls_ways_to_say_true_keeps_a_skill_from_the_model(value, offered):
+    data = front(f"description: d\ndisable-model-invocation: {value}")
+    assert parse_skill(data, FILE).offered is offered
 
 
 def put_skill(folder, matter="description: d"):

@@ -28,7 +28,12 @@ _MAX_FIRST_PARAGRAPH = 1024
 _MAX_DEPTH = 4
 _OPENING = re.compile(r"\s*+(?:<!--(?>.*?-->)\s*+)*+---[ \t]*\n", re.DOTALL)
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
-_KEY = re.compile(r"""^["']?([\w.-]++)["']?[ \t]*+:(?!//)""", re.MULTILINE)
+# A key, with its value if that is quoted, since a line inside the quotes may look like a key.
+_KEY = re.compile(
+    r"""^["']?([\w.-]++)["']?[ \t]*+:(?!//)
+        ( [ \t]*+ (?: "(?:\\.|[^"\\])*+" | '(?:''|[^'])*+' ) (?=[ \t]*+(?:\#|$)) | )""",
+    re.MULTILINE | re.DOTALL | re.VERBOSE,
+)
 _OWN_FOLDER = re.compile(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}")
 
 
@@ -96,7 +101,8 @@ def parse_skill(data: bytes, file: Path) -> Skill:
         if os.path.islink(file) or not (description := _first_paragraph(body)):
             raise InputError(f"{file} needs a `description` between lines of ---")
         _warn_once(f"{file} has no `description`, so its first paragraph is used")
-    manual = _field("disable-model-invocation", front_matter, file).lower().startswith("true")
+    disabled = _field("disable-model-invocation", front_matter, file).lower()
+    manual = re.match(r"(true|yes|on|1)\b", disabled)
     return Skill(name, description, _with_folders(body, folder), folder, offered=not manual)
 
 
@@ -159,9 +165,8 @@ def _field(key: str, front_matter: str, file: Path) -> str:
     block value is parsed. Any other is taken as typed, with its colons and `#`.
     """
     _, *parts = _KEY.split(front_matter)
-    values = [
-        text for name, text in zip(parts[::2], parts[1::2], strict=True) if name.lower() == key
-    ]
+    entries = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    values = [quoted + rest for name, quoted, rest in entries if name.lower() == key]
     if len(values) > 1:
         raise InputError(f"{file}: `{key}` is set twice")
     value = re.sub(r"\n#.*", "", "".join(values)).strip()
