@@ -12,7 +12,9 @@ from hotseat import (
     Agent,
     GateVerdict,
     Model,
+    Parallel,
     Result,
+    RoundRobin,
     Run,
     Session,
     SessionRunner,
@@ -100,3 +102,14 @@ async def deps(model: Model) -> None:
 
     SessionRunner(handler, deps=User("Ada"))
     SessionRunner(handler, deps="Ada")  # type: ignore[arg-type]
+
+
+async def teams(members: list[Agent]) -> None:
+    one = Team("t", members, mode=RoundRobin(), output=Mood, validator=check_mood, context="Hi")
+    assert_type((await one.run("Hi", rounds=2, deps=3)).output, Mood)
+    assert_type(one.run_sync("Hi"), Result[Mood])
+    assert_type(one.stream("Hi"), Run[Mood])
+    assert_type(one.run_sync("Hi", output=int).output, Any)
+    assert_type(Team("t", [one], mode=Parallel(), output=Mood), Team[Any])
+    assert_type(Team("t", members, mode=RoundRobin()), Team[Any])
+    assert_type(Team("t", members, mode=RoundRobin(), output={"type": "object"}), Team[Any])

@@ -1,4 +1,4 @@
-"""`TypedRunnable`: what a type checker knows of a run's output and `deps`. Nothing here runs."""
+"""What a type checker knows of a run's output and `deps`. Nothing here runs."""
 
 from typing import TYPE_CHECKING, Any, Generic, Unpack, overload
 
@@ -67,6 +67,49 @@ class TypedRunnable(Runnable, Generic[OutputT, DepsT]):
         def run_sync(
             self, prompt: Input = None, *, output: Json | None, deps: DepsT = ...,
             validator: Validator[Any, DepsT] | None = None, **options: Unpack[RunOptions],
+        ) -> Result[Any]: ...
+        def run_sync(self, *args: Any, **options: Any) -> Any: ...
+        # fmt: on
+
+
+class TypedTeam(Runnable, Generic[OutputT]):
+    """A `Runnable` whose output is an `OutputT`. A run's own `output` may give several answers."""
+
+    if TYPE_CHECKING:
+        # fmt: off
+        @overload  # type: ignore[override]
+        def stream(
+            self, prompt: Input = None, *, output: None = None, deps: object = None,
+            **options: Unpack[RunOptions],
+        ) -> Run[OutputT]: ...
+        @overload
+        def stream(
+            self, prompt: Input = None, *, output: object, deps: object = None,
+            validator: Validator | None = None, **options: Unpack[RunOptions],
+        ) -> Run[Any]: ...
+        def stream(self, *args: Any, **options: Any) -> Any: ...
+
+        @overload  # type: ignore[override]
+        async def run(
+            self, prompt: Input = None, *, output: None = None, deps: object = None,
+            **options: Unpack[RunOptions],
+        ) -> Result[OutputT]: ...
+        @overload
+        async def run(
+            self, prompt: Input = None, *, output: object, deps: object = None,
+            validator: Validator | None = None, **options: Unpack[RunOptions],
+        ) -> Result[Any]: ...
+        async def run(self, *args: Any, **options: Any) -> Any: ...
+
+        @overload  # type: ignore[override]
+        def run_sync(
+            self, prompt: Input = None, *, output: None = None, deps: object = None,
+            **options: Unpack[RunOptions],
+        ) -> Result[OutputT]: ...
+        @overload
+        def run_sync(
+            self, prompt: Input = None, *, output: object, deps: object = None,
+            validator: Validator | None = None, **options: Unpack[RunOptions],
         ) -> Result[Any]: ...
         def run_sync(self, *args: Any, **options: Any) -> Any: ...
         # fmt: on

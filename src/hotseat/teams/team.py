@@ -5,16 +5,19 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
+
+from typing_extensions import TypeForm
 
 from hotseat.agents.agent import Agent
 from hotseat.agents.constraints import RunConstraints
 from hotseat.agents.context import RunContext, TurnInput
 from hotseat.agents.output import OutputSchema
 from hotseat.agents.overrides import AgentChange
-from hotseat.agents.result import Outcome
+from hotseat.agents.result import Outcome, OutputT
 from hotseat.agents.runnable import Input, Runnable, TeamOptions, turn_input_for
 from hotseat.agents.spec import AgentSpec
+from hotseat.agents.typed import TypedTeam
 from hotseat.agents.validators import Validator
 from hotseat.core.embedding import EmbeddingModel
 from hotseat.core.errors import ContextOverflowError, InputError
@@ -37,12 +40,20 @@ from hotseat.teams.retrieval import with_passages
 from hotseat.teams.runner import TeamRunner, TeamSpec
 from hotseat.teams.settings import TeamSettings
 
+if TYPE_CHECKING:
+    from hotseat.teams.modes.debate import Debate
+    from hotseat.teams.modes.ensemble import Ensemble
+    from hotseat.teams.modes.moderated import Moderated
+    from hotseat.teams.modes.ralph import Ralph
+    from hotseat.teams.modes.round_robin import RoundRobin
+    from hotseat.teams.modes.task_pool import TaskPool
+
 log = logging.getLogger(__name__)
 
 MAX_MEMBERS = 256
 
 
-class Team(Runnable):
+class Team(TypedTeam[OutputT]):
     """A group of agents, or of other teams, that work on one task.
 
     The mode is `Parallel` unless another is given. Further keywords are the keys of `[teams]` in
@@ -52,8 +63,34 @@ class Team(Runnable):
 
     Every member is given `context` as its system message, then the attachments and the prompt, and
     only then its own instructions, so that the model prefills what they share once.
+
+    In an annotation, `Team[Output]` has the type of its output.
     """
 
+    @overload
+    def __init__(
+        self,
+        name: str,
+        members: Iterable["Agent | Team"],
+        *,
+        mode: "RoundRobin | Moderated | Debate | Ensemble | TaskPool | Ralph",
+        output: TypeForm[OutputT],
+        validator: Validator[OutputT] | None = None,
+        embedding_model: EmbeddingModel | None = None,
+        **settings: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Team[Any]",
+        name: str,
+        members: Iterable["Agent | Team"],
+        *,
+        mode: TeamMode | None = None,
+        output: Any = None,
+        validator: Validator | None = None,
+        embedding_model: EmbeddingModel | None = None,
+        **settings: Any,
+    ) -> None: ...
     def __init__(
         self,
         name: str,
