@@ -250,6 +250,10 @@ async def test_every_kind_of_content_becomes_text():
         {"type": "image", "mimeType": "image/png", "data": "AAAAAA=="},
         {"type": "resource", "resource": {"uri": "file:///a", "text": "inside"}},
         {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}},
+        *(
+            {"type": "resource", "resource": {"uri": "file:///j", "mimeType": kind, "blob": "WzFd"}}
+            for kind in ("application/json; charset=utf-8", "application/geo+json")
+        ),
         {"type": "resource_link", "name": "c", "uri": "file:///c"},
     ]
     async with tiny() as server:
@@ -260,6 +264,8 @@ async def test_every_kind_of_content_becomes_text():
             "[image left out: image/png, 4 bytes; only PNG, JPEG, GIF and WebP can be shown]",
             "inside",
             "[file:///b left out: binary, 3 bytes; only text and images can be shown]",
+            "[1]",
+            "[1]",
             "[link to c: file:///c]",
             '{"a": 1}',
         ]

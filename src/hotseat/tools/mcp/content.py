@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -19,6 +20,7 @@ from hotseat.tools.mcp.credentials import masked
 _Contents = types.TextResourceContents | types.BlobResourceContents
 _MAX_LABEL = 300  # characters
 _ONLY_TEXT = "only text and images can be shown"
+_TEXT_TYPE = r"(?i)text/|application/(?:.*[-+])?(?:json|ndjson|xml|yaml|toml) *(?:;|$)"
 
 
 def tool_result(result: types.CallToolResult, credentials: Collection[str]) -> ResultText:
@@ -112,7 +114,7 @@ def _contents_text(contents: _Contents, images: list[Image]) -> str:
     media_type = contents.mime_type or "binary"
     if media_type.startswith("image/"):
         return take_image(media_type, contents.blob, images)
-    if media_type.startswith("text/"):
+    if re.match(_TEXT_TYPE, media_type):
         with suppress(ValueError):
             return base64.b64decode(contents.blob).decode()
     return left_out(contents.uri, media_type, contents.blob, _ONLY_TEXT)
