@@ -116,6 +116,7 @@ def test_what_is_unfinished_is_shown_already(draw, start, shown):
         "7. seven",
         ">= 5",
         "    # a comment",
+        "    f(*a*, **b**)\n    - `x`",
     ],
 )
 def test_text_that_rendering_could_hide_stays_as_written(draw, text):
@@ -129,6 +130,31 @@ def test_code_keeps_its_tabs_so_that_a_makefile_can_be_copied(draw, size):
     assert "\techo 'a'\t# b\n" in re.sub("\x1b\\[[\\d;]*[mJ]", "", written)
     assert "\nall:\n        echo 'a'        # b\n" in screen.text
     assert screen.cell_at("'a'").fg != "default"
+
+
+CODE = "# rm *a*\n\nif x:\n    y"
+
+
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize(
+    ("first", "others", "item"),
+    [
+        ("- ", "  ", "•\n"),
+        ("1. ", "   ", "1.\n"),
+        ("> ", "> ", ""),
+        ("\t", "\t", ""),
+        ("  ", "", ""),
+    ],
+)
+def test_code_in_a_list_or_a_quotation_can_be_copied(draw, size, first, others, item):
+    block = f"{first}```\n{CODE}\n```".replace("\n", f"\n{others}")
+    screen, _ = draw(in_pieces(f"{block}\n**after**", size))
+    assert screen.text == f"{item}{'─' * 40}\n{CODE}\n{'─' * 40}\nafter"
+
+
+def test_code_ends_with_its_quotation_and_an_indent_is_code_only_outside_a_list(draw):
+    screen, _ = draw("> ```\n> *a*\n- *b*\n\n    *c*\n\nd\n\n    *e*")
+    assert screen.text.replace("─" * 40, "=") == "=\n*a*\n=\n• b\n\n    c\n\nd\n\n    *e*"
 
 
 def test_a_shorter_or_deeper_fence_does_not_end_the_code(draw):

@@ -21,7 +21,7 @@ _INLINE = MarkdownIt("zero").enable(["emphasis", "backticks"])
 _FENCE = re.compile(r"(\s*+)(`{3,}+(?=[^`]*$)|~{3,}+)(.*)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _MARKS = re.compile(r"((?: {0,3}>(?: |$))*)(\s*)(?:(?<!    )(#{1,6}) +|([-*+]) +|(\d{1,9}[.)] +))?")
-_MAY_BE_NO_PROSE = re.compile(r"\s*+(?:(?:\||```|~~~).*|[-*_+#>`~\d.)\s]*)")
+_MAY_BE_NO_PROSE = re.compile(r"\s*+\|.*|[-*+>\d.)\s]*+(?:```|~~~).*|[-*_+#>`~\d.)\s]*")
 _OPENER = re.compile(r"`|\*\S")
 _URL = r"https?://[^\s<>)]+"
 _CELL = re.compile(r"((?:`[^`]*`|\\\||[^|])*+)\|")
@@ -43,6 +43,7 @@ class MarkdownStream:
         self._start = ""  # the beginning of `_held`
         self._prose: _Prose | None = None
         self._code: _Code | None = None
+        self._in_list = False
         self._table: list[str] = []
         self._table_preview: list[Text] = []
 
@@ -66,9 +67,13 @@ class MarkdownStream:
             return
         self._held.append(text)
         self._start = (self._start + text)[:_LINE_START]
-        if not (self._code or _MAY_BE_NO_PROSE.fullmatch(self._start)):
+        if not (self._is_code(self._start) or _MAY_BE_NO_PROSE.fullmatch(self._start)):
             self._end_table()
             self._begin_prose(self._take_line())
+
+    def _is_code(self, line: str) -> bool:
+        """Whether a line is in a fenced block, or is indented and not part of a list."""
+        return bool(self._code) or (line.startswith(("    ", "\t")) and not self._in_list)
 
     def _take_line(self) -> str:
         line, self._held, self._start = "".join(self._held), [], ""
@@ -77,6 +82,10 @@ class MarkdownStream:
     def _begin_prose(self, line: str) -> None:
         self._prose = _Prose(marks := _marks(line))
         self._done += self._prose.add(line[marks.end() :])
+        if marks[4] or marks[5]:
+            self._in_list = True
+        elif line[:1].strip():
+            self._in_list = False
 
     def _end_line(self) -> None:
         if not self._prose:
@@ -86,22 +95,37 @@ class MarkdownStream:
             self._prose = None
 
     def _add_held_line(self, line: str) -> None:
+        if self._code and not self._code.quotes.match(line):  # its quotation has ended
+            self._end_code()
         if self._code and self._code.is_closed_by(line):
-            self._code = None
-            self._done.append(_rule())
+            self._end_code()
         elif self._code:
             self._done.append(self._code.add(line))
         elif line.lstrip().startswith("|"):
             self._add_table_row(line)
         else:
             self._end_table()
-            if fence := _FENCE.fullmatch(line):
-                self._code = _Code(len(fence[1]), fence[2], info := fence[3].strip())
-                self._done.append(_rule(info))
+            marks = _marks(line)
+            if not marks[3] and (fence := _FENCE.fullmatch(line, marks.end())):
+                self._begin_code(marks, fence[2], fence[3].strip())
+            elif self._is_code(line):
+                self._done.append(Text(line))
             elif _RULE.fullmatch(line):
                 self._done.append(_rule())
             else:
                 self._begin_prose(line)
+
+    def _begin_code(self, marks: re.Match[str], fence: str, info: str) -> None:
+        if marks[4] or marks[5]:  # the block begins a list's item
+            self._done += _Prose(marks).rows()
+            self._in_list = True
+        indent = marks[2] + " " * (marks.end() - marks.end(2))
+        self._code = _Code(marks[1].count(">"), indent, fence, info)
+        self._done.append(_rule(info))
+
+    def _end_code(self) -> None:
+        self._code = None
+        self._done.append(_rule())
 
     def _add_table_row(self, line: str) -> None:
         """Hold a row back, since the columns' widths depend on all. The first are previewed."""
@@ -126,8 +150,8 @@ class MarkdownStream:
             if len(rows) < len(self._table_preview) or len(self._table) > _OPEN_TABLE_ROWS:
                 rows.append(Text(f"... {len(self._table) - 2:,} rows so far", "dim"))
             return rows
-        if self._code and self._start.strip("`~ "):
-            return _wrapped(self._code.highlighted(self._start), _width())[: min(room, _OPEN_ROWS)]
+        if self._code and self._start.strip("`~ >"):
+            return _wrapped(self._code.preview(self._start), _width())[: min(room, _OPEN_ROWS)]
         return []
 
 
@@ -187,29 +211,41 @@ class _Prose:
 
 
 class _Code:
-    """A fenced block. Its lines keep their tabs and are not wrapped, so that they can be copied."""
+    """A fenced block, inside `depth` quotations.
 
-    def __init__(self, indent: int, fence: str, info: str) -> None:
+    So that its lines can be copied, they keep their tabs, are not wrapped, and lose the fence's
+    own `indent` and marks of quotation.
+    """
+
+    def __init__(self, depth: int, indent: str, fence: str, info: str) -> None:
+        self.quotes = re.compile("^" + " {0,3}> ?" * depth)
         self._indent = indent
+        self._closing_indent = len(indent) + 3  # at most
         self._fence = fence
         self._lexer = Syntax("", info.partition(" ")[0] or "text", tab_size=0).lexer
         self._syntax = Syntax("", self._lexer or "text", theme="ansi_dark")
         self._opening = ""  # the line that began a string or a comment which is still open
 
     def is_closed_by(self, line: str) -> bool:
-        if not (fence := _FENCE.fullmatch(line)) or fence[3].strip():
+        if not (fence := _FENCE.fullmatch(self.quotes.sub("", line))) or fence[3].strip():
             return False
-        return fence[2].startswith(self._fence) and len(fence[1]) < self._indent + 4
+        return fence[2].startswith(self._fence) and len(fence[1]) <= self._closing_indent
+
+    def preview(self, start: str) -> Text:
+        return self._highlighted(self.quotes.sub("", start).removeprefix(self._indent))
 
     def add(self, line: str) -> Text:
-        row = self.highlighted(line)
+        line = self.quotes.sub("", line)
+        if line.strip() and not line.startswith(self._indent):  # only the fence was indented
+            self._indent = ""
+        row = self._highlighted(line := line.removeprefix(self._indent))
         if self._lexer and len(line) <= _MAX_HIGHLIGHTED:
             kinds = [str(kind) for kind, _ in self._lexer.get_tokens(f"{self._opening}{line}\n")]
             is_open = kinds and kinds[-1].startswith(_UNFINISHED_TOKENS)
             self._opening = (self._opening or f"{line}\n") if is_open else ""
         return row
 
-    def highlighted(self, line: str) -> Text:
+    def _highlighted(self, line: str) -> Text:
         if len(line) > _MAX_HIGHLIGHTED:
             return Text(line)
         rows = self._syntax.highlight(f"{self._opening}{line}\n").split()
