@@ -100,13 +100,13 @@ def test_continue_takes_this_projects_latest_session_and_its_agent(tmp_path):
     assert sent[-5:] == ["One", "1", "Two", "3", "Three"]
 
 
-def completed(line):
+def completed(line, shell="bash"):
     words = line.split(" ")
     asking = {"COMP_WORDS": line, "COMP_CWORD": str(len(words) - 1)}
-    asking |= {"_HOTSEAT_COMPLETE": "bash_complete", "PYTHONPROFILEIMPORTTIME": "1"}
+    asking |= {"_HOTSEAT_COMPLETE": f"{shell}_complete", "PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run(COMMAND, env=os.environ | asking, capture_output=True, text=True)
     assert not any(word in done.stderr for word in ("Traceback", "pydantic", "sqlalchemy"))
-    return [item.removeprefix("plain,") for item in done.stdout.split()]
+    return [item.removeprefix("plain,") for item in done.stdout.splitlines() if item]
 
 
 @pytest.mark.slow
@@ -116,6 +116,12 @@ def test_completion_reads_the_configured_store_and_creates_none(location):
     assert (completed(line), Path("store.db").exists()) == ([], False)
     store_sessions("job1", "job2", "other", location=location)
     assert (completed(line), Path("store.db-wal").exists()) == (["job2", "job1"], False)
+
+
+@pytest.mark.slow
+def test_zsh_is_given_each_id_and_title_on_one_line_with_their_colons_escaped():
+    store_sessions("a:b\\c")
+    assert completed("hotseat run --session=a", "zsh") == [r"a\:b\\c:About a\:b\\c"]
 
 
 @pytest.mark.slow

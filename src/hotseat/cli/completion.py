@@ -5,6 +5,7 @@ alone. It imports none of the project's code, changes nothing, and offers nothin
 """
 
 import json
+import re
 import shlex
 import sqlite3
 import tomllib
@@ -14,7 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.shell_completion import BashComplete, CompletionItem, add_completion_class
+from click.shell_completion import (
+    BashComplete,
+    CompletionItem,
+    FishComplete,
+    ZshComplete,
+    add_completion_class,
+)
 
 from hotseat.app.project_file import FILENAME, is_foreign, nearest_project
 from hotseat.core.errors import HotseatError
@@ -26,6 +33,37 @@ _SESSIONS = (
     "SELECT id, title, origin FROM hotseat_sessions WHERE tenant = '' AND substr(id, 1, ?) = ? "
     "ORDER BY updated DESC"
 )
+_ZSH = """\
+%(complete_func)s() {
+    local line
+    local -a offers
+    compset -P 1 '--*='
+    for line in ${(f)"$(env COMP_WORDS="${words[*]}" COMP_CWORD=$((CURRENT-1)) \
+%(complete_var)s=zsh_complete %(prog_name)s)"}; do
+        [[ $line == plain,* ]] || { _files; return }
+        offers+=("${line#plain,}")
+    done
+    _describe -V %(prog_name)s offers
+}
+
+compdef %(complete_func)s %(prog_name)s
+"""
+_FISH = """\
+function %(complete_func)s
+    set -l word (commandline -ct)
+    set -l flag (string match -r -- '^--[^=]*=' "$word")
+    for line in (env COMP_WORDS=(commandline -cp | string collect) COMP_CWORD="$word" \
+%(complete_var)s=fish_complete %(prog_name)s)
+        if set -l offer (string replace -r -- '^plain,' '' $line)
+            printf '%%s\\n' "$flag$offer"
+        else
+            complete -C "'' $word"
+        end
+    end
+end
+
+complete --no-files --command %(prog_name)s --arguments "(%(complete_func)s)"
+"""
 
 
 @add_completion_class
@@ -40,6 +78,24 @@ class _Bash(BashComplete):
         is_plain = all(character.isalnum() or character in "-_." for character in item.value)
         word = item.value if is_plain else shlex.quote(item.value)
         return f"{item.type},{word}".replace("\\", "\\\\")  # the script's `read` unescapes it
+
+
+@add_completion_class
+class _Zsh(ZshComplete):
+    """Completion for zsh. Click's own script would delete the flag of `--flag=VALUE`."""
+
+    source_template = _ZSH
+
+    def format_completion(self, item: CompletionItem[str]) -> str:
+        word, meaning = (re.sub(r"[\\:]", r"\\\g<0>", one) for one in (item.value, item.help or ""))
+        return f"{item.type},{word}:{' '.join(meaning.split())}".removesuffix(":")
+
+
+@add_completion_class
+class _Fish(FishComplete):
+    """Completion for fish. Click's own script cuts words at commas, and misses `--flag=` or `~`."""
+
+    source_template = _FISH
 
 
 def agents(context: click.Context, beginning: str) -> list[str]:

@@ -76,7 +76,7 @@ def main() -> int:
 def _complete(instruction: str) -> int:
     from click.shell_completion import shell_complete
 
-    from hotseat.cli import completion as _  # noqa: F401  (it registers the class for bash)
+    from hotseat.cli import completion as _  # noqa: F401  (it registers a class for each shell)
 
     return shell_complete(hotseat, {}, "hotseat", _COMPLETE, instruction)
 
