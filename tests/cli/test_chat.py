@@ -103,6 +103,15 @@ def test_a_pipe_gets_the_text_as_written_and_leaves_no_history(provider):
     assert (said(provider), Path("home/history").exists()) == (["Stay"], False)
 
 
+def test_a_refused_prompts_files_stay_only_for_a_retry_and_chat_says_so(provider):
+    provider.play(*replies("A", "B"))
+    Path("long.txt").write_text("word " * 5000)
+    lines = "/model other\n/file long.txt\nCount\n/model m\n/retry\n/new\nHello\n"
+    done = hotseat("chat", stdin=lines)
+    assert done.stderr.count("Its files do not go with your next message") == 1
+    assert ["word" in str(body) for body in provider.bodies] == [True, False]
+
+
 def test_several_lines_are_one_message_and_tab_completes(provider):
     provider.play(*replies(*"ABCDE"))
     with terminal("chat") as chat:

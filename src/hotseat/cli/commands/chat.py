@@ -194,7 +194,7 @@ class _Chat:
             return 1
         except InputError as error:
             report_error(error)
-            self.attachments = []
+            self._drop_attachments(request)
             return 2
         except HotseatError as error:
             if not self._editor:
@@ -203,8 +203,18 @@ class _Chat:
             return 1
         finally:
             self._save_to_history(request)
+        if result.finish_reason is FinishReason.REJECTED:
+            self._drop_attachments(request)
         self.attachments, self._has_turns = [], True
         return EXIT_CODES[result.finish_reason]
+
+    def _drop_attachments(self, refused: RunRequest) -> None:
+        """Keep a refused prompt's files from the next, which they might get refused too."""
+        self.attachments = []
+        if refused.attachments:
+            note(
+                "Its files do not go with your next message. /retry and /edit keep them.", "yellow"
+            )
 
     def _save_to_history(self, request: RunRequest) -> None:
         """Keep a typed prompt, unless there is no session whose deletion would erase it."""
