@@ -21,8 +21,24 @@ def test_a_words_own_hyphen_stays_at_the_end_of_a_line(tmp_path):
     assert read_text(pdf.read_bytes(), "a") == "[page 1]\na non-exclusive right"
 
 
+def annotated(path, text, annotations):
+    """The text of a page with these annotations."""
+    writer = pypdf.PdfWriter(write_pdf(path, [text]))
+    parsed = pypdf.generic.read_object(io.BytesIO(b"[%s null]" % b"".join(annotations)), writer)
+    writer.pages[0][pypdf.generic.NameObject("/Annots")] = parsed
+    writer.write(path)
+    return read_text(path.read_bytes(), "a")
+
+
+def test_text_that_an_annotation_strikes_out_is_marked_where_it_stands(tmp_path):
+    strikeout = b"<</Subtype/StrikeOut /T(Ann) /Contents(Why?) /Rect[43 197 110 210]>>"
+    assert annotated(tmp_path / "a", "The Tenant pays for all", [strikeout]).split("\n")[1:] == [
+        "The [struck out by Ann: Tenant pays] for all",
+        "[comment by Ann: Why?]",
+    ]
+
+
 def test_a_form_gives_what_was_chosen_and_no_password(tmp_path):
-    writer = pypdf.PdfWriter(write_pdf(tmp_path / "a", ["Order"]))
     fields = [
         b"/FT/Ch /T(size) /TU(Sack size) /V(l) /Opt[[(s)(Small)][(l)(Large)]]",
         b"/Parent<</FT/Btn /T(pay) /Ff 32768 /Opt[(Cash)(Card)]>> /AS/1",
@@ -30,11 +46,8 @@ def test_a_form_gives_what_was_chosen_and_no_password(tmp_path):
         b"/FT/Btn /T(agreed) /AS/Yes",
         b"/FT/Tx /T(pin) /V(1234) /Ff 8192",
     ]
-    source = b"[%s null]" % b"".join(b"<</Subtype/Widget %s>>" % field for field in fields)
-    annotations = pypdf.generic.read_object(io.BytesIO(source), writer)
-    writer.pages[0][pypdf.generic.NameObject("/Annots")] = annotations
-    writer.write(tmp_path / "a")
-    assert read_text((tmp_path / "a").read_bytes(), "a").split("\n")[2:] == [
+    widgets = [b"<</Subtype/Widget %s>>" % field for field in fields]
+    assert annotated(tmp_path / "a", "Order", widgets).split("\n")[2:] == [
         "[form field Sack size: Large]",
         "[form field pay: ☒ Card]",
         "[form field agreed: ☒]",

@@ -32,6 +32,7 @@ def test_markup_in_another_kind_of_file_is_its_text():
         ),
         (b"<ol reversed><li>x<li>y</ol>", "2. x\n1. y"),
         (b"<nav>a</nav><main><del>b</del><ins>c</ins></main>", "a\n\n[deleted: b][inserted: c]"),
+        (b'<a style="text-decoration:line-through"><b>30</b></a> 60', "[struck out: 30] 60"),
         (b"<input type=checkbox checked>Yes<input type=hidden value=1>", "☒ Yes"),
         (b'<?xml version="1.0"?><html><head><title/></head><body>a_b*</body></html>', "a_b*"),
         ('<meta charset="koi8-r">Да'.encode("koi8-r"), "Да"),
@@ -54,6 +55,16 @@ def test_a_book_is_read_in_the_order_of_its_spine():
       </manifest><spine><itemref idref="z"/><itemref idref="a"/></spine></package>"""
     members = {"OEBPS/content.opf": package, "OEBPS/a b.xhtml": "<p>End", "z": "<h1>Start</h1>"}
     assert read_text(archive(members, saved("contract.epub")), "a") == "[document]\n# Start\n\nEnd"
+
+
+@pytest.mark.parametrize("kind", ["plain", "html"])
+@pytest.mark.parametrize(
+    ("text", "declared", "encoding"),
+    [("契約は終了します。", "ISO-2022-JP", "iso-2022-jp"), ("“Rent” €5", "ISO-8859-1", "cp1252")],
+)
+def test_a_message_is_decoded_as_a_mail_program_does(kind, text, declared, encoding):
+    mail = f"Content-Type: text/{kind}; charset={declared}\n\n{text}".encode(encoding)
+    assert read_text(mail, "a.eml") == f"[document]\n{text}"
 
 
 def test_a_message_has_its_headers_its_body_and_its_attachments(caplog):

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hotseat.documents import marks
+from hotseat.knowledge.splitting import split_passages
 from hotseat.quotations.check import check_text
 from hotseat.quotations.marks import quoted_spans, without_marks
 from hotseat.quotations.matching import is_long_enough
@@ -45,6 +47,10 @@ RENT = "The rent is 640 euros a month"
         ("The rent is ~~500~~ 640 euros a month", RENT),
         (f"Pets: No\n{RENT}\nNot before May", RENT),
         ("No refund is given, not even in part", "no refund is given"),
+        ("The rent is\n[highlighted by A: rent] [comment: Hm]\n640 euros a month", RENT),
+        ("The rent is [image]\n[form field f[0]: Yes]\n640 euros a month", RENT),
+        (f"Terms\n[form field Notes: {RENT}]", RENT),
+        ("The rent is \uff3b640\uff3d euros", "The rent is [640] euros"),
     ],
 )
 def test_white_space_hyphenation_and_typography_may_differ(source, quotation):
@@ -115,6 +121,26 @@ def test_any_run_of_words_is_found_as_the_source_has_it(words, data):
     gaps = st.sampled_from([" ", "\n", "\u00a0 ", "\t"])
     middle = "".join(word + data.draw(gaps) for word in words).strip()
     assert Source("a", f"x; {middle}; y").find(" ".join(words)).passage == ("x; ", middle, "; y")
+
+
+@given(*[st.text("[]: a", max_size=14)] * 3)
+def test_no_bracket_or_author_moves_the_end_of_a_deletion(before, after, author):
+    deleted = marks.Span(f"{before} Pets are free {after}", marks.by("deleted", author))
+    source = Source("a", marks.inline([deleted, marks.Span(f" {RENT} "), deleted]))
+    assert (source.find("Pets are free"), source.find(RENT).found) == (None, True)
+
+
+@pytest.mark.parametrize("mark", ["deleted by Ann Lee", "comment"])
+def test_a_change_or_a_comment_keeps_its_mark_in_each_passage(mark):
+    text = f"Pets are free. [{mark}: {f'It is [one or two] days. {RENT}. ' * 3}] Keys are lent."
+    for size in range(20, 150, 3):
+        sources = [Source("a", one.text, place="p") for one in split_passages("a", text, size)]
+        places = {
+            words: {found.place for source in sources if (found := source.find(words))}
+            for words in ("Pets", "rent", "Keys")
+        }
+        inside = {"p, in a comment"} if mark == "comment" else set()
+        assert places == {"Pets": {"p"}, "rent": inside, "Keys": {"p"}}
 
 
 def test_the_place_is_the_page_or_the_lines_of_the_whole_file():

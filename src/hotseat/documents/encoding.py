@@ -11,6 +11,7 @@ _WESTERN = "cp1252"
 _ENCODINGS = [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)]
 _ENCODINGS += ["gb18030", "big5", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _ENCODINGS += ["mac-roman", "cp850"]  # Excel's "CSV (Macintosh)" and "CSV (MS-DOS)"
+_LATIN_1 = ("iso-8859-1", "latin1")  # which browsers and mail programs take for Windows-1252
 _MARGIN = 0.01  # of chardet's confidence, within which a few accents cannot tell code pages apart
 _NOT_TEXT = "is binary, and not a kind of document that can be read: save it as PDF or as text"
 
@@ -20,6 +21,9 @@ def decode(data: bytes, name: str, declared: str | None = None) -> str:
 
     What a page or a message has `declared` counts only if the file is not UTF-8, as many lie.
     """
+    declared = _WESTERN if declared in _LATIN_1 else declared
+    if declared == "iso-2022-jp" and data.isascii():  # Japanese mail, which would pass for UTF-8
+        data = data.decode("iso2022_jp_ext", "replace").encode()
     text = _decoded(data, "utf-8") or _decoded(data, declared)
     if data and not text:
         encoding = detect(data)

@@ -16,7 +16,16 @@ OUTLINE = "[document]"
 DIVISION = re.compile(r"^\[(page|slide|sheet) (.+?)(: no text)?\]$", re.MULTILINE)
 HIDDEN = "[hidden]"
 STRUCK = "struck out"
+REMOVALS = f"deleted|moved away|{STRUCK}"
+INSERTIONS = "inserted|moved here"
+EQUATION = {"num": ("(", ")/"), "den": ("(", ")"), "sup": ("^(", ")"), "sub": ("_(", ")")}
+EQUATION |= {"d": ("(", ")"), "rad": ("√(", ")")}
+"""What stands before and after each part of an Office equation."""
 LOCKED = "is locked with a password: save a copy without one"
+
+_MAX_AUTHOR = 100  # characters
+_MAX_NESTING = 4  # of the brackets within a mark
+_IN_AUTHOR = str.maketrans("[]:", "() ")
 
 
 class Unreadable(Exception):
@@ -53,9 +62,37 @@ def inline(spans: Iterable[Span]) -> str:
         runs = groupby(marked, lambda span: span.raised)
         texts = (("".join(span.text for span in run), raised) for raised, run in runs)
         text = "".join(superscript(text) if raised else text for text, raised in texts)
-        parts.append(f"[{mark}: {text}]" if mark and text.strip() else text)
+        parts.append(enclosed(mark, text) if mark and text.strip() else text)
         check_size(len(parts[-1]))
     return "".join(parts).strip()
+
+
+def enclosed(mark: str, text: str) -> str:
+    """Text within a mark. A bracket that would hide the mark's end is given its full-width form."""
+    pieces, opened, unpaired = re.split(r"([][])", text), list[int](), list[int]()
+    for at, piece in enumerate(pieces):
+        if piece == "[" and len(opened) < _MAX_NESTING:
+            opened.append(at)
+        elif piece == "]" and opened:
+            opened.pop()
+        elif piece in ("[", "]"):
+            unpaired.append(at)
+    for at in opened + unpaired:
+        pieces[at] = "\uff3b" if pieces[at] == "[" else "\uff3d"
+    return f"[{mark}: {''.join(pieces)}]"
+
+
+def opening_pattern(kinds: str) -> str:
+    """The expression for the start of a mark of some `kinds`, as in "[deleted by Ann: "."""
+    return rf"\[(?:{kinds})(?: by [^][:\n]{{1,{_MAX_AUTHOR}}})?: "
+
+
+def enclosed_pattern(kinds: str) -> str:
+    """The expression for all that `enclosed` writes, for marks of some `kinds`."""
+    text = r"[^][]*+"
+    for _ in range(_MAX_NESTING):
+        text = rf"(?:[^][]++|\[{text}\])*+"
+    return rf"{opening_pattern(kinds)}{text}\]"
 
 
 def superscript(text: str) -> str:
@@ -65,11 +102,12 @@ def superscript(text: str) -> str:
 
 def by(action: str, author: str | None) -> str:
     """A mark such as "inserted by Ann"."""
-    return f"{action} by {one_line(author)}" if author and author.strip() else action
+    name = one_line((author or "").translate(_IN_AUTHOR))[:_MAX_AUTHOR]
+    return f"{action} by {name}" if name else action
 
 
 def comment(author: str | None, text: str) -> str:
-    return f" [{by('comment', author)}: {one_line(text)}]"
+    return f" {enclosed(by('comment', author), one_line(text))}"
 
 
 def image(description: str | None) -> str:

@@ -127,7 +127,14 @@ class _OpenDocument:
 
     def _paragraph(self, element: Element, label: str = "", depth: int = 0) -> str:
         heading = int(attribute(element, "outline-level", "1")) if tag(element) == "h" else 0
-        return marks.paragraph(marks.inline(self._spans(element, Span(""))), label, depth, heading)
+        holder = element.getparent()  # a sheet's cell has the style that its paragraphs lack
+        is_struck = holder is not None and tag(holder) == "table-cell" and self._is_struck(holder)
+        spans = self._spans(element, Span("", marks.STRUCK if is_struck else ""))
+        return marks.paragraph(marks.inline(spans), label, depth, heading)
+
+    def _is_struck(self, element: Element, *, inherited: bool = False) -> bool:
+        line = self._setting(element, "text-line-through-style")
+        return line != "none" if line else inherited
 
     def _heading_label(self, element: Element) -> str:
         """Count a heading that is in no list, if chapters are numbered."""
@@ -170,9 +177,8 @@ class _OpenDocument:
         """Yield the text within an element. `style` is an empty span with the marks in force."""
         if self._setting(element, "display") == "none":
             return
-        struck = self._setting(element, "text-line-through-style", "none") != "none"
         raised = re.match(r"super|[1-9]", self._setting(element, "text-position"))
-        mark = style.mark or (marks.STRUCK if struck else "")
+        mark = marks.STRUCK if self._is_struck(element, inherited=bool(style.mark)) else ""
         style = Span("", mark, style.raised or bool(raised))
 
         def span(text: str | None) -> Span:

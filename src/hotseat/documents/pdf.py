@@ -8,7 +8,7 @@ import re
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
@@ -21,7 +21,7 @@ from pypdfium2 import raw
 from hotseat.core.text import one_line
 from hotseat.documents import marks
 from hotseat.documents.marks import Span
-from hotseat.documents.pdf_annotations import annotations
+from hotseat.documents.pdf_annotations import Box, annotations, strikeouts
 from hotseat.documents.pdf_size import check_size
 
 log = logging.getLogger(__name__)
@@ -63,11 +63,12 @@ class _Glyph:
     text: str
     baseline: float = 0
     size: float = 0
+    mark: str = ""
 
 
 def _page_text(page: pypdfium2.PdfTextPage, source: pypdf.PageObject) -> str:
     """A page's lines, with each form value and comment after the line that is nearest to it."""
-    lines = [*_lines(_glyphs(page))]
+    lines = [*_lines(_glyphs(page, [*strikeouts(source)]))]
     notes = defaultdict[int, list[str]](list)
     for top, note in annotations(source, lambda box: one_line(page.get_text_bounded(*box))):
         notes[min(range(len(lines)), key=lambda at: abs(lines[at][0] - top), default=0)].append(
@@ -77,7 +78,7 @@ def _page_text(page: pypdfium2.PdfTextPage, source: pypdf.PageObject) -> str:
     return marks.joined((one for at, text in enumerate(texts) for one in (text, *notes[at])), "\n")
 
 
-def _glyphs(page: pypdfium2.PdfTextPage) -> Iterator[_Glyph]:
+def _glyphs(page: pypdfium2.PdfTextPage, struck: Sequence[tuple[Box, str]]) -> Iterator[_Glyph]:
     handle, x, y, turn = page.raw, ctypes.c_double(), ctypes.c_double(), raw.FS_MATRIX()
 
     def origin(index: int) -> tuple[float, float]:
@@ -96,7 +97,15 @@ def _glyphs(page: pypdfium2.PdfTextPage) -> Iterator[_Glyph]:
         raw.FPDFText_GetMatrix(handle, indexes[-1], turn)
         size = abs(raw.FPDFText_GetFontSize(handle, indexes[-1])) * math.hypot(turn.c, turn.d)
         baseline = (turn.a * bottom - turn.b * left) / (math.hypot(turn.a, turn.b) or 1)
-        yield _Glyph(text, baseline, size or 1)
+        mark = _mark_over(page.get_charbox(indexes[-1], loose=True), struck) if struck else ""
+        yield _Glyph(text, baseline, size or 1, mark)
+
+
+def _mark_over(glyph: Box, areas: Sequence[tuple[Box, str]]) -> str:
+    """The mark of the first area that has a glyph's centre."""
+    x, y = (glyph[0] + glyph[2]) / 2, (glyph[1] + glyph[3]) / 2
+    over = (mark for box, mark in areas if box[1] <= y <= box[3] and box[0] <= x <= box[2])
+    return next(over, "")
 
 
 def _character(page: Any, index: int) -> str:
@@ -147,7 +156,8 @@ def _lines(glyphs: Iterator[_Glyph]) -> Iterator[tuple[float, str]]:
         if "\n" in gap and not (raised or (was_raised and abs(rise) < 0.15 * last.size)):
             yield last.baseline, _line(spans)
             spans, gap = [], ""
-        spans += Span(gap.replace("\n", "")), Span(glyph.text, raised=raised)
+        shared = glyph.mark if spans and spans[-1].mark == glyph.mark else ""
+        spans += Span(gap.replace("\n", ""), shared), Span(glyph.text, glyph.mark, raised)
         last, gap, was_raised = last if raised else glyph, "", raised
     if spans:
         yield last.baseline, _line(spans)

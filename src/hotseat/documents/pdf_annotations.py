@@ -10,11 +10,7 @@ from hotseat.documents import marks
 
 Box = tuple[float, float, float, float]  # left, bottom, right, top
 
-_MARKS = {
-    "/StrikeOut": marks.STRUCK,
-    "/Highlight": "highlighted",
-    "/Redact": "marked for redaction",
-}
+_MARKS = {"/Highlight": "highlighted", "/Redact": "marked for redaction"}
 _HIDDEN, _PASSWORD, _RADIO, _PUSH_BUTTON = 1 << 1, 1 << 13, 1 << 15, 1 << 16
 _MAX_PARENTS = 16
 
@@ -24,10 +20,7 @@ def annotations(
 ) -> Iterator[tuple[float, str]]:
     """Yield the mark of each annotation with its height on the page, from the top left."""
     found = []
-    for reference in entry(page, "/Annots") or ():
-        annotation = reference.get_object()
-        if not isinstance(annotation, dict) or (entry(annotation, "/F") or 0) & _HIDDEN:
-            continue
+    for annotation in _shown(page):
         boxes = _boxes(annotation)
         if annotation.get("/Subtype") == "/Widget":
             text = _field(annotation)
@@ -37,6 +30,21 @@ def annotations(
             found.append((boxes[-1][0], boxes[-1][1], text))
     for _, bottom, text in sorted(found, key=lambda one: (-round(one[1] / 10), one[0])):
         yield bottom, text
+
+
+def strikeouts(page: pypdf.PageObject) -> Iterator[tuple[Box, str]]:
+    """Yield each area that is struck out, with the mark for the text in it."""
+    for annotation in _shown(page):
+        if annotation.get("/Subtype") == "/StrikeOut":
+            mark = marks.by(marks.STRUCK, _string(entry(annotation, "/T")))
+            yield from ((box, mark) for box in _boxes(annotation))
+
+
+def _shown(page: pypdf.PageObject) -> Iterator[Any]:
+    for reference in entry(page, "/Annots") or ():
+        annotation = reference.get_object()
+        if isinstance(annotation, dict) and not (entry(annotation, "/F") or 0) & _HIDDEN:
+            yield annotation
 
 
 def entry(dictionary: Any, key: str) -> Any:
@@ -57,7 +65,7 @@ def _comment(annotation: Any, covered: Iterator[str]) -> str:
     kind, author = annotation.get("/Subtype"), _string(entry(annotation, "/T"))
     contents = "" if kind in ("/Link", "/Popup") else _string(entry(annotation, "/Contents"))
     marked = " ".join(covered).strip() if kind in _MARKS else ""
-    text = f"[{marks.by(_MARKS[kind], author)}: {marked}]" if marked else ""
+    text = marks.enclosed(marks.by(_MARKS[kind], author), marked) if marked else ""
     if kind == "/FileAttachment":
         text = "[embedded file, not read]"
     return (text + marks.comment(author, contents) if contents else text).strip()

@@ -4,12 +4,13 @@ Places are derived from the text alone, by the marks that the readers put in it.
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
 from hotseat.core.text import one_line
+from hotseat.documents import marks
 from hotseat.documents.marks import DIVISION, OUTLINE
 from hotseat.documents.tables import Table, tables
 
@@ -29,6 +30,7 @@ _NOTE = re.compile(r"^\[(?:(?:footnote|endnote) \w+|header|footer)]", re.MULTILI
 _FENCE_OR_HEADING = re.compile(
     r"^ *+(?P<fence>```+|~~~+)(?s:.*?)(?:^ *+(?P=fence)|\Z)|^#{1,6} .*\n?", re.MULTILINE
 )
+_EDIT = re.compile(marks.enclosed_pattern(f"{marks.REMOVALS}|{marks.INSERTIONS}|comment"))
 _OPENING = 0, "", "the opening"
 _MAX_TITLE = 60
 
@@ -61,9 +63,22 @@ class Places:
             return lines
         return f"{_range(heading, heading)}, {lines}"
 
+    def span(self, start: int, end: int) -> str:
+        """The text between two offsets. A change or a comment that they cut keeps its mark."""
+        first = bisect_right(self._edits, start, key=re.Match.end)
+        parts = []
+        for edit in self._edits[first : bisect_left(self._edits, end, key=re.Match.start)]:
+            colon = self.text.index(": ", edit.start())
+            inside = self.text[max(start, colon + 2) : min(end, edit.end() - 1)]
+            parts.append(self.text[start : edit.start()])
+            if inside:
+                parts.append(marks.enclosed(self.text[edit.start() + 1 : colon], inside))
+            start = edit.end()
+        return "".join(parts) + self.text[start:end]
+
     def excerpt(self, start: int, end: int) -> str:
         """Return the text between two offsets, saying which page or table it continues."""
-        text = self.header(start, end) + self.text[start:end].strip("\n")
+        text = self.header(start, end) + self.span(start, end).strip("\n")
         if not self._marks or DIVISION.match(text):
             return text
         mark = self._marks[bisect_right(self._marks, start, key=re.Match.start) - 1]
@@ -106,6 +121,10 @@ class Places:
         if len(found) == 1:  # it is the title
             return [_OPENING]
         return [_OPENING, *((one.start(), *at[1:]) for one in found for at in _outline(one[0]))]
+
+    @cached_property
+    def _edits(self) -> list[re.Match[str]]:
+        return [*_EDIT.finditer(self.text)]
 
     @cached_property
     def _tables(self) -> list[Table]:

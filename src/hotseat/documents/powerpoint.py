@@ -31,6 +31,7 @@ def _related(part: Any, *kinds: str) -> Iterator[Element]:
 
 
 def _slide(number: int, slide: Any, authors: dict[str, str]) -> str:
+    _unwrap_alternatives(slide.element)
     title = slide.shapes.title
     blocks = [] if title is None else [marks.paragraph(_text(title.element), heading=1)]
     blocks += _shapes(shape for shape in slide.shapes if shape != title)
@@ -42,6 +43,15 @@ def _slide(number: int, slide: Any, authors: dict[str, str]) -> str:
     notes = filter(_is_note, slide.notes_slide.shapes if slide.has_notes_slide else ())
     hidden = slide.element.get("show") in ("0", "false")
     return marks.slide(number, blocks, marks.joined(_shapes(notes), "\n"), hidden=hidden)
+
+
+def _unwrap_alternatives(slide: Element) -> None:
+    """Move out the shapes that python-pptx would pass over, such as any that has an equation."""
+    for wrapper in slide.findall(".//{*}AlternateContent"):
+        for shape in wrapper.findall("{*}Choice[1]/*"):
+            if tag(shape) in ("sp", "grpSp", "graphicFrame"):
+                wrapper.addprevious(shape)
+                wrapper.clear()
 
 
 def _is_note(shape: Any) -> bool:
@@ -89,7 +99,15 @@ def _paragraph(paragraph: Element) -> str:
         style = run.find("{*}rPr")
         struck = attribute(style, "strike", "noStrike") != "noStrike"
         raised = float(attribute(style, "baseline", "0").rstrip("%")) > 0
-        text = "\n" if tag(run) == "br" else run.findtext("{*}t") or ""
+        text = "\n" if tag(run) == "br" else _characters(run)
         spans.append(Span(text, marks.STRUCK if struck else "", raised))
     depth = min(int(attribute(paragraph.find("{*}pPr"), "lvl", "0")), 8)
     return marks.paragraph(marks.inline(spans), depth=depth)
+
+
+def _characters(element: Element) -> str:
+    """The text of a run or of an equation."""
+    if not len(element):
+        return element.text or "" if tag(element) == "t" else ""
+    before, after = marks.EQUATION.get(tag(element), ("", ""))
+    return before + "".join(map(_characters, element)) + after

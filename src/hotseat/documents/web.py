@@ -19,8 +19,10 @@ from hotseat.documents.numbering import numeral
 _UNSEEN = {"title", "script", "style", "template", "noscript", "svg", "iframe", "rt", "datalist"}
 _PLAIN = ["a", "b", "strong", "i", "em", "video"]  # of which only the text is kept
 _HIDDEN_STYLE = re.compile(r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
+_STRUCK_STYLE = re.compile(r"text-decoration(-line)?\s*:[^;]{0,99}line-through", re.IGNORECASE)
 _BLOCKS = {"address", "aside", "details", "fieldset", "figure", "footer", "form", "header", "main"}
 _BLOCKS |= {"center", "legend", "nav", "summary"}
+_MARKS = {"del": "deleted", "ins": "inserted", "s": marks.STRUCK, "strike": marks.STRUCK}
 _MAX_SPAN = 64
 # To an HTML parser, XHTML's <title/> is never closed, and so holds the rest of the page.
 _SELF_CLOSED = re.compile(r"<(title|script|style|iframe|textarea)\b([^<>]*)/>", re.IGNORECASE)
@@ -33,11 +35,9 @@ def read_page(data: bytes, name: str) -> str:
 def page_text(data: bytes, name: str, declared: str | None = None) -> str:
     """What a browser shows of a page, as far as that can be told without its style sheets."""
     declared = declared or EncodingDetector.find_declared_encoding(data, is_html=True)
-    is_latin1 = declared in ("iso-8859-1", "latin1")  # which browsers take for Windows-1252
-    source = _SELF_CLOSED.sub(
-        r"<\1\2></\1>", decode(data, name, "cp1252" if is_latin1 else declared)
-    )
+    source = _SELF_CLOSED.sub(r"<\1\2></\1>", decode(data, name, declared))
     page = BeautifulSoup("<!doctype html>" + source, "lxml")
+    _mark_struck(page)
     for element in reversed(page.find_all(True)):
         _simplify(element)
     converter = _Converter(
@@ -48,6 +48,20 @@ def page_text(data: bytes, name: str, declared: str | None = None) -> str:
     except RecursionError:  # hundreds of tags were never closed
         text = page.get_text("\n")
     return re.sub(r"\n\s*\n", "\n\n", text.replace("\xad", "")).strip()
+
+
+def _mark_struck(page: BeautifulSoup) -> None:
+    """Put the text that a `style` attribute strikes out in <s> elements."""
+    struck: set[int] = set()
+    for node in [*page.descendants]:
+        is_within = id(node.parent) in struck
+        if not isinstance(node, Tag):
+            if is_within and node.get_text().strip():
+                node.wrap(page.new_tag("s"))
+        elif node.name not in _MARKS and (
+            is_within or _STRUCK_STYLE.search(str(node.get("style")))
+        ):
+            struck.add(id(node))
 
 
 def _simplify(element: Tag) -> None:
@@ -121,8 +135,7 @@ class _Converter(MarkdownConverter):
         return marks.superscript(text)
 
     def convert_del(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        mark = {"del": "deleted", "ins": "inserted"}.get(el.name, marks.STRUCK)
-        return f"[{mark}: {text}]" if text.strip() else text
+        return marks.enclosed(_MARKS[el.name], text) if text.strip() else text
 
     convert_ins = convert_s = convert_strike = convert_del
 

@@ -19,8 +19,6 @@ _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen
 _SYMBOLS = {"F0FE": "☒", "F078": "☒", "F0FD": "☒", "F0A8": "☐", "F06F": "☐", "F0FC": "✓"}
 # `Fallback` repeats its `Choice` for old programs, and `rt` is the reading above a character.
 _UNSEEN = {"pPr", "rPr", "sdtPr", "Fallback", "rt"}
-_EQUATION = {"num": ("(", ")/"), "den": ("(", ")"), "sup": ("^(", ")"), "sub": ("_(", ")")}
-_EQUATION |= {"d": ("(", ")"), "rad": ("√(", ")")}
 _MAX_COLUMNS = 64
 
 
@@ -108,8 +106,8 @@ class _WordDocument:
             elif name == "r":
                 if not is_on(self._styles.setting(child, "rPr/vanish")):
                     yield from self._spans(child, self._run_style(child, style.mark))
-            elif name in _EQUATION and len(child):
-                before, after = _EQUATION[name]
+            elif name in marks.EQUATION and len(child):
+                before, after = marks.EQUATION[name]
                 yield from (Span(before), *self._spans(child, style), Span(after))
             else:
                 yield from self._spans(child, Span("", _change(child) or style.mark, style.raised))

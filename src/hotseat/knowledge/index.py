@@ -20,7 +20,7 @@ T = TypeVar("T", bound=Hashable)
 Words = Sequence[Sequence[str]]  # the terms of each word of a query
 Vector: TypeAlias = "NDArray[float32]"
 
-FORMAT = int(checksum(f"2 {terms.VERSION}")[:7], 16)
+FORMAT = int(checksum(f"3 {terms.VERSION}")[:7], 16)
 """The `user_version` of a database that this code can use. Any other is built again."""
 
 # Paths are bytes, since a file's name need not be Unicode. Vectors go by their text, so that they

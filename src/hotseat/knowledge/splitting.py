@@ -28,14 +28,15 @@ _ROW_BREAKS = [re.compile(r"\n"), *_BREAKS]
 def split_passages(file: str, text: str, size: int = PASSAGE_BYTES) -> Iterator[Passage]:
     """Yield a document's passages, none of which crosses a page.
 
-    Each has up to `size` bytes, after the header of a table that it continues.
+    Each has up to `size` bytes, beside the header of a table or the mark of a change that it cuts.
     """
     places, breaks = Places(text, file), _ROW_BREAKS if is_csv(file) else _BREAKS
     for start, stop in places.passages(len(text)):
         for first, last in spans(text, start, stop, size, breaks):
-            if span := text[first:last].rstrip():
-                excerpt = span.lstrip(" \n")  # a tab may be an empty cell
-                first += len(span) - len(excerpt)
+            span = text[first:last].rstrip()
+            end = first + len(span)
+            first = end - len(span.lstrip(" \n"))  # a tab may be an empty cell
+            if excerpt := places.span(first, end):
                 yield Passage(file, places.label(first, last), places.header(first, last) + excerpt)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from hotseat.core.messages import Json
 from hotseat.core.terms import index_terms
+from hotseat.documents.places import Places
 from hotseat.knowledge.index import fused
 from hotseat.knowledge.library import DocumentLibrary, Query
 from hotseat.knowledge.splitting import spans
@@ -58,9 +59,9 @@ async def fitting(passages: Sequence[Passage], query: str, budget: ResultBudget)
 
 async def _best_part(passage: Passage, query: str, budget: ResultBudget) -> list[Passage]:
     text, wanted = passage.text, {*index_terms(query)}
-    size = len(text.encode())
+    places, size = Places(text), len(text.encode())
     while size := size * 3 // 4:
-        parts = (text[start:end].strip() for start, end in spans(text, 0, len(text), size))
+        parts = (places.span(*span).strip() for span in spans(text, 0, len(text), size))
         best = max(parts, key=lambda part: len(wanted.intersection(index_terms(part))))
         if best and await budget.holds(passages_text([part := replace(passage, text=best)])):
             return [part]

@@ -9,7 +9,7 @@ from itertools import pairwise
 import regex
 
 from hotseat.core.text import one_line
-from hotseat.documents.marks import STRUCK
+from hotseat.documents.marks import INSERTIONS, REMOVALS, enclosed_pattern, opening_pattern
 
 MIN_WORDS = 4
 _MIN_LETTERS = 15
@@ -51,22 +51,26 @@ _BEFORE_A_QUALIFIER = regex.compile(
 _INVISIBLE = re.compile("[\0-\2\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _LIGATURE = re.compile("[\ufb00-\ufb06\u0132\u0133\u2026]")
 _PLAIN = str.maketrans(
-    {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # full-width forms
+    # Full-width forms, but for the brackets, which must not be taken for those of a mark.
+    {chr(code): chr(code - 0xFEE0) for code in {*range(0xFF01, 0xFF5F)} - {0xFF3B, 0xFF3D}}
     | dict.fromkeys('"\u2018\u2019\u201a\u02bc\u00b4“”„«»\u2039\u203a「」『』\uff02', "'")
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
 )
 _HYPHENATION = re.compile(r"(?<=[^\W\d_])-[^\S\n]*\n\s*+(?=[^\W\d_])")
 # The marks of `documents/marks.py` that may stand in a sentence, and are no part of it, and then
 # Markdown's for what is struck out and for the two ends of a link.
-_BY = r"(?:[ ]by[ ][^][:\n]{1,100})?:[ ]"
-_TO_ITS_END = r"(?:[^][]++|\[[^][]*+\])*+\]"
 _EDITING = re.compile(
-    rf"""\[(?:deleted|moved[ ]away|{STRUCK.replace(" ", "[ ]")}){_BY}{_TO_ITS_END}
-    | \[(?:inserted|moved[ ]here){_BY} | \[\^\w{{1,9}}\] | \[(?:page|slide)[ ][^][\n]{{1,30}}\]
+    rf"""(?-x:{enclosed_pattern(REMOVALS)}|{opening_pattern(INSERTIONS)})
+    | \[\^\w{{1,9}}\] | \[(?:page|slide)[ ][^][\n]{{1,30}}\]
     | (?<!~)~~(?!\s)(?:[^~\n]|\n(?!\n))++~~ | \[(?=[^][]*+\]\([^()\s]*+\)) | \]\([^()\s]*+\)""",
     re.VERBOSE,
 )
-_COMMENT = re.compile(rf"(\[comment{_BY}{_TO_ITS_END})")
+_COMMENT = re.compile(f"({enclosed_pattern('comment')})")
+# These may be quoted, and may also stand between the lines of a sentence.
+_ASIDE = re.compile(
+    enclosed_pattern("highlighted|marked for redaction|image|form field (?:(?!: ).){0,500}+")
+    + r"|\[image]"
+)
 _LAYOUT = re.compile(r"^(?:>(?![\d=])[ ]?)+|[^\S \n]", re.MULTILINE)
 # Markdown's emphasis and escapes. Between two digits, the same signs are a product or a separator.
 _EMPHASIS = re.compile(r"(?<!\d)[*_`]++|[*_`]++(?!\d)|\\(?=[^\w\s\\])")
@@ -120,7 +124,7 @@ class SearchableText:
 
     @cached_property
     def _readings(self) -> list[str]:
-        """`text` without typography or marks, and then its comments alone, if it has any.
+        """`text` without typography or marks, then without asides too, then its comments alone.
 
         Every character keeps its offset.
         """
@@ -129,9 +133,11 @@ class SearchableText:
         text = _LAYOUT.sub(lambda found: " " * len(found[0]), text)
         text = _EMPHASIS.sub(_hide, text)
         readings = [_COMMENT.sub(_hide, text)]
+        if _ASIDE.search(readings[0]):
+            readings.append(_ASIDE.sub(_hide, readings[0]))
         if len(parts := _COMMENT.split(text)) > 1:  # every second one is a comment
             readings.append("".join(p if at % 2 else _WALL * len(p) for at, p in enumerate(parts)))
-        return [reading.replace("]", _HIDDEN) for reading in readings]
+        return [re.sub("[]\uff3d]", _HIDDEN, one).replace("\uff3b", "[") for one in readings]
 
 
 def _hide(found: re.Match[str]) -> str:
