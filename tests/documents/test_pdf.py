@@ -59,6 +59,28 @@ def test_a_page_cannot_pass_for_another(tmp_path):
     assert Places(text).label(text.index("Fees"), len(text)) == "page 1"
 
 
+@pytest.mark.parametrize("damage", [b"\0" * 20, b"\xff" * 20])
+def test_a_page_that_is_damaged_is_named(tmp_path, caplog, damage):
+    writer = pypdf.PdfWriter(write_pdf(tmp_path / "a", ["Whole", str([*range(40)])]))
+    writer.add_blank_page()
+    for page in writer.pages[:2]:
+        page.compress_content_streams()
+    writer.write(tmp_path / "a")
+    data = (tmp_path / "a").read_bytes()
+    read_text(data, "a")
+    assert "damaged" not in caplog.text
+    end = data.rindex(b"\nendstream") - 20
+    assert "Whole" in read_text(data[: end - 20] + damage + data[end:], "a")
+    assert "a is damaged on page 2, so text may be missing" in caplog.text
+
+
+def test_a_page_whose_font_is_damaged_is_named(caplog):
+    data = saved("contract.pdf")
+    font = data.index(b"/Length1") + 1000
+    read_text(data[:font] + bytes(512) + data[font + 512 :], "a")
+    assert "a is damaged on page 1" in caplog.text
+
+
 def test_a_page_that_unpacks_to_too_much_is_refused(tmp_path):
     writer = pypdf.PdfWriter(write_pdf(tmp_path / "a", ["x"]))
     drawing = pypdf.generic.DecodedStreamObject()

@@ -22,6 +22,7 @@ from hotseat.core.text import one_line
 from hotseat.documents import marks
 from hotseat.documents.marks import Span
 from hotseat.documents.pdf_annotations import Box, annotations, strikeouts
+from hotseat.documents.pdf_damage import damaged_pages
 from hotseat.documents.pdf_size import check_size
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,11 @@ def read_pdf(data: bytes, name: str) -> str:
                 if _is_unmapped(text):
                     unmapped.append(str(index + 1))
             marks.check_size(size := size + len(pages[-1]))
+    if damaged := ", ".join(map(str, damaged_pages(reader))):
+        if not any(pages):
+            raise marks.Unreadable("is damaged, and no text is left in it: get another copy")
+        advice = "so text may be missing there: get another copy"
+        log.warning("%s is damaged on page %s, %s", name, damaged, advice)
     if any(pages) and (blank := [str(number) for number, text in enumerate(pages, 1) if not text]):
         log.warning("%s has no text on page %s", name, ", ".join(blank))
     if unmapped:
