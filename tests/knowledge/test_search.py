@@ -53,6 +53,14 @@ async def test_a_number_or_a_word_that_is_only_near_is_no_match(papers):
     assert await search("20232 information") == "No passage matches."
 
 
+async def test_copies_of_one_passage_do_not_crowd_out_the_others(papers):
+    for number in range(30):
+        put(papers / f"{number}.txt", "This lease renews.")
+    put(papers / "gym.txt", "The contract with the gym renews in May.")
+    found = await search("lease renews")
+    assert (found.count("This lease"), "the gym" in found) == (1, True)
+
+
 async def test_a_passage_has_its_page_or_its_lines(papers):
     write_pdf(papers / "a.pdf", ["Apples grow", "Pears fall"])
     put(papers / "deep/b.md", "word " * 150 + "\n\n\nPlums ripen\nslowly " + "word " * 20)

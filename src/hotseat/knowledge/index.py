@@ -41,6 +41,7 @@ _SCHEMA = f"""
     COMMIT;
 """
 _CANDIDATES = 20  # from each ranking
+_MAX_COPIES = 1000  # passages that a ranking passes over, as the same text in other files
 _MAX_WORDS = 64  # of a query: the rarest
 _MAX_POSTINGS = 5000  # past this many, a word is looked for only by its rarest term
 _MIN_SIMILARITY = 0.2  # a cosine: below it, texts are unrelated in any model
@@ -151,8 +152,14 @@ class Index:
             return []
         phrases = (f'"{term}"' for term in wanted for _ in range(terms.weight(term)))
         query = "SELECT rowid FROM terms WHERE terms MATCH ? ORDER BY bm25(terms), rowid LIMIT ?"
-        rows = self._database.execute(query, [" OR ".join(phrases), limit])
-        return [one for (id,) in rows if _has_any(one := self._passage(id), words)]
+        by_text: dict[str, Passage] = {}
+        rows = self._database.execute(query, [" OR ".join(phrases), limit + _MAX_COPIES])
+        for (id,) in rows.fetchall():
+            passage = self._passage(id)
+            by_text.setdefault(passage.text, passage)
+            if len(by_text) == limit:
+                break
+        return [passage for passage in by_text.values() if _has_any(passage, words)]
 
     def _worth_ranking(self, words: Words) -> list[str]:
         """A query's terms, less the commonest in a large index. They cost most, and count least."""
