@@ -2,23 +2,21 @@
 
 `Lifecycle` is the `Backend` that runs a model in this process. While the model is loaded it has a
 `Runtime`, of the kind that its file calls for: a `ChatRuntime` or an `EmbeddingRuntime`.
-`LoadedModels` shares memory among the models of one process, and with those that a resident process
-keeps. All of this runs on one event loop.
+All of this runs on one event loop.
 """
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
     contextmanager,
-    suppress,
 )
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from hotseat.core import background
@@ -26,7 +24,6 @@ from hotseat.core.embedding import EmbeddingInfo, EmbeddingInput, Embeddings
 from hotseat.core.errors import BusyError, HotseatError
 from hotseat.core.home import Home
 from hotseat.core.model import LoadProgress, OnProgress, Request, Sampling
-from hotseat.core.residents import release_unused, unused_models
 from hotseat.core.tasks import alongside, this_task
 from hotseat.engine.supervisor import EngineStatus
 from hotseat.host.backend import Backend, Emit, HostState, LoadedModel
@@ -37,7 +34,8 @@ from hotseat.host.cache.tiers import on_disk
 from hotseat.host.chat import ChatRuntime, run_chat_model
 from hotseat.host.embedding import EmbeddingRuntime, run_embedding_model
 from hotseat.host.events import HostEvent
-from hotseat.host.memory.launch_plan import Footprint, LaunchPlan, context_limit
+from hotseat.host.loaded_models import LoadedModels
+from hotseat.host.memory.launch_plan import LaunchPlan, context_limit
 from hotseat.host.memory.system import MemoryMonitor
 from hotseat.host.model_files import ModelFiles
 from hotseat.host.runtime import Runtime
@@ -50,7 +48,6 @@ log = logging.getLogger(__name__)
 
 MAX_WAITING = 1024
 _DEFAULT_IDLE_UNLOAD = 900  # seconds before a model is unloaded, unless it is the only one
-_GRACE, _LONGEST_WAIT = 0.25, 10  # seconds: how long a model must be idle to make way for another
 R = TypeVar("R", bound=Runtime)
 
 
@@ -359,61 +356,3 @@ class Lifecycle(Backend):
             await asyncio.wait([stopping])
             self._stopping = None
             stopping.result()
-
-
-class LoadedModels:
-    """The loaded models of one process, which take turns when they do not all fit."""
-
-    def __init__(self) -> None:
-        self.loaded: set[Lifecycle] = set()
-        self._loading = asyncio.Lock()  # or two models would plan on the same free memory
-
-    @staticmethod
-    def here() -> "LoadedModels":
-        return _on(asyncio.get_running_loop())
-
-    def footprints(self, besides: Lifecycle) -> list[Footprint]:
-        """The memory of this process's other models, and of those that a resident only keeps."""
-        runtimes = (model.runtime for model in self.loaded if model is not besides)
-        footprints = [runtime.footprint for runtime in runtimes if runtime]
-        for _, model in unused_models(besides.engine_status.home):
-            with suppress(TypeError):  # another release describes it otherwise
-                footprints.append(Footprint(**model.footprint))
-        return footprints
-
-    def any_kept(self, besides: Lifecycle) -> bool:
-        """Whether another model is loaded only for a later command, in any process of the home."""
-        return bool(self._kept(besides) or unused_models(besides.engine_status.home))
-
-    async def unload_kept(self, besides: Lifecycle) -> bool:
-        """Unload the models that `any_kept` means, and return whether there were any."""
-        if found := self.any_kept(besides):
-            for model in self._kept(besides):
-                await model.unload("another model needs the memory")
-            await asyncio.to_thread(release_unused, besides.engine_status.home)
-        return found
-
-    def _kept(self, besides: Lifecycle) -> list[Lifecycle]:
-        return [model for model in self.loaded if model.kept and model is not besides]
-
-    @asynccontextmanager
-    async def make_room(self, fits: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:
-        """Unload other models, longest idle first, until one `fits`. It then loads in the block."""
-        while True:
-            async with self._loading:
-                if (self.loaded and await fits()) or not self.loaded:  # one may leave meanwhile
-                    yield
-                    return
-                idlest = max(self.loaded, key=lambda model: model.idle_seconds)
-            # Between an agent's count and its request, a model only seems to be idle.
-            deadline = time.monotonic() + _LONGEST_WAIT
-            while idlest.idle_seconds < _GRACE and time.monotonic() < deadline:  # noqa: ASYNC110
-                await asyncio.sleep(_GRACE / 4)
-            # Not under the lock, for which that model may be waiting with its gate shut.
-            await idlest.unload("another model needs the memory")
-
-
-@cache
-def _on(_: asyncio.AbstractEventLoop) -> LoadedModels:
-    """The one `LoadedModels` of a loop. A fork has a new loop, and no say over its parent's."""
-    return LoadedModels()
