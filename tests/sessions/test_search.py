@@ -99,6 +99,7 @@ async def test_words_are_found_and_marked_in_any_script(store):
         ("שלח את החוזה", "חוזה", "חוזה"),
         ("मुझे किताबें भेजो", "किताब", "किताबें"),
         ("Error E1042 in db_pool", "e1042", "E1042"),
+        ("Compare it with GPT4", "gpt", "GPT"),
         ("An internationalisation bug", "internationalisation", "internationalisation"),
     ]
     for text, query, _ in cases:

@@ -26,6 +26,7 @@ _LONGEST_QUERY = 200
 _SHORTEST_TERM, _LONGEST_TERM = 3, 12  # letters of a word's beginning
 _PARTICLES = 3  # letters that Arabic and Hebrew may join to the front of a word
 _BEFORE, _AFTER = 30, 70  # characters around a match
+_DIGIT = re.compile(r"\d")
 _CHUNK = re.compile(r"[^\s!-/:-@\[-`{-~]+")  # between white space and ASCII punctuation
 
 
@@ -52,12 +53,12 @@ def terms_in(text: str) -> set[str]:
     for word in set(folded_words(text)):
         if is_unspaced(word):
             terms.update(index_terms(word))
-        elif _is_exact(word):
+            continue
+        if _is_exact(word):
             terms.add(word[:_LONGEST_TERM])
-        else:
-            for stem in _stems(word):
-                longest = min(len(stem), _LONGEST_TERM)
-                terms.update(stem[:length] for length in range(_SHORTEST_TERM, longest + 1))
+        for stem in _stems(word):
+            longest = min(len(stem), _LONGEST_TERM)
+            terms.update(stem[:length] for length in range(_SHORTEST_TERM, longest + 1))
     return terms
 
 
@@ -91,13 +92,15 @@ def match_of(snapshot: Snapshot, words: Collection[str], passages: Sequence[str]
 
 
 def _is_exact(word: str) -> bool:
-    return len(word) < _SHORTEST_TERM or any(map(str.isdigit, word))
+    return len(word) < _SHORTEST_TERM or bool(_DIGIT.search(word))
 
 
 def _stems(word: str) -> list[str]:
-    """A word, and in a right-to-left script what is left of it without each possible particle."""
+    """A word up to its first digit, and in a right-to-left script what is left of that without each
+    possible particle."""
+    letters = _DIGIT.split(word, maxsplit=1)[0]
     is_right_to_left = unicodedata.bidirectional(word[0]) in ("R", "AL")
-    return [word[at:] for at in range(_PARTICLES + 1)] if is_right_to_left else [word]
+    return [letters[at:] for at in range(_PARTICLES + 1)] if is_right_to_left else [letters]
 
 
 def _matches(word: str, text: str) -> bool:
@@ -106,9 +109,7 @@ def _matches(word: str, text: str) -> bool:
         return any(holders)
     if _is_exact(word):
         return word in holders
-    return any(
-        stem.startswith(word) for one in holders if not _is_exact(one) for stem in _stems(one)
-    )
+    return any(stem.startswith(word) for one in holders for stem in _stems(one))
 
 
 def _spans(words: Collection[str], text: str) -> Iterator[Span]:
