@@ -22,7 +22,7 @@ from hotseat.core.errors import InputError
 from hotseat.core.messages import Image, Json
 from hotseat.core.model import Request, Sampling, ToolChoice, ToolSpec
 from hotseat.core.settings import suggest, validated
-from hotseat.documents import read_text
+from hotseat.documents.cache import cached_text
 
 ImageType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 UNNAMED = "the document"
@@ -186,7 +186,7 @@ def document_text(data: str, name: str, media_type: str) -> str:
     except ValueError:
         raise InputError(f"the data of {name} must be in base64") from None
     ending = _ENDINGS.get(media_type, "")
-    return read_text(content, name if name.endswith(ending) else name + ending)
+    return cached_text(content, name if name.endswith(ending) else name + ending)
 
 
 def self_contained(schema: Json) -> Json:
