@@ -232,6 +232,10 @@ async def test_the_commands_and_the_server_use_workers_with_real_engines(cluster
             second = server.http.post("/v1/responses", json=body).json()
             assert second["usage"]["input_tokens_details"]["cached_tokens"] >= 300
             assert second["hotseat"].get("session_id") == first["hotseat"].get("session_id")
+        listed = server.http.get("/api/sessions").json()
+        body = {"model": "a", "input": "Private", "store": False}
+        assert server.http.post("/v1/responses", json=body).json()["usage"]["output_tokens"]
+        assert server.http.get("/api/sessions").json() == listed
 
     def conversations_on_disk():
         for home in homes:

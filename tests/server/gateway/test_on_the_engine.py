@@ -16,7 +16,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from hotseat import ModelHost, Sampling, TextDelta
 from tests.support import tiny
-from tests.support.clients import HI, PATHS, PIXEL, body, custom, function, gateway
+from tests.support.clients import HI, MODEL, PATHS, PIXEL, body, custom, function, gateway
 from tests.support.talking import ask, eventually
 from tests.support.tiny import IN_WORDS, words
 
@@ -300,6 +300,16 @@ class InWords:
 
     def stream(self, request):
         return self.host.stream(replace(request, sampling=Sampling(**BRIEF)))
+
+
+async def test_an_agents_unstored_conversation_stays_warm(tmp_path, dense):
+    config, history = f"{MODEL}[agents.a]", [said("user", words(500))]
+    async with ModelHost(dense) as host, gateway(tmp_path, InWords(host), config) as clients:
+        first = await clients.respond(False, model="a", input=history, store=False)
+        history += [said("assistant", first.output_text), said("user", words(10))]
+        second = await clients.respond(False, model="a", input=history, store=False)
+    assert "session_id" not in first.hotseat
+    assert second.usage.input_tokens_details.cached_tokens >= 500
 
 
 async def test_a_previous_response_is_warm_after_a_restart(tmp_path, dense):

@@ -7,7 +7,7 @@ import openai
 import pytest
 import sqlalchemy as sa
 
-from hotseat import Store
+from hotseat import Store, ToolCall
 from hotseat.sessions.store import tables
 from hotseat.sessions.store.responses import StoredResponses
 from hotseat.testing import ScriptedModel
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 TENANTS = '[server.tenants]\nother = "OTHER_KEY"'
 TEAM = (
     '[agents.a]\n[agents.b]\n[teams.pair]\nmode = "round_robin"\nagents = ["a", "b"]\nrounds = 1\n'
+    '[agents.reader]\ntools = ["files"]\n'
 )
 
 
@@ -173,15 +174,34 @@ async def test_a_teams_conversation_is_one_session(serve):
     assert (later[: len(opening)], "Cut" in later[-1]) == (opening, True)
 
 
+async def test_an_agents_answer_that_is_not_to_be_stored_leaves_no_session(serve, location):
+    with ScriptedModel("One", "Two", "Three", "Four", "Five") as model:
+        async with serve(model) as clients:
+            first = await clients.respond(False, model="a")
+            before = records(location, tables.entries)
+            private = {"input": "Private", "store": False}
+            replies = [
+                await clients.respond(True, model="a", previous_response_id=first.id, **private),
+                await clients.respond(False, model="pair", **private),
+            ]
+            assert records(location, tables.entries) == before
+            later = await clients.respond(False, model="a", previous_response_id=first.id)
+    assert [reply.output_text for reply in replies] == ["Two", "Four"]
+    assert [{"session_id", "warnings"} & set(reply.hotseat) for reply in replies] == [set()] * 2
+    assert said(model.requests[1])[-2:] == ["One", "Private"]
+    assert later.hotseat["session_id"] == first.hotseat["session_id"]
+
+
 async def test_a_client_is_told_of_the_session_that_stays_without_its_response(serve):
-    with ScriptedModel("One", "Two", "Three") as model:
+    with ScriptedModel("One", ToolCall("list_files", {}), "Two", "Three") as model:
         async with serve(model) as clients:
             plain = await clients.respond(False, store=False)
-            unstored = await clients.respond(True, model="a", store=False)
+            unstored = await clients.respond(True, model="reader", store=False)
+            kept = await clients.http.get(f"/api/sessions/{unstored.hotseat['session_id']}")
             stored = await clients.respond(False, model="a")
             deleted = (await clients.http.delete(f"/v1/responses/{stored.id}")).json()["hotseat"]
     assert "warnings" not in plain.hotseat | stored.hotseat
-    assert "kept as a session" in unstored.hotseat["warnings"][0]
+    assert ("kept as a session" in unstored.hotseat["warnings"][0], kept.status_code) == (True, 200)
     assert deleted == {
         "session_id": stored.hotseat["session_id"],
         "warnings": unstored.hotseat["warnings"],

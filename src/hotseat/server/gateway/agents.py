@@ -51,6 +51,10 @@ from hotseat.wire.served.history import GAP
 from hotseat.wire.served.request import GatewayRequest
 from hotseat.wire.served.response import GatewayReply, Problem, Words
 
+SESSION_KEPT = (
+    "the run of an agent or a team is kept as a session, apart from its response: remove the one "
+    "in `hotseat.session_id` with `hotseat sessions delete`"
+)
 _ANSWERED = (FinishReason.COMPLETED, FinishReason.LENGTH, FinishReason.INCOMPLETE)
 _UNFINISHED = (FinishReason.FAILED, FinishReason.ABORTED, FinishReason.PAUSED)
 _FAILURE_KEYS = {"error", "finish_reason"}
@@ -122,7 +126,10 @@ async def stream_reply(
                 for delta in builder.add(event):
                     yield delta
                 if is_last(event):
-                    yield await _finish(service, attempt, builder, event)
+                    result = await _finish(service, attempt, builder, event)
+                    if isinstance(result, GatewayReply) and not gateway_request.store:
+                        result = await _unstored(service, attempt, builder, result)
+                    yield result
                 elif builder.retracts_text(event):
                     message = (
                         f"{runnable.name} began its reply again, after some of it had been sent"
@@ -198,6 +205,20 @@ async def _finish(
     return result
 
 
+async def _unstored(
+    service: Service, attempt: Attempt, builder: "_ReplyBuilder", reply: GatewayReply
+) -> GatewayReply:
+    """Delete the reply's session, unless it must keep a retry from repeating a tool's call.
+
+    Only its rows go. The client will send the conversation again, and needs the KV, and rebuilding
+    the store's file takes too long for every request.
+    """
+    if builder.has_side_effects:
+        return replace(reply, warnings=(*reply.warnings, SESSION_KEPT))
+    await service.store._delete_rows(attempt.session_id)
+    return replace(reply, session_id=None, snapshot_id=None)
+
+
 def _failed_members(output: str) -> set[str]:
     """The members that a team's JSON output lists as failed."""
     answers = json.loads(output)
@@ -229,7 +250,7 @@ class _ReplyBuilder:
         self._warnings = list(gateway_request.warnings)
         self._repairs: list[str] = []
         self._cache = CacheReport()
-        self._has_side_effects = has_side_effects
+        self.has_side_effects = has_side_effects
 
     def retracts_text(self, event: Event) -> bool:
         """Whether the event voids text that was already sent, which no protocol allows."""
@@ -256,7 +277,7 @@ class _ReplyBuilder:
                 if is_root and message.calls and self._unsent.strip():
                     yield from self._send_note(self._unsent.strip())
             case ToolRequested(_, name, arguments):
-                self._has_side_effects = True
+                self.has_side_effects = True
                 yield from self._send_note(f"{event.agent} calls {name} {dumps(arguments)}")
             case ToolFinished(_, name, ok=False):
                 yield from self._send_note(f"{name} failed.")
@@ -322,7 +343,7 @@ class _ReplyBuilder:
         # Not 409, which clients retry.
         status = 429 if end.error_type == BusyError.__name__ else _STATUSES.get(reason, 422)
         return Problem(
-            status, f"{message} (session {id})", reason.value, repeatable=not self._has_side_effects
+            status, f"{message} (session {id})", reason.value, repeatable=not self.has_side_effects
         )
 
     def _send_text(self, text: str) -> TextDelta:

@@ -54,10 +54,11 @@ class Conversations:
     async def follow_up(self, body: ResponsesBody) -> FollowUp | None:
         """The request as the next turn of the previous response's run, if it can be one.
 
-        It must add only the user's messages, to a full answer that had the same instructions.
+        It must add only the user's messages, to a full answer that had the same instructions, and
+        must allow them to be stored.
         """
         said = [i for i in body.input if isinstance(i, MessageItem) and i.role == "user"]
-        if not (body.previous_response_id and said and len(said) == len(body.input)):
+        if not (body.previous_response_id and body.store and said and len(said) == len(body.input)):
             return None
         previous = await self.response(body.previous_response_id)
         run = previous["hotseat"]

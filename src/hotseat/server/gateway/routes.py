@@ -33,10 +33,6 @@ from hotseat.wire.served.request import GatewayRequest
 from hotseat.wire.served.response import Problem
 
 _MAX_NAME_LENGTH = 200  # how much of an unknown name is quoted, and used for a suggestion
-_SESSION_KEPT = (
-    "the run of an agent or a team is kept as a session, apart from its response: remove the one "
-    "in `hotseat.session_id` with `hotseat sessions delete`"
-)
 _REPLY_MEDIA_TYPES: dict[int | str, Any] = {
     200: {"content": {"application/json": {}, "text/event-stream": {}}}
 }
@@ -65,9 +61,6 @@ async def create_response(body: ResponsesBody, service: ServiceDep, request: Req
     conversations = Conversations(service.store)
     items = await conversations.items(body)
     gateway_request = await _read(partial(body.read, items))
-    if not body.store and isinstance(Catalogue(service).find(body.model), Runnable):
-        warnings = (*gateway_request.warnings, _SESSION_KEPT)
-        gateway_request = replace(gateway_request, warnings=warnings)
     reply = await _reply(gateway_request, service, request, await conversations.follow_up(body))
     writer = await asyncio.to_thread(lambda: ResponseWriter(body, body.client_tools(items)))
     if body.store:
@@ -102,7 +95,7 @@ async def delete_response(id: str, service: ServiceDep) -> Json:
     conversations = Conversations(service.store)
     session_id = (await conversations.response(id))["hotseat"].get("session_id")
     await conversations.delete(id)
-    left = {"hotseat": {"session_id": session_id, "warnings": [_SESSION_KEPT]}}
+    left = {"hotseat": {"session_id": session_id, "warnings": [agents.SESSION_KEPT]}}
     return {"id": id, "object": "response.deleted", "deleted": True} | (left if session_id else {})
 
 

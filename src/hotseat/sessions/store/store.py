@@ -100,7 +100,7 @@ class Store:
     async def delete(self, session_id: str) -> bool:
         """Delete a session that is not running, with its receipts, its checkpoints, its stored
         responses and the KV that only it has used. False if there is none."""
-        if not await self._database.run(self._queries.delete, session_id):
+        if not await self._delete_rows(session_id):
             return False
         try:  # first, since that makes room on a full disk
             await asyncio.to_thread(erase_home_files, session_id)
@@ -108,6 +108,9 @@ class Store:
             await StoredResponses(self._database).delete_of_session(session_id)
             await self._database.run(self._database.scrub)
         return True
+
+    async def _delete_rows(self, session_id: str) -> bool:
+        return await self._database.run(self._queries.delete, session_id)
 
     async def open(self) -> None:
         """Connect, and create or migrate the database. Its first use also does so."""

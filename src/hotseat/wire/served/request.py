@@ -64,7 +64,8 @@ BY_TYPE = by_type()
 class GatewayRequest:
     """A client's request for the model, agent or team that is served as `name`.
 
-    With `prewarm`, it is only to be read into the cache. `warnings` are passed on in the reply.
+    With `prewarm`, it is only to be read into the cache. Without `store`, the client wants no
+    record of it kept. `warnings` are passed on in the reply.
     """
 
     name: str
@@ -73,6 +74,7 @@ class GatewayRequest:
     one_call: bool = False
     wants_reasoning: bool = True
     prewarm: bool = False
+    store: bool = True
     warnings: tuple[str, ...] = ()
 
 

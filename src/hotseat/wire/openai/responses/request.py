@@ -129,5 +129,6 @@ class ResponsesBody(RequestOptions):
             self.stream,
             one_call=not self.parallel_tool_calls,
             prewarm=self.prompt_cache_options.prewarm,
+            store=self.store,
             warnings=grammar_warnings(tool.definition for tool in tools),
         )
