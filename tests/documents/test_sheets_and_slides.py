@@ -91,8 +91,8 @@ def test_a_cell_with_a_line_through_it_is_marked():
 
     styles = "".join(
         f'<style:style style:name="{line}">'
-        f'<style:text-properties style:text-line-through-style="{line}"/></style:style>'
-        for line in ("solid", "none")
+        f'<style:text-properties style:text-line-through-{key}="{line}"/></style:style>'
+        for key, line in [("style", "solid"), ("type", "none")]
     )
     cells = "".join(
         f'<table:table-cell table:style-name="solid"><text:p>{text}</text:p></table:table-cell>'

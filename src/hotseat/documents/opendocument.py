@@ -134,6 +134,7 @@ class _OpenDocument:
 
     def _is_struck(self, element: Element, *, inherited: bool = False) -> bool:
         line = self._setting(element, "text-line-through-style")
+        line = line or self._setting(element, "text-line-through-type")  # all that Calc gives a run
         return line != "none" if line else inherited
 
     def _heading_label(self, element: Element) -> str:
