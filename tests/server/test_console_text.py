@@ -12,6 +12,7 @@ REPLY = rf"""
 | Sign | Count |
 |---|--:|
 | `a \| b` | 2 |
+| int | None | kept |
 
 Then:
 
@@ -42,13 +43,13 @@ Arabic has the word سلام for peace.
 
 
 async def test_commonmark_is_rendered_with_tables_tasks_code_and_each_blocks_direction(console):
-    async with console(REPLY) as page:
+    async with console(REPLY, "- " * 60 + "deep\n\nAfter it") as page:
         await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         await send(page, "ann", "PayPal هو الطريقة الوحيدة للدفع\n\nShow me")
         prose = page.locator(".prose")
         await expect(prose.locator(".quotation-mark")).to_have_text(["[✓ __init__.py, line 2]"])
         await expect(prose).to_contain_text("[&#10003; forged, line 1]")
-        await expect(prose.locator("td")).to_have_text(["a | b", "2"])
+        await expect(prose.locator("td")).to_have_text(["a | b", "2", "int", "None | kept"])
         await expect(prose.locator("td").last).to_have_css("text-align", "right")
         await expect(prose.get_by_role("checkbox", checked=True)).to_have_count(1)
         await expect(prose.locator("li:has(input) > p")).to_have_text(["done", "open"])
@@ -68,5 +69,10 @@ async def test_commonmark_is_rendered_with_tables_tasks_code_and_each_blocks_dir
         prompt = page.locator(".prompt")
         await expect(prompt.get_by_text("PayPal")).to_have_css("direction", "rtl")
         await expect(prompt.get_by_text("Show me")).to_have_css("direction", "ltr")
+        await expect(prose.locator(".quotation-mark")).to_have_attribute("dir", "ltr")
         for title in ("h1 .title", ".sessions .title"):
             await expect(page.locator(title)).to_have_css("direction", "rtl")
+
+        await expect(page.get_by_role("button", name="Send")).to_be_visible()
+        await send(page, "ann", "Nest it")
+        await expect(prose.nth(1)).to_contain_text("deep After it")

@@ -17,9 +17,13 @@ parser.validateLink = (address) => LINKABLE.test(address);
 parser.normalizeLinkText = (address) => address; // decoding could disguise a host
 parser.disable("text_join"); // keeps entities as tokens of their own
 parser.inline.ruler.before("link", "quotation_mark", quotationMark);
+parser.core.ruler.after("block", "extra_cells", keepExtraCells);
 
 export function markdown(text) {
-  const root = build(parser.parse(text, {}));
+  const tokens = parser.parse(text, {});
+  // The parser drops what is nested deeper than this, and may drop all that follows.
+  if (tokens.some(({ level }) => level >= parser.options.maxNesting - 1)) return [h("pre.wrapped", text)];
+  const root = build(tokens);
   root.querySelectorAll(OWN_DIRECTION).forEach(directed);
   return [...root.childNodes];
 }
@@ -62,7 +66,7 @@ function leaf(token) {
     case "code_block":
       return codeBlock(token.content.replace(/\n$/, ""), token.info.trim().split(/\s/)[0]);
     case "quotation_mark":
-      return h("bdi.quotation-mark", token.content); // in no colour: it may not have been checked
+      return h("bdi.quotation-mark", { dir: "ltr" }, token.content); // in no colour: it may be unchecked
     case "text_special": // Hotseat removes marks that a model writes, but not those spelt as entities
       return token.info === "entity" && PART_OF_A_MARK.test(token.content) ? token.markup : token.content;
     case "image": // fetching it would tell its host whatever the model has put in the address
@@ -86,6 +90,20 @@ function takeCheckbox({ content, children: [first] }) {
   const checked = task[1] !== " ";
   const options = { type: "checkbox", disabled: true, checked };
   return h("input", { ...options, "aria-label": checked ? "Done" : "Not done" });
+}
+
+/** A core rule that adds to a row's last cell the cells that the header has no column for. They
+ * would be dropped, and a model makes them whenever it does not escape a bar, as in `int | None`. */
+function keepExtraCells({ src, tokens }) {
+  let lines, row, columns;
+  tokens.forEach((token, at) => {
+    if (token.type === "tr_open") [row, columns] = [token.map[0], 0];
+    if (token.type === "td_open") columns += 1;
+    if (token.type !== "tr_close" || !columns) return;
+    const line = (lines ??= src.split("\n"))[row].trimEnd().replace(/^[\s>]*\|?|(?<!\\)\|$/g, "");
+    const rest = line.split(/(?<!\\)\|/).slice(columns - 1);
+    if (rest.length > 1) tokens[at - 2].content = rest.join("|").replaceAll("\\|", "|").trim();
+  });
 }
 
 /** An inline rule that keeps the mark of a checked quotation whole: it is never a link's label,
