@@ -206,3 +206,78 @@ async def test_sessions_have_titles_and_are_searched_and_renamed_by_keyboard_on_
         await page.get_by_label("Search sessions").fill("nowhere")
         await expect(page.locator(".sessions")).to_have_text("No session has those words.")
         assert await page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+async def test_a_prompt_goes_to_its_sessions_agent_and_is_shown_once_on_a_slow_network(console):
+    async def hold(address):
+        """Hold back the next response from an address, until the event is set."""
+        release = asyncio.Event()
+
+        async def late(route):
+            response = await route.fetch()
+            await release.wait()
+            await route.fulfill(response=response)
+
+        await page.route(address, late, times=1)
+        return release
+
+    async with console(*"12345") as page:
+        served, field = page.served, page.get_by_label("Prompt")
+        answers, agent = page.locator(".prose"), page.get_by_label("Agent or team")
+        await served.run(agent="ann", session_id="s", prompt="First")
+        loaded = await hold("**/sessions/*/events")
+        await page.locator(".sessions a").click()
+        await expect(page.get_by_text("Loading the session")).to_be_visible()
+        await field.fill("While it loads")
+        async with page.expect_response("**/api/runs"):
+            await field.press("Enter")
+        await field.fill("Found by a poll")
+        loaded.set()
+        await expect(answers).to_have_text([*"12"])
+        await expect(agent).to_have_value("ann")
+
+        await expect(page.get_by_role("button", name="Send")).to_be_enabled()
+        started = await hold("**/api/runs")
+        await field.press("Enter")
+        await expect(answers).to_have_text([*"123"])
+        await expect(page.get_by_role("button", name="Send")).to_be_visible()
+        await page.route("**/api/sessions?*", lambda route: route.abort())
+        await expect(page.locator(".banner")).to_contain_text("does not answer")
+        async with page.expect_response("**/runs/*/events?*"):
+            started.set()
+        await expect(page.get_by_role("button", name="Send")).to_be_enabled()
+        await expect(answers).to_have_text([*"123"])
+
+        await served.run(session_id="s", prompt="Unseen")
+        await field.fill("Last")
+        await press(page, "Send")
+        await expect(answers).to_have_text([*"12345"])
+        turns = (await served.http.get("/api/sessions/s/turns")).json()
+        assert [turn["agent"] for turn in turns] == ["ann"] * 5
+
+
+async def test_a_touch_screen_writes_lines_and_closes_the_drawer_and_dialogs(console):
+    sideways = {"width": 667, "height": 320}
+    async with console("Fine", has_touch=True, is_mobile=True, viewport=sideways) as page:
+        await page.get_by_label("Prompt").tap()
+        await page.keyboard.type("One\nTwo")
+        await expect(page.get_by_label("Prompt")).to_have_value("One\nTwo")
+        await page.get_by_role("button", name="Send").tap()
+        await expect(page.locator(".prose")).to_have_text("Fine")
+        assert (await page.locator(".conversation > .scroll").bounding_box())["height"] > 120
+
+        await page.get_by_role("button", name="Sessions").tap()
+        await page.locator(".sessions a").tap()
+        await expect(page.locator(".drawer")).to_be_hidden()
+
+        await page.get_by_role("button", name="Rename").tap()
+        await page.get_by_label("Title").hover()
+        await page.mouse.down()
+        await page.mouse.move(2, 2)
+        await page.mouse.up()
+        await page.get_by_label("Title").fill("Still open")
+        await page.touchscreen.tap(2, 2)
+        await expect(page.locator("dialog")).to_have_count(0)
+        await page.get_by_role("button", name="Changes").tap()
+        await page.evaluate("location.hash = '#/inbox'")
+        await expect(page.locator("dialog")).to_have_count(0)

@@ -102,9 +102,11 @@ async def test_every_mode_is_drawn_after_a_restart_as_it_was_live(page, signed_i
 
 
 async def test_a_long_answer_among_three_says_that_there_is_more(page, signed_in):
+    link = " https://example.com"
+
     def reply(request):
         lines = 2 if request.agent == "bob" else 40
-        return "\n\n".join(f"Line {n} of {request.agent}" for n in range(1, lines + 1))
+        return "\n\n".join(f"Line {n} of {request.agent}" for n in range(1, lines + 1)) + link
 
     async with signed_in(ScriptedModel(*[reply] * 3)):
         await send(page, "parallel")
@@ -119,6 +121,9 @@ async def test_a_long_answer_among_three_says_that_there_is_more(page, signed_in
         await expect(last).to_be_in_viewport()
         await page.get_by_role("button", name="Show less").click()
         await expect(more).to_have_count(2)
+        await more.first.press("Shift+Tab")
+        await expect(last.get_by_role("link")).to_be_focused()
+        await expect(last).to_be_in_viewport()
 
 
 async def test_turns_show_their_prompts_and_a_double_click_makes_one_true_fork(page, signed_in):

@@ -53,14 +53,14 @@ def console(tmp_path):
     (tmp_path / "tools.py").write_text(TOOLS)
 
     @asynccontextmanager
-    async def console(*steps, config=CONFIG, context=8192, environment=None):
+    async def console(*steps, config=CONFIG, context=8192, environment=None, **device):
         models = {"m": ScriptedModel(*steps, context=context)} if steps else None
         async with (
             serving(tmp_path, config, models=models, environment=environment) as served,
             async_playwright() as driver,
         ):
             browser = await driver.chromium.launch(executable_path=chromium)
-            page, faults = await (await browser.new_context()).new_page(), []
+            page, faults = await (await browser.new_context(**device)).new_page(), []
             page.context.on("weberror", lambda thrown: faults.append(thrown.error.stack))
             page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
             page.served = served

@@ -45,6 +45,9 @@ export function ignoreRepeatedClicks() {
   addEventListener("click", filter, { capture: true });
 }
 
+/** Whether the main pointer is a finger, so that the keyboard is probably on the screen. */
+export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 /** Like `fill`, but keeps focus, selection and transitions. New listeners are not copied. */
 export function morph(element, ...children) {
   morphChildren(element, fill(h("div"), children));

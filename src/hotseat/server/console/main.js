@@ -4,7 +4,7 @@ import { account, keyInLink, rememberKey, takeKeyFromLink } from "./api-key.js";
 import { get } from "./api.js";
 import { cacheView } from "./cache/view.js";
 import { chatView } from "./chat/view.js";
-import { button, fill, h, ignoreRepeatedClicks } from "./dom.js";
+import { button, fill, h, ignoreRepeatedClicks, isTouchScreen } from "./dom.js";
 import { inboxView } from "./inbox.js";
 import * as polling from "./polling.js";
 import { route } from "./routes.js";
@@ -48,10 +48,11 @@ function layOut() {
   const show = () => {
     viewLifetime.abort();
     viewLifetime = new AbortController();
+    document.querySelector("dialog")?.close(); // it is about the last view
     const [name, ...values] = route();
     const view = Object.hasOwn(VIEWS, name) ? VIEWS[name] : VIEWS.talk;
     fill(main, view(viewLifetime.signal, ...values));
-    const field = matchMedia("(pointer: fine)").matches && main.querySelector("textarea");
+    const field = !isTouchScreen() && main.querySelector("textarea");
     (field || main).focus();
   };
   addEventListener("hashchange", show);

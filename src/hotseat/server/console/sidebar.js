@@ -27,7 +27,8 @@ export function sidebar() {
   addEventListener("hashchange", onNavigate);
   onNavigate();
   const footer = h("footer", themePicker(), button("Sign out", signOut, "quiet"));
-  const drawer = h(".drawer", sessionList(), footer);
+  const onclick = ({ target }) => target.closest("a") && setExpanded(false); // even the current one
+  const drawer = h(".drawer", { onclick }, sessionList(), footer);
   const home = h("a", { href: links.newChat() }, brand());
   return h("header.sidebar", home, views, toggle, tenantLine(), drawer);
 }

@@ -93,6 +93,6 @@ function patch(text) {
     rows.push([begins ? ".file" : (!inHeader && LINE_KINDS[line[0]]) || "", line]);
   }
   const lines = rows.slice(0, MAX_LINES).map(([kind, line]) => h(`span${kind}`, escapeInvisible(line)));
-  const rest = rows.length > MAX_LINES && note("`hotseat sessions diff` shows the rest.");
+  const rest = rows.length > MAX_LINES && note(h("code", "hotseat sessions diff"), " shows the rest.");
   return [h("pre.patch", { tabindex: 0 }, lines), rest];
 }

@@ -13,6 +13,11 @@ const sizes = new ResizeObserver((changes) => {
 
 const isClipped = (frame) => frame.firstChild.offsetHeight > frame.offsetHeight + 1;
 
+function isCutOff(element, frame) {
+  const [inner, outer] = [element.getBoundingClientRect(), frame.getBoundingClientRect()];
+  return isClipped(frame) && (inner.top < outer.top || inner.bottom > outer.bottom);
+}
+
 /** Returns the frame around `content`, and the button. `what` names the content. */
 export function clip(content, what) {
   const frame = h(".clip", content);
@@ -30,6 +35,11 @@ export function clip(content, what) {
   show(false);
   const showOpened = ({ target }) => target.closest("summary") && isClipped(frame) && show(true);
   content.addEventListener("click", showOpened);
+  content.addEventListener("focusin", ({ target }) => {
+    if (!target.matches(":focus-visible") || !isCutOff(target, frame)) return;
+    toggle();
+    target.scrollIntoView({ block: "nearest" });
+  });
   sizes.observe(frame);
   sizes.observe(content);
   return [frame, more];

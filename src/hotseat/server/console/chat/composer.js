@@ -1,6 +1,6 @@
 // The form in which a prompt is written. It shows and edits a conversation's `Draft`.
 
-import { button, fill, h } from "../dom.js";
+import { button, fill, h, isTouchScreen } from "../dom.js";
 import { bytes } from "../format.js";
 import { findAgent, isTeam } from "../name-tag.js";
 import { agents } from "../polling.js";
@@ -56,14 +56,15 @@ export class Composer {
   open(sessionId, signal) {
     this.#signal = signal;
     this.#show(draftOf(sessionId));
-    this.agent = "";
+    this.agent = sessionId ? null : "";
   }
 
-  /** The agent that the conversation suggests. A draft keeps the one that it was written for. */
+  /** The agent that the conversation suggests. A draft keeps the one that it was written for.
+   * It is null until a session has loaded, and the server then takes that of its last turn. */
   set agent(name) {
     const { agent } = this.draft.fields;
     if (agent === name || (!this.draft.isEmpty && findAgent(agent))) return;
-    this.draft.update({ agent: findAgent(name) ? name : "", to: "", rounds: null });
+    this.draft.update({ agent: name === null || findAgent(name) ? name : "", to: "", rounds: null });
   }
 
   choose(agent) {
@@ -78,8 +79,9 @@ export class Composer {
     this.#send.hidden = running;
   }
 
+  /** Focuses the prompt, unless that would cover the conversation with a keyboard. */
   focus() {
-    this.#field.focus();
+    if (!isTouchScreen()) this.#field.focus();
   }
 
   /** Runs an action that the server may refuse, and shows the error if it does. */
@@ -114,7 +116,7 @@ export class Composer {
     this.#field.onkeydown = (event) => {
       if (event.isComposing) return;
       if (event.key === "Escape" && !this.#stop.hidden) this.#stop.click();
-      if (event.key !== "Enter" || event.shiftKey) return;
+      if (event.key !== "Enter" || event.shiftKey || isTouchScreen()) return;
       event.preventDefault();
       form.requestSubmit();
     };
@@ -156,6 +158,7 @@ export class Composer {
     this.#shown = now;
     if (this.#field.value !== now.prompt) this.#field.value = now.prompt;
     if (changed("agent")) this.#drawAgent(findAgent(now.agent) ?? findAgent(""));
+    if (now.agent === null) this.#agent.selectedIndex = -1;
     this.#to.value = now.to ?? "";
     if (changed("rounds", "agent")) this.#rounds.value = now.rounds ?? "";
     if (changed("files")) fill(this.#chips, now.files.map((file) => this.#chip(file)));

@@ -54,7 +54,7 @@ export class Conversation {
       this.composer.agent = session.agent;
       this.thread.clear();
       events.forEach(eventRenderer(this.thread));
-      if (run) return await this.#follow(run);
+      if (run) return await this.#follow(run, session.parent_id);
       this.#becomeIdle();
     } catch (error) {
       this.#fail(error);
@@ -98,7 +98,7 @@ export class Conversation {
 
   async #send(request) {
     const run = await this.#start(request);
-    this.#follow(run);
+    this.#followOwn(run);
     return run;
   }
 
@@ -116,7 +116,15 @@ export class Conversation {
     return post(path`sessions/${this.#id}/abort`).then(refresh);
   }
 
-  async #follow(run) {
+  /** Follows a run that this page has started. While it was starting, a poll may have found it or
+   * the session may have been loading, and each of those ends by checking for changes. */
+  #followOwn(run) {
+    if (this.#busy) refresh();
+    else this.#follow(run, this.#session?.snapshot_id ?? null);
+  }
+
+  /** Draws a run after the thread, which ends with the turn `shown`. */
+  async #follow(run, shown) {
     const render = eventRenderer(this.thread);
     let missed = false;
     this.#busy = this.composer.running = true;
@@ -126,7 +134,7 @@ export class Conversation {
       const header = this.#read().catch(() => {});
       (await eventsBefore(run)).forEach(render);
       this.thread.element.lastChild?.scrollIntoView();
-      await header;
+      missed = (await header)?.parent_id !== shown; // another client has taken a turn in between
       for await (const event of follow(run.run_id, this.#signal)) {
         missed ||= event.type === "events_missed";
         render(event);
@@ -164,14 +172,14 @@ export class Conversation {
   }
 
   async #resume() {
-    this.#follow(await this.#start({}));
+    this.#followOwn(await this.#start({}));
     this.composer.focus();
   }
 
   #decided({ run }) {
     this.#snapshot = undefined;
     this.composer.focus();
-    if (run) this.#follow(run);
+    if (run) this.#followOwn(run);
     else this.#read().then(() => this.#showNextActions(), (error) => this.#fail(error));
   }
 

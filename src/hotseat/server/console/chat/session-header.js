@@ -40,9 +40,11 @@ export function sessionHeader(session, signal) {
 function dialogButton(title, number, content) {
   const open = () => {
     const close = () => dialog.close();
-    const onclick = ({ target }) => (target === dialog || target.closest("a")) && close();
+    let pressed; // a selection that is dragged out of the dialog also ends in a click outside it
+    const onpointerdown = ({ target }) => (pressed = target);
+    const onclick = ({ target }) => ((target === dialog && pressed === dialog) || target.closest("a")) && close();
     const top = h("header", h("h2", title), button("Close", close, "quiet"));
-    const options = { "aria-label": title, onclick, onclose: () => dialog.remove() };
+    const options = { "aria-label": title, onpointerdown, onclick, onclose: () => dialog.remove() };
     const dialog = h("dialog", options, h(".dialog-body", top, content()));
     document.body.append(dialog);
     dialog.showModal();
