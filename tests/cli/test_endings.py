@@ -58,6 +58,14 @@ def test_a_pipe_gets_exactly_the_final_output(provider, agent, before):
     assert (done.returncode, done.stdout) == (0, EXACT.encode())
 
 
+@pytest.mark.parametrize(("agent", "answers"), [("a", ["Final"]), ("pair", ["Draft", "Final"])])
+def test_a_log_of_both_streams_has_each_answer_once(provider, agent, answers):
+    provider.play(*map(openai_reply, answers))
+    command = [*COMMAND, "run", "-a", agent, "Go"]
+    log = subprocess.check_output(command, input="", stderr=subprocess.STDOUT, text=True)
+    assert [line for line in log.splitlines() if line in answers] == answers
+
+
 def test_a_pipe_gets_nothing_of_a_failure_and_the_next_prompt_stands_alone(provider):
     provider.play([*openai_reply("Deleting")[:2], CUT], Plain(401), openai_reply("Noon"))
     failed = hotseat("run", "-a", "a", "--session", "s", "Delete the old files")

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hotseat.cli.ui.progress import ProgressBar
-from hotseat.cli.ui.terminal import can_draw, check_reader, err, note, out, strip_controls, write
+from hotseat.cli.ui.terminal import (
+    can_draw,
+    check_reader,
+    err,
+    is_one_stream,
+    note,
+    out,
+    strip_controls,
+    write,
+)
 from hotseat.core.events import (
     AnswerGiven,
     ConvergenceMeasured,
@@ -208,11 +217,11 @@ class EventRenderer:
             note(line, "green" if one.found else "red")
 
     def _print_output(self, end: RunFinished) -> None:
-        """Print the final output, unless it has already been streamed to the terminal.
+        """Print the final output, unless it has already been streamed to the same place.
 
         An answer that an earlier process stored was not streamed, nor was one that a mode composed.
         """
-        if self._piped:
+        if self._piped and not (self._has_written and is_one_stream()):
             write(end.output if end.output.endswith("\n") else f"{end.output}\n", exact=True)
             return
         if self._has_written:

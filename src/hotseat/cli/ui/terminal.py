@@ -82,6 +82,13 @@ def can_draw() -> bool:
     return out.file.isatty() and is_styled and out.width >= _MIN_DRAWN_WIDTH
 
 
+def is_one_stream() -> bool:
+    """Whether stdout and stderr go to the same place, as they do after `2>&1`."""
+    with suppress(OSError):  # one of them is no file
+        return os.path.sameopenfile(out.file.fileno(), err.file.fileno())
+    return False
+
+
 @contextmanager
 def no_echo() -> Iterator[None]:
     """Keep what is typed during the block off the screen, where it would move the cursor."""
