@@ -281,3 +281,33 @@ async def test_a_touch_screen_writes_lines_and_closes_the_drawer_and_dialogs(con
         await page.get_by_role("button", name="Changes").tap()
         await page.evaluate("location.hash = '#/inbox'")
         await expect(page.locator("dialog")).to_have_count(0)
+
+
+async def test_hidden_tabs_leave_the_browsers_six_connections_free_and_catch_up(console):
+    release = asyncio.Event()
+
+    async def held(_):
+        await release.wait()
+        return "At last"
+
+    def set_hidden(tab, hidden):  # without a window, every tab counts as visible
+        return tab.evaluate(
+            """value => {
+                Object.defineProperty(document, "hidden", {value, configurable: true});
+                document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    async with console(held) as page:
+        await page.served.start(agent="ann", session_id="s", prompt="Wait")
+        for _ in range(6):
+            tab = await another_tab(page, f"{page.served.url}/#/session/s/")
+            await expect(tab.get_by_text("waiting for the model")).to_be_visible()
+            await set_hidden(tab, True)
+        await page.locator(".sessions a").click()
+        await expect(page.get_by_text("waiting for the model")).to_be_visible()
+        release.set()
+        await expect(page.locator(".prose")).to_have_text("At last")
+        await set_hidden(tab, False)
+        await expect(tab.locator(".prose")).to_have_text("At last")

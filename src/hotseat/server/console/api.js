@@ -30,12 +30,17 @@ export function randomId() {
 
 export const sleep = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 
-/** Yields a run's events to its end, reconnecting as needed. Throws if they are gone. */
+/** Yields a run's events to its end, reconnecting as needed. Throws if they are gone. A hidden tab
+ * hangs up until it is shown, since a browser allows all of its tabs only six connections. */
 export async function* follow(runId, signal) {
   let after = -1;
   while (!signal.aborted) {
+    if (document.hidden) await visibilityChange();
+    const hidden = new AbortController();
+    visibilityChange().then(() => hidden.abort());
     try {
-      const response = await send("GET", path`runs/${runId}/events?after=${after}`, { signal });
+      const options = { signal: AbortSignal.any([signal, hidden.signal]) };
+      const response = await send("GET", path`runs/${runId}/events?after=${after}`, options);
       for await (const event of events(response)) {
         after = event.seq ?? after;
         yield event;
@@ -46,6 +51,10 @@ export async function* follow(runId, signal) {
     }
     await sleep(1000);
   }
+}
+
+function visibilityChange() {
+  return new Promise((done) => document.addEventListener("visibilitychange", done, { once: true }));
 }
 
 /** Posts a request, and yields the events of its response. */
