@@ -184,6 +184,8 @@ async def test_an_agents_answer_that_is_not_to_be_stored_leaves_no_session(serve
                 await clients.respond(True, model="a", previous_response_id=first.id, **private),
                 await clients.respond(False, model="pair", **private),
             ]
+            with pytest.raises(openai.BadRequestError, match="context"):
+                await clients.respond(False, model="a", input="Private " * 9000, store=False)
             assert records(location, tables.entries) == before
             later = await clients.respond(False, model="a", previous_response_id=first.id)
     assert [reply.output_text for reply in replies] == ["Two", "Four"]

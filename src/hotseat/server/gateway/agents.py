@@ -127,7 +127,7 @@ async def stream_reply(
                     yield delta
                 if is_last(event):
                     result = await _finish(service, attempt, builder, event)
-                    if isinstance(result, GatewayReply) and not gateway_request.store:
+                    if not gateway_request.store:
                         result = await _unstored(service, attempt, builder, result)
                     yield result
                 elif builder.retracts_text(event):
@@ -206,17 +206,21 @@ async def _finish(
 
 
 async def _unstored(
-    service: Service, attempt: Attempt, builder: "_ReplyBuilder", reply: GatewayReply
-) -> GatewayReply:
-    """Delete the reply's session, unless it must keep a retry from repeating a tool's call.
+    service: Service, attempt: Attempt, builder: "_ReplyBuilder", result: GatewayReply | Problem
+) -> GatewayReply | Problem:
+    """Delete the session, unless a retry needs it to go on or to repeat no tool's call.
 
     Only its rows go. The client will send the conversation again, and needs the KV, and rebuilding
     the store's file takes too long for every request.
     """
+    if isinstance(result, Problem):
+        if result.overflow and not builder.has_side_effects:
+            await service.store._delete_rows(attempt.session_id)
+        return result
     if builder.has_side_effects:
-        return replace(reply, warnings=(*reply.warnings, SESSION_KEPT))
+        return replace(result, warnings=(*result.warnings, SESSION_KEPT))
     await service.store._delete_rows(attempt.session_id)
-    return replace(reply, session_id=None, snapshot_id=None)
+    return replace(result, session_id=None, snapshot_id=None)
 
 
 def _failed_members(output: str) -> set[str]:
