@@ -112,6 +112,13 @@ def test_a_refused_prompts_files_stay_only_for_a_retry_and_chat_says_so(provider
     assert ["word" in str(body) for body in provider.bodies] == [True, False]
 
 
+def test_a_file_is_named_as_it_is_or_as_a_terminal_quotes_it(provider):
+    Path("Ann's lease (2).txt").write_text("The rent")
+    typed = ["Ann's lease (2).txt", r"Ann\'s\ lease\ \(2\).txt ", r"'Ann'\''s lease (2).txt'"]
+    done = hotseat("chat", stdin="".join(f"/file {path}\n" for path in typed))
+    assert (done.returncode, done.stderr.count("goes with your next message")) == (0, 3)
+
+
 def test_several_lines_are_one_message_and_tab_completes(provider):
     provider.play(*replies(*"ABCDE"))
     with terminal("chat") as chat:

@@ -1,8 +1,10 @@
 """`hotseat chat`: a conversation in the terminal, typed or piped."""
 
+import os
+import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +25,7 @@ from hotseat.cli.ui.window import WindowUsage
 from hotseat.core.background import block_on
 from hotseat.core.errors import BusyError, ConflictError, HotseatError, InputError
 from hotseat.core.events import FinishReason
+from hotseat.core.home import expanded
 from hotseat.core.settings import suggest
 from hotseat.core.text import decode
 from hotseat.prompt.attachments import Attachment
@@ -151,7 +154,7 @@ class _Chat:
                 self._show_continue_hint()
                 self._begin(new_session_id())
             case ["/file", path]:
-                self._attach(read_files([path.strip("'\"")], self._options))
+                self._attach(read_files([_unquoted(path)], self._options))
             case ["/agent" | "/model" as command]:
                 self._show_choices(command)
             case ["/agent" | "/model" as command, name]:
@@ -318,3 +321,11 @@ async def _on_files(words: Sequence[str], session: Session) -> None:
             show_restored(await checkpoints.redo(on_conflict=on_conflict))
         case _:
             raise InputError("write /diff [TURN], /undo [TURN] or /redo")
+
+
+def _unquoted(path: str) -> str:
+    """A path as it was typed, or as a terminal quotes a file that is dropped on it."""
+    with suppress(ValueError):  # an unclosed quote, or several words
+        if os.name == "posix" and not os.path.lexists(expanded(path)):
+            [path] = shlex.split(path)
+    return path.strip("'\"")
